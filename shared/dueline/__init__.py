@@ -1,0 +1,1 @@
+"""Dueline: a durable scheduler for RabbitMQ and PostgreSQL."""
