@@ -1,0 +1,82 @@
+"""A script that runs one server, and ends it when told to or when its own parent dies.
+
+SIGTERM stops the server cleanly; SIGUSR1 kills all its processes. The guardian exits only once
+they are gone. It runs outside the package, so it imports only the standard library.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+_GRACE_SECONDS = 30
+
+
+def main() -> int:
+    orders = json.load(sys.stdin)
+    received: set[int] = set()
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, lambda number, _frame: received.add(number))
+    try:
+        server = subprocess.Popen(stdin=subprocess.DEVNULL, **orders["popen"])
+    except OSError as error:
+        print(error)
+        return 1
+
+    def runs_on(seconds: float) -> bool:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            server.wait(seconds)
+        return server.returncode is None
+
+    while not received and os.getppid() == orders["parent"] and runs_on(0.05):
+        pass
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while signal.SIGUSR1 not in received and time.monotonic() < deadline and runs_on(0):
+        # Repeated, because a server that is still starting can miss it.
+        server.send_signal(orders["stop_signal"])
+        runs_on(1)
+    if runs_on(0):
+        _kill_family(server.pid)
+    return 0 if server.wait() == 0 else 1
+
+
+def _kill_family(root: int) -> None:
+    """Kill a process and its descendants. Both servers' children leave the process group."""
+    family: set[int] = set()
+    found = {root}
+    while found:
+        _send(found, signal.SIGSTOP)  # so that none can start another
+        family |= found
+        found = {pid for pid, parent in _parents().items() if parent in family} - family
+    _send(family, signal.SIGKILL)
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while family & _parents().keys() and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def _send(pids: set[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def _parents() -> dict[int, int]:
+    """The parent of every living process."""
+    if Path("/proc/self/stat").exists():  # Slim containers have no ps.
+        rows = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError, ValueError):
+                state, parent, *_ = (process / "stat").read_bytes().rpartition(b")")[2].split()
+                rows.append([process.name.encode(), parent, state])
+    else:
+        listing = subprocess.check_output(["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "stat="])
+        rows = [line.split() for line in listing.splitlines()]
+    return {int(pid): int(parent) for pid, parent, state in rows if not state.startswith(b"Z")}
+
+
+if __name__ == "__main__":
+    sys.exit(main())
