@@ -8,7 +8,6 @@ import re
 import shutil
 import stat
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -89,18 +88,14 @@ def _download(specs: Sequence[str], title: str, prefix: Path, downloads: Path) -
             records, prefix, cache_dir=downloads / "packages", show_progress=False
         )
 
-    # On a thread, because the caller's own may already run an event loop.
-    pool = ThreadPoolExecutor(1)
     try:
-        pool.submit(asyncio.run, solve_and_install()).result()
+        asyncio.run(solve_and_install())
     except Exception as error:  # rattler's errors share no base class
         raise SetupError(
             f"Could not install {title} from conda-forge: {error}\n"
             "Check the network and the free disk space, or set DUELINE_AMQP_URL and "
             "DUELINE_DATABASE_URL to servers of your own."
         ) from error
-    finally:
-        pool.shutdown(wait=False)
 
 
 def _cache_folder() -> Path:
@@ -110,7 +105,8 @@ def _cache_folder() -> Path:
         if os.geteuid() == 0:
             usual = Path("/var/cache")  # PostgreSQL's user cannot enter root's home.
         else:
-            usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+            home = os.environ.get("HOME", "")
+            usual = Path(os.environ.get("XDG_CACHE_HOME") or Path(home, ".cache"))
         candidates = [usual / "dueline", Path(f"/var/tmp/dueline-{os.geteuid()}")]
     problems = []
     for folder in candidates:
