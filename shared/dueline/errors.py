@@ -1,4 +1,12 @@
-"""The errors that Dueline raises."""
+"""The errors that Dueline raises, and those that an activity raises to steer its retries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dueline.client.request import Receipt, Request
 
 
 class DuelineError(Exception):
@@ -7,3 +15,50 @@ class DuelineError(Exception):
 
 class SetupError(DuelineError):
     """Something is set up wrongly, and waiting will not mend it. The message says what to do."""
+
+
+class WrongCall(SetupError):
+    """A setting or an argument is missing or makes no sense."""
+
+
+class Unavailable(DuelineError):
+    """A server cannot be reached, or dropped the connection. Trying again may work."""
+
+
+class Rejected(DuelineError):
+    """The command breaks a rule and changed nothing. `code` is stable; `message` is for people."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class SendError(DuelineError):
+    """A call ran out of time. `Client.resend(error)` takes it up again without repeating any of it.
+
+    `receipts` holds the commands of the call that went through before this one stopped it.
+    """
+
+    receipts: Sequence[Receipt] = ()
+    unfinished: Sequence[Request] = ()
+
+    @property
+    def ids(self) -> list[str | None]:
+        """The schedule ids of the commands that are not in `receipts`."""
+        return [schedule_id for request in self.unfinished for schedule_id in request.ids]
+
+
+class NotSent(SendError):
+    """The command was surely not accepted."""
+
+
+class Unconfirmed(SendError):
+    """The command may have been accepted: the broker did not say."""
+
+
+class NoAnswer(SendError):
+    """The command was accepted and will be applied, but no recorder answered in time."""

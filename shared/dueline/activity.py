@@ -1,0 +1,97 @@
+"""An activity: a function, with the options of its decorator."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from dueline import payloads
+from dueline.commands import parse_retry, wire
+from dueline.commands.explain import explain
+from dueline.commands.parse import check_queue
+from dueline.durations import Duration, parse_span
+from dueline.errors import Rejected, SetupError
+from dueline.retry import Retry
+from dueline.run import Run
+from dueline.text import check_name
+
+P = TypeVar("P")
+R = TypeVar("R")
+RetryOption = int | Mapping[str, Any]
+
+
+class _Options(msgspec.Struct):
+    retry: int | wire.RetryPolicy
+
+
+class Activity(Generic[P, R]):
+    """What `@app.activity` returns. Call it like the function, or hand it to `Client.schedule`."""
+
+    def __init__(
+        self,
+        function: Callable[[Run[P]], R],
+        name: str,
+        queue: str,
+        retry: RetryOption | None,
+        timeout: Duration | None,
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self.function = function
+        self.is_async = inspect.iscoroutinefunction(function)
+        try:
+            self.name = check_name(name, "name")
+            self.queue = check_queue(queue)
+            self.retry = None if retry is None else _retry(retry)
+            self.timeout_us = None if timeout is None else parse_span(timeout, "timeout")
+        except Rejected as error:
+            raise SetupError(f"The activity `{name}` is set up wrongly. {error}") from None
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise SetupError(f"The activity `{name}` is a generator, so its body would never run.")
+        try:
+            inspect.signature(function).bind(None)
+        except TypeError:
+            raise SetupError(
+                f"The activity `{name}` must take one argument, the run: `def {name}(run: Run)`."
+            ) from None
+
+    def __call__(self, run: Run[P]) -> R:
+        return self.function(run)
+
+    def __repr__(self) -> str:
+        return f"<Activity {self.name}>"
+
+    @functools.cached_property
+    def decoder(self) -> "msgspec.json.Decoder[Any]":
+        """For the `X` of `Run[X]`. Made late, so that `X` may be defined below the activity."""
+        try:
+            return payloads.decoder(self._payload_type())
+        except (NameError, TypeError) as error:
+            raise SetupError(
+                f"The payload type of the activity `{self.name}` cannot be used: {error}. "
+                "Annotate it as `Run[X]`, with an `X` that its module has at run time."
+            ) from None
+
+    def _payload_type(self) -> Any:
+        annotation = next(iter(inspect.signature(self.function).parameters.values())).annotation
+        if annotation is inspect.Parameter.empty:
+            return Any
+        # Only this one is resolved: the others may name things imported just for type checkers.
+        holder = type("Holder", (), {"__annotations__": {"run": annotation}})
+        module = getattr(inspect.unwrap(self.function), "__globals__", {})
+        hint = typing.get_type_hints(holder, module, {"Run": Run} | module, True)["run"]
+        if hint in (Run, Any, object):
+            return Any
+        if typing.get_origin(hint) is not Run:
+            raise TypeError(f"its argument is annotated as {hint}, but it is given a Run")
+        return typing.get_args(hint)[0]
+
+
+def _retry(option: RetryOption) -> Retry:
+    text = payloads.encode({"retry": option})
+    try:
+        return parse_retry(msgspec.json.decode(text, type=_Options).retry)
+    except msgspec.ValidationError as error:
+        raise explain(error, text, _Options) from None

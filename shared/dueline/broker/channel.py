@@ -1,0 +1,207 @@
+"""A channel: declarations, consumers and acks."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import pika
+import pika.connection
+import pika.exceptions
+
+from dueline.errors import Unavailable
+
+NOT_FOUND = 404
+FORBIDDEN = 403
+
+
+class ChannelClosed(Unavailable):
+    """The broker closed one channel over something that was asked on it. The connection lives."""
+
+    def __init__(self, code: int, text: str) -> None:
+        super().__init__(f"RabbitMQ said: {text}")
+        self.code = code
+        self.text = text
+
+    @property
+    def not_found(self) -> bool:
+        return self.code == NOT_FOUND
+
+    @property
+    def forbidden(self) -> bool:
+        return self.code == FORBIDDEN
+
+
+@dataclass(slots=True)
+class Delivery:
+    """A short string that is not UTF-8 arrives as bytes."""
+
+    tag: int
+    redelivered: bool
+    body: bytes
+    message_id: str | bytes | None
+    reply_to: str | bytes | None
+    correlation_id: str | bytes | None
+    type: str | bytes | None
+
+
+@dataclass(frozen=True)
+class QueueDepth:
+    messages: int
+    consumers: int
+
+
+class Channel:
+    def __init__(self, connection: pika.connection.Connection) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.closed: asyncio.Future[Unavailable] = self._loop.create_future()
+        self._cancelled: asyncio.Future[None] = self._loop.create_future()
+        self._when_cancelled: dict[str, Callable[[], None]] = {}
+        self._open_ok: asyncio.Future[Any] = self._loop.create_future()
+        try:
+            self._pika = connection.channel(on_open_callback=self._open_ok.set_result)
+        except pika.exceptions.NoFreeChannels:
+            raise Unavailable("RabbitMQ allows no more channels on this connection.") from None
+        self._pika.add_on_close_callback(self._on_close)
+        self._pika.add_on_cancel_callback(self._on_cancel)
+        _keep_undecodable_deliveries(self._pika)
+
+    @property
+    def is_open(self) -> bool:
+        return self._pika.is_open
+
+    async def opened(self) -> None:
+        await self._wait(self._open_ok)
+
+    async def watch(self) -> NoReturn:
+        """Raise once the channel is closed, or the broker has cancelled one of its consumers."""
+        await self._wait(self._cancelled)
+        raise Unavailable("RabbitMQ cancelled a consumer: its queue was deleted, or it was slow.")
+
+    async def declare_exchange(self, name: str, kind: str) -> None:
+        await self._call(self._pika.exchange_declare, name, kind, durable=True)
+
+    async def check_exchange(self, name: str) -> None:
+        """Raise `ChannelClosed` unless it exists."""
+        await self._call(self._pika.exchange_declare, name, passive=True)
+
+    async def delete_exchange(self, name: str) -> None:
+        await self._call(self._pika.exchange_delete, name)
+
+    async def declare_queue(self, name: str, arguments: dict[str, Any]) -> None:
+        await self._call(self._pika.queue_declare, name, durable=True, arguments=arguments)
+
+    async def declare_exclusive_queue(self, name: str) -> None:
+        arguments = {"x-queue-type": "classic"}
+        await self._call(self._pika.queue_declare, name, exclusive=True, arguments=arguments)
+
+    async def queue_depth(self, name: str) -> QueueDepth:
+        """Raise `ChannelClosed` unless it exists."""
+        reply = await self._call(self._pika.queue_declare, name, passive=True)
+        return QueueDepth(reply.method.message_count, reply.method.consumer_count)
+
+    async def bind(self, queue: str, exchange: str, routing_key: str = "") -> None:
+        await self._call(self._pika.queue_bind, queue, exchange, routing_key)
+
+    async def unbind(self, queue: str, exchange: str, routing_key: str) -> None:
+        await self._call(self._pika.queue_unbind, queue, exchange, routing_key)
+
+    async def consume(
+        self,
+        queue: str,
+        receive: Callable[[Delivery], None],
+        *,
+        prefetch: int | None,
+        cancelled: Callable[[], None] | None = None,
+    ) -> str:
+        """Return the consumer's tag. With no `prefetch` there are no acks either.
+
+        If the broker cancels the consumer, `cancelled` is called; without it, `watch` raises.
+        """
+
+        def on_message(_: object, method: Any, given: Any, body: bytes) -> None:
+            receive(
+                Delivery(
+                    method.delivery_tag,
+                    method.redelivered,
+                    body,
+                    given.message_id,
+                    given.reply_to,
+                    given.correlation_id,
+                    given.type,
+                )
+            )
+
+        if prefetch is not None:
+            await self._call(self._pika.basic_qos, prefetch_count=prefetch)
+        consumer = secrets.token_hex(8)
+        if cancelled:
+            self._when_cancelled[consumer] = cancelled
+        await self._call(
+            self._pika.basic_consume,
+            queue,
+            on_message,
+            auto_ack=prefetch is None,
+            consumer_tag=consumer,
+        )
+        return consumer
+
+    async def cancel(self, consumer: str) -> None:
+        self._when_cancelled.pop(consumer, None)
+        await self._call(self._pika.basic_cancel, consumer)
+
+    def ack(self, tag: int, *, multiple: bool = False) -> None:
+        """On a closed channel this does nothing: the broker will deliver the message again."""
+        if self.is_open:
+            self._pika.basic_ack(tag, multiple)
+
+    async def round_trip(self) -> None:
+        """Return once the broker has read all that was sent on this channel, and still has it."""
+        await self._call(self._pika.basic_qos, prefetch_count=1)  # binds later consumers only
+
+    def close(self) -> None:
+        if self.is_open:
+            self._pika.close()
+
+    async def _call(self, method: Callable[..., object], *args: Any, **kwargs: Any) -> Any:
+        if not self.is_open:
+            raise self._why_closed()
+        reply = self._loop.create_future()
+        method(*args, **kwargs, callback=reply.set_result)
+        return await self._wait(reply)
+
+    async def _wait(self, reply: "asyncio.Future[Any]") -> Any:
+        await asyncio.wait([reply, self.closed], return_when=asyncio.FIRST_COMPLETED)
+        if reply.done():
+            return reply.result()
+        raise self._why_closed()
+
+    def _why_closed(self) -> Unavailable:
+        if self.closed.done():
+            return self.closed.result().with_traceback(None)
+        return Unavailable("The channel to RabbitMQ is closing.")
+
+    def _on_close(self, _: object, reason: Exception) -> None:
+        if isinstance(reason, pika.exceptions.ChannelClosedByBroker):
+            self.closed.set_result(ChannelClosed(reason.reply_code, reason.reply_text))
+        else:
+            cause = getattr(reason, "reply_text", None) or str(reason) or type(reason).__name__
+            self.closed.set_result(Unavailable(f"Lost the connection to RabbitMQ: {cause}."))
+
+    def _on_cancel(self, frame: Any) -> None:
+        if cancelled := self._when_cancelled.pop(frame.method.consumer_tag, None):
+            cancelled()
+        elif not self._cancelled.done():
+            self._cancelled.set_result(None)
+
+
+def _keep_undecodable_deliveries(channel: Any) -> None:
+    """pika discards a message whose headers nest too deeply. We want its body all the same."""
+    deliver = channel._on_deliver
+
+    def on_deliver(method: object, header: Any, body: bytes) -> None:
+        header.decode_error = None
+        deliver(method, header, body)
+
+    channel._on_deliver = on_deliver

@@ -1,0 +1,159 @@
+"""One connection to RabbitMQ. It never reconnects: its owner starts afresh."""
+
+import asyncio
+import contextlib
+import logging
+import ssl
+from collections.abc import Sequence
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import pika
+from pika.adapters.asyncio_connection import AsyncioConnection
+
+from dueline.broker.channel import Channel
+from dueline.broker.publisher import Publisher
+from dueline.errors import SetupError, Unavailable
+
+# Every failure reaches us as an exception; pika would log each one five more times.
+if logging.getLogger("pika").level == logging.NOTSET:
+    logging.getLogger("pika").setLevel(logging.CRITICAL)
+
+_CONNECT_TIMEOUT_S = 4
+_CLOSE_TIMEOUT_S = 2
+# Long, because hanging up on a blocked broker only leaves it another connection to hold.
+_BLOCKED_TIMEOUT_S = 300
+_REFUSALS = ("ACCESS_REFUSED", "NOT_ALLOWED", "CERTIFICATE_VERIFY_FAILED")
+
+
+class Connection:
+    def __init__(self, parameters: pika.URLParameters) -> None:
+        loop = asyncio.get_running_loop()
+        self.address = f"{parameters.host}:{parameters.port}"
+        self.blocked = False
+        self._opened: asyncio.Future[None] = loop.create_future()
+        self._lost: asyncio.Future[str] = loop.create_future()
+        self._pika = AsyncioConnection(
+            parameters,
+            on_open_callback=lambda _: self._opened.set_result(None),
+            on_open_error_callback=self._on_lost,
+            on_close_callback=self._on_lost,
+            custom_ioloop=loop,
+        )
+        self._pika.add_on_connection_blocked_callback(lambda *_: setattr(self, "blocked", True))
+        self._pika.add_on_connection_unblocked_callback(lambda *_: setattr(self, "blocked", False))
+
+    @property
+    def is_open(self) -> bool:
+        return self._pika.is_open and not self._lost.done()
+
+    async def channel(self) -> Channel:
+        self._check_open()
+        channel = Channel(self._pika)
+        await channel.opened()
+        return channel
+
+    async def publisher(self) -> Publisher:
+        self._check_open()
+        publisher = Publisher(self._pika)
+        await publisher.opened()
+        return publisher
+
+    async def close(self) -> None:
+        try:
+            if self.is_open and not self.blocked:
+                self._pika.close()
+                await asyncio.wait([self._lost], timeout=_CLOSE_TIMEOUT_S)
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        """Drop the socket. Unlike `close`, this cancels no consumer, and so reorders no queue."""
+        if not self._lost.done():
+            self._lost.set_result("dropped by this process")
+            # pika has no public way to hang up without the closing handshake.
+            self._pika._terminate_stream(ConnectionAbortedError("dropped by this process"))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None:
+            await self.close()
+        else:
+            self.abort()
+
+    async def _wait_open(self) -> str | None:
+        """None once open, else the reason why not."""
+        either: list[asyncio.Future[Any]] = [self._opened, self._lost]
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            self.abort()
+            raise
+        return self._lost.result() if self._lost.done() else None
+
+    def _check_open(self) -> None:
+        if not self.is_open:
+            raise Unavailable(f"The connection to RabbitMQ at {self.address} is closed.")
+
+    def _on_lost(self, _: object, error: BaseException) -> None:
+        if not self._lost.done():
+            self._lost.set_result(_reason(error))
+
+
+async def connect(urls: Sequence[str], name: str, *, heartbeat_s: int = 10) -> Connection:
+    """Try each URL in turn. `name` shows in RabbitMQ's list of connections."""
+    reasons = []
+    for url in urls:
+        connection = Connection(_parameters(url, name, heartbeat_s))
+        if (reason := await connection._wait_open()) is None:
+            return connection
+        reasons.append(f"{connection.address} ({reason})")
+    if all(any(refusal in reason for refusal in _REFUSALS) for reason in reasons):
+        raise SetupError(
+            f"RabbitMQ refused the connection at {', '.join(reasons)}. "
+            "Check the user, password, vhost and certificate in DUELINE_AMQP_URL."
+        )
+    raise Unavailable(f"Cannot reach RabbitMQ at {', '.join(reasons)}.")
+
+
+def check_urls(urls: Sequence[str]) -> None:
+    for url in urls:
+        _parameters(url, "", 0)
+
+
+def _parameters(url: str, name: str, heartbeat_s: int) -> pika.URLParameters:
+    # The causes that urllib and pika give can quote a piece of the password.
+    advice = "Write amqp://user:password@host:port/vhost, with special characters percent-encoded."
+    try:
+        parts = urlsplit(url)
+        if "@" in parts.path + parts.fragment or ("@" in parts.query and "=" not in parts.query):
+            raise ValueError
+        parameters = pika.URLParameters(url)
+    except (ssl.SSLError, OSError) as error:
+        raise SetupError(f"The TLS files in DUELINE_AMQP_URL cannot be read: {error}.") from None
+    except (ValueError, TypeError, SyntaxError):
+        raise SetupError(f"DUELINE_AMQP_URL is not a valid URL. {advice}") from None
+    parameters.client_properties = {"connection_name": name} | (parameters.client_properties or {})
+    if parameters.heartbeat is None:
+        parameters.heartbeat = heartbeat_s
+    if parameters.blocked_connection_timeout is None:
+        parameters.blocked_connection_timeout = _BLOCKED_TIMEOUT_S
+    if "stack_timeout" not in parts.query:
+        parameters.stack_timeout = _CONNECT_TIMEOUT_S
+    return parameters
+
+
+def _reason(error: BaseException) -> str:
+    """The innermost cause: pika wraps a refused connection three deep."""
+    with contextlib.suppress(AttributeError, IndexError):
+        if isinstance(inner := error.args[0], BaseException):
+            return _reason(inner)
+    if wrapped := getattr(error, "exceptions", None):
+        return _reason(wrapped[-1])
+    if inner := getattr(error, "exception", None):
+        return _reason(inner)
+    if "Timeout" in type(error).__name__:
+        return "timed out"
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

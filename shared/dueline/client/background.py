@@ -1,0 +1,71 @@
+"""An event loop on a thread of its own, so that plain code can use the sender."""
+
+import asyncio
+import concurrent.futures
+import os
+import selectors
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from dueline.client.sender import Sender
+
+T = TypeVar("T")
+
+# What a forked child inherits is its parent's. Collecting it would close the parent's connection.
+_inherited: list[object] = []
+
+
+class _Thread:
+    def __init__(self, sender: Sender) -> None:
+        self.sender = sender
+        # Unlike epoll, poll keeps nothing in the kernel that a fork would share.
+        selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
+        self.loop = asyncio.SelectorEventLoop(selector)
+        self.calls: set[concurrent.futures.Future[Any]] = set()
+        self.thread = threading.Thread(target=self._run, name="dueline-client", daemon=True)
+        self.thread.start()
+
+    def _run(self) -> None:
+        self.loop.run_forever()
+        self.loop.run_until_complete(self.sender.close())
+        self.loop.run_until_complete(asyncio.sleep(0))  # pika closes its socket one turn later
+        self.loop.close()
+
+
+class Background:
+    """Starts when first used, and again after `close` or a fork."""
+
+    def __init__(self, make_sender: Callable[[], Sender]) -> None:
+        self._make_sender = make_sender
+        # By process id: a lock that another thread held at the fork would never be released.
+        self._locks: dict[int, threading.Lock] = {}
+        self._threads: dict[int, _Thread] = {}
+
+    def call(self, action: Callable[[Sender], Coroutine[Any, Any, T]]) -> T:
+        pid = os.getpid()
+        with self._locks.setdefault(pid, threading.Lock()):
+            if pid not in self._threads:
+                _inherited.extend(self._threads.values())
+                self._threads = {pid: _Thread(self._make_sender())}
+            running = self._threads[pid]
+            call = asyncio.run_coroutine_threadsafe(action(running.sender), running.loop)
+            running.calls.add(call)
+        try:
+            return call.result()
+        finally:
+            call.cancel()  # if Ctrl-C cut the wait short
+            running.calls.discard(call)
+
+    def close(self, *, wait: bool = True) -> None:
+        """Let calls in other threads finish first."""
+        pid = os.getpid()
+        with self._locks.setdefault(pid, threading.Lock()):
+            running = self._threads.pop(pid, None)
+            _inherited.extend(self._threads.values())
+            self._threads = {}
+        if running:
+            concurrent.futures.wait(running.calls.copy())
+            running.loop.call_soon_threadsafe(running.loop.stop)
+            if wait:
+                running.thread.join()

@@ -1,0 +1,137 @@
+"""Turn a call into checked AMQP messages, and their answers into receipts."""
+
+import base64
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from dueline import limits, payloads
+from dueline.activity import Activity
+from dueline.commands import Create, Get, parse_command
+from dueline.commands.values import leaves
+from dueline.durations import SECOND, parse_duration
+from dueline.errors import Rejected
+from dueline.names import Names
+from dueline.times import check_range
+
+# Well under the limits, so that one bulk message never holds up the recorder for long.
+_CHUNK_COMMANDS = 1_000
+_CHUNK_BYTES = limits.MIB
+
+
+class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What became of a command. Until a recorder has answered, the outcome is `accepted`."""
+
+    outcome: str
+    id: str | None = None
+    state: str | None = None
+    in_flight: bool | None = None
+    count: int | None = None
+    schedule: dict[str, Any] | None = None
+    code: str | None = None
+    message: str | None = None
+
+
+_answers = msgspec.json.Decoder(list[Receipt] | Receipt)
+
+
+@dataclass
+class Request:
+    """One AMQP message, and how far it has got."""
+
+    wait: bool
+    message_id: str = field(default_factory=lambda: secrets.token_hex(16))
+    texts: list[bytes] = field(default_factory=list)
+    ids: list[str | None] = field(default_factory=list)
+    exchanges: set[str] = field(default_factory=set)
+    changes: bool = False  # if not, it is harmless twice and needs no receipt
+    perhaps_accepted: bool = False
+    accepted: bool = False
+
+    @property
+    def body(self) -> bytes:
+        return self.texts[0] if len(self.texts) == 1 else b"[%b]" % b",".join(self.texts)
+
+    def receipts(self, answer: bytes | None) -> list[Receipt]:
+        if answer is None:
+            return [Receipt("accepted", schedule_id) for schedule_id in self.ids]
+        decoded = _answers.decode(answer)
+        return decoded if isinstance(decoded, list) else [decoded] * len(self.ids)
+
+
+def prepare(
+    commands: Iterable[Mapping[str, Any]], names: Names, now_us: int, *, wait: bool, many: bool
+) -> list[Request]:
+    """Check every command with the recorder's rules, and pack them in order."""
+    requests: list[Request] = []
+    size = 0
+    for position, given in enumerate(commands):
+        try:
+            fields = _wire_fields(given, now_us)
+            text = payloads.encode(fields)
+            command = parse_command(text, names, now_us)
+        except Rejected as error:
+            if not many:
+                raise
+            raise Rejected(error.code, f"Command {position}: {error} Nothing was sent.") from None
+        size += len(text)
+        if not requests or size > _CHUNK_BYTES or len(requests[-1].ids) == _CHUNK_COMMANDS:
+            requests.append(Request(wait))
+            size = len(text)
+        request = requests[-1]
+        request.texts.append(text)
+        request.ids.append(getattr(command, "id", None))
+        request.changes |= not isinstance(command, Get)
+        if isinstance(command, Create) and command.terms.message:
+            request.exchanges.add(command.terms.message.exchange)
+    return requests
+
+
+def message_target(
+    exchange: str,
+    routing_key: str,
+    body: object,
+    headers: Mapping[str, Any] | None,
+    properties: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    message: dict[str, Any] = {"exchange": exchange, "routing_key": routing_key}
+    if isinstance(body, bytes | bytearray | memoryview):
+        message["body_base64"] = base64.b64encode(body).decode()
+    else:
+        message["body"] = body
+    if headers:
+        message["headers"] = dict(headers)
+        for value in leaves(message["headers"], "headers", limits.HEADERS_DEPTH):
+            # It would arrive as a string, which is not what was given.
+            if not isinstance(value, str | int | float | None):
+                raise Rejected(
+                    "invalid_field",
+                    f"`headers` holds a {type(value).__name__}. Give only JSON values.",
+                )
+    if properties:
+        message["properties"] = dict(properties)
+    return message
+
+
+def _wire_fields(given: Mapping[str, Any], now_us: int) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise Rejected("invalid_json", f"A command must be a dict, not a {type(given).__name__}.")
+    fields = {name: value for name, value in given.items() if value is not None}
+    if isinstance(activity := fields.get("activity"), Activity):
+        fields["activity"] = activity.name
+        fields.setdefault("queue", activity.queue)
+    elif callable(activity):
+        raise Rejected(
+            "invalid_field", "`activity` is a plain function. Decorate it with `@app.activity`."
+        )
+    if "id" not in fields and fields.get("op", "schedule") == "schedule":
+        fields["id"] = secrets.token_hex(16)
+    # Fixed here, so that time spent waiting in the broker does not push the run back.
+    if "delay" in fields and "at" not in fields:
+        delay = fields.pop("delay")
+        due_us = check_range(now_us + max(parse_duration(delay, "delay"), 0), "delay", delay)
+        fields["at"] = due_us / SECOND
+    return fields

@@ -1,0 +1,192 @@
+"""Get requests to the broker and wait for their answers, through lost connections."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from dueline.broker import (
+    ChannelClosed,
+    Connection,
+    Delivery,
+    Message,
+    Nacked,
+    Publisher,
+    Unroutable,
+    connect,
+    topology,
+)
+from dueline.client.request import Receipt, Request
+from dueline.errors import (
+    NoAnswer,
+    NotSent,
+    Rejected,
+    SendError,
+    SetupError,
+    Unavailable,
+    Unconfirmed,
+)
+from dueline.names import Names
+from dueline.text import quoted
+
+_DIRECT_REPLY = "amq.rabbitmq.reply-to"
+_FIRST_PATIENCE_S = 4.0
+
+
+class Sender:
+    """Belongs to one event loop. It connects when first used."""
+
+    def __init__(self, urls: Sequence[str], names: Names, deadline_s: float) -> None:
+        self._urls = list(urls)
+        self._names = names
+        self._deadline_s = deadline_s
+        self._connecting = asyncio.Lock()
+        self._link: tuple[Connection, Publisher] | None = None
+        self._answers: dict[str | bytes | None, asyncio.Future[bytes]] = {}
+
+    async def send(self, requests: Sequence[Request]) -> list[Receipt]:
+        """One at a time, which keeps their order through a reconnect. Each has the deadline."""
+        receipts: list[Receipt] = []
+        for position, request in enumerate(requests):
+            try:
+                receipts += request.receipts(await self._persist(request))
+            except SendError as error:
+                error.receipts, error.unfinished = receipts, requests[position:]
+                if len(requests) > 1:
+                    error.args = (
+                        f"{error} This is about commands {len(receipts)} to "
+                        f"{len(receipts) + len(request.ids) - 1}. Earlier ones were accepted, "
+                        "and later ones were not sent.",
+                    )
+                raise
+        return receipts
+
+    async def close(self) -> None:
+        if self._link:
+            await self._link[0].close()
+
+    async def _persist(self, request: Request) -> bytes | None:
+        cause, pause_s, patience_s = "RabbitMQ did not respond.", 0.02, _FIRST_PATIENCE_S
+        self._answers[request.message_id] = asyncio.get_running_loop().create_future()
+        answer = self._answers[request.message_id]
+        try:
+            async with asyncio.timeout(self._deadline_s):
+                while not answer.done():
+                    try:
+                        publisher = await self._publish(request, patience_s)
+                        if not request.wait:
+                            return None
+                        await _answer_or_loss(answer, publisher, patience_s)
+                        patience_s *= 2
+                    except TimeoutError:
+                        patience_s *= 2
+                    except Unavailable as error:
+                        cause = str(error)
+                        await asyncio.sleep(pause_s)
+                        pause_s = min(pause_s * 2, 0.5)
+                return answer.result()
+        except TimeoutError:
+            raise self._failure(request, cause) from None
+        except SetupError as error:
+            raise self._failure(request, str(error)) from None
+        finally:
+            self._answers.pop(request.message_id, None)
+
+    async def _publish(self, request: Request, patience_s: float) -> Publisher:
+        connection, publisher = await self._connected()
+        if connection.blocked:
+            raise Unavailable("RabbitMQ takes no messages now: it has a memory or disk alarm.")
+        try:
+            async with asyncio.timeout(patience_s):
+                if request.wait and not request.perhaps_accepted:
+                    await _check_exchanges(connection, request.exchanges - {""})
+                doubted_before, request.perhaps_accepted = request.perhaps_accepted, True
+                problem = await publisher.publish(self._message(request))
+        except TimeoutError:
+            if not connection.blocked:  # then this server has gone silent: prefer another
+                connection.abort()
+                self._urls.append(self._urls.pop(0))
+            raise
+        if problem is None:
+            request.accepted = True
+            return publisher
+        forbidden = isinstance(problem, ChannelClosed) and problem.forbidden
+        if forbidden or isinstance(problem, Nacked | Unroutable):
+            request.perhaps_accepted = doubted_before
+        if forbidden:
+            raise SetupError(f"{problem}.")
+        raise self._not_migrated() if isinstance(problem, Unroutable) else problem
+
+    def _message(self, request: Request) -> Message:
+        properties: dict[str, Any] = {"content_type": "application/json"}
+        if request.changes:
+            properties["message_id"] = request.message_id
+        if request.wait:
+            properties |= {"reply_to": _DIRECT_REPLY, "correlation_id": request.message_id}
+        return Message(self._names.commands, "", request.body, properties)
+
+    async def _connected(self) -> tuple[Connection, Publisher]:
+        async with self._connecting:
+            if self._link and self._link[1].is_open and self._link[0].is_open:
+                return self._link
+            if self._link:
+                self._link[0].abort()
+            connection = await connect(self._urls, f"dueline client {os.getpid()}")
+            try:
+                # Asked first: a publish to a missing exchange would leave us in doubt.
+                if await _is_missing(connection, self._names.commands):
+                    await connection.close()
+                    raise self._not_migrated()
+                publisher = await connection.publisher()
+                await publisher.consume(_DIRECT_REPLY, self._on_answer, prefetch=None)
+            except BaseException:
+                connection.abort()
+                raise
+            self._link = connection, publisher
+            return self._link
+
+    def _on_answer(self, delivery: Delivery) -> None:
+        answer = self._answers.get(delivery.correlation_id)
+        if answer and not answer.done():
+            answer.set_result(delivery.body)
+
+    def _not_migrated(self) -> Unavailable:
+        return Unavailable(
+            f"RabbitMQ has no queue for `{self._names.commands}`. "
+            "Check the namespace, or run `dueline migrate`."
+        )
+
+    def _failure(self, request: Request, cause: str) -> SendError:
+        if request.accepted:
+            return NoAnswer(
+                f"The command was accepted and will be applied, but no answer came in "
+                f"{self._deadline_s:g} s. Is a recorder running, and can it reach PostgreSQL?"
+            )
+        if request.perhaps_accepted:
+            return Unconfirmed(f"The command may or may not have been accepted. {cause}")
+        return NotSent(f"The command was not sent. {cause}")
+
+
+async def _answer_or_loss(
+    answer: "asyncio.Future[bytes]", publisher: Publisher, patience_s: float
+) -> None:
+    """A direct reply can be lost. Sending the request again gets the same answer."""
+    either: list[asyncio.Future[Any]] = [answer, publisher.closed]
+    await asyncio.wait(either, timeout=patience_s, return_when=asyncio.FIRST_COMPLETED)
+
+
+async def _check_exchanges(connection: Connection, exchanges: set[str]) -> None:
+    for exchange in sorted(exchanges):
+        if await _is_missing(connection, exchange):
+            raise Rejected(
+                "unknown_exchange",
+                f"`message.exchange` is {quoted(exchange)}, which does not exist. "
+                "Declare it first, or schedule without `wait`.",
+            )
+
+
+async def _is_missing(connection: Connection, exchange: str) -> bool:
+    try:
+        return not await topology.exchange_exists(connection, exchange)
+    except ChannelClosed:  # this user may not ask
+        return False

@@ -1,0 +1,102 @@
+"""Checks on a message target. What passes them cannot close the connection that publishes it."""
+
+import base64
+from typing import Any
+
+import msgspec
+
+from dueline import limits
+from dueline.commands import wire
+from dueline.commands.values import check_headers, check_size
+from dueline.errors import Rejected
+from dueline.names import Names
+from dueline.terms import Envelope
+from dueline.text import check_text, quoted
+
+_PERSISTENT = 2
+_RANGES = {
+    "priority": range(256),
+    "timestamp": range(2**63),
+    "expiration": range(315_360_000_001),  # RabbitMQ's limit: ten years of milliseconds
+}
+
+
+def parse_message(
+    message: wire.Message, headers: dict[str, str], names: Names
+) -> tuple[Envelope, bytes]:
+    """The envelope and the body. The command's own `headers` travel with the message's."""
+    exchange = check_text(message.exchange or "", "message.exchange", limits.NAME_BYTES)
+    routing_key = check_text(
+        message.routing_key or "", "message.routing_key", limits.SHORT_STRING_BYTES
+    )
+    if exchange:
+        check_not_own(exchange, "message.exchange", names)
+    elif routing_key:
+        check_not_own(routing_key, "message.routing_key", names)
+    else:
+        raise Rejected(
+            "missing_field",
+            "`message` has nowhere to go. Give an `exchange`, or a queue's name as `routing_key`.",
+        )
+    if message.headers:
+        check_headers(headers | message.headers, "message.headers")
+    properties = _properties(message.properties, names) if message.properties else {}
+    return Envelope(exchange, routing_key, message.headers or {}, properties), _body(message)
+
+
+def check_not_own(name: str, field: str, names: Names) -> None:
+    # RabbitMQ drops line breaks from names, so "a\n" would reach "a".
+    if names.is_own(name.replace("\n", "").replace("\r", "")):
+        raise Rejected(
+            "forbidden_target",
+            f"`{field}` is {quoted(name)}, one of Dueline's own exchanges or queues. "
+            "Name one of yours.",
+        )
+
+
+def _body(message: wire.Message) -> bytes:
+    if message.body_base64 is None:
+        body = (message.body or "").encode()
+    elif message.body is not None:
+        raise Rejected(
+            "conflicting_fields", "`message` has both `body` and `body_base64`. Keep one."
+        )
+    else:
+        try:
+            body = base64.b64decode("".join(message.body_base64.split()), validate=True)
+        except ValueError as error:
+            raise Rejected(
+                "invalid_field",
+                f"`message.body_base64` is not base64: {error}. Use the standard alphabet, padded.",
+            ) from None
+    check_size(body, "message.body")
+    return body
+
+
+def _properties(given: wire.Properties, names: Names) -> dict[str, Any]:
+    properties: dict[str, Any] = msgspec.to_builtins(given)
+    if properties.pop("delivery_mode", _PERSISTENT) != _PERSISTENT:
+        raise Rejected(
+            "invalid_field",
+            "`message.properties.delivery_mode` can only be 2: messages always go out persistent. "
+            "Leave it out.",
+        )
+    for name, value in properties.items():
+        field = f"message.properties.{name}"
+        if name not in _RANGES:
+            check_text(value, field, limits.SHORT_STRING_BYTES)
+            continue
+        digits = str(value)
+        if not (digits.isascii() and digits.isdigit() and int(digits[:30]) in _RANGES[name]):
+            raise Rejected(
+                "invalid_field",
+                f"`{field}` is {quoted(value)}. "
+                f"It must be a whole number from 0 to {_RANGES[name][-1]:,}.",
+            )
+    if given.expiration is not None:
+        properties["expiration"] = check_text(
+            str(given.expiration), "message.properties.expiration", 30
+        )
+    if given.reply_to:
+        check_not_own(given.reply_to, "message.properties.reply_to", names)
+    return properties

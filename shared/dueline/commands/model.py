@@ -1,0 +1,54 @@
+"""Commands once they have been checked."""
+
+import msgspec
+
+from dueline.terms import Terms
+from dueline.times import LATEST
+
+
+class Due(msgspec.Struct, frozen=True, gc=False):
+    """A time, or a delay from the moment of recording."""
+
+    at_us: int | None = None
+    delay_us: int = 0
+
+    def resolve(self, now_us: int) -> int:
+        return min(now_us + self.delay_us, LATEST) if self.at_us is None else self.at_us
+
+
+class Create(msgspec.Struct, frozen=True, gc=False):
+    """The op `schedule`. It has either an activity and a queue, or a message in its terms."""
+
+    id: str | None
+    replace: bool
+    due: Due
+    activity: str | None
+    queue: str | None
+    tags: list[str]
+    terms: Terms
+    payload: bytes
+
+
+class Cancel(msgspec.Struct, frozen=True):
+    id: str
+
+
+class CancelTag(msgspec.Struct, frozen=True):
+    tag: str
+
+
+class Reschedule(msgspec.Struct, frozen=True):
+    id: str
+    due: Due
+
+
+class RetryRun(msgspec.Struct, frozen=True):
+    id: str
+    run_id: str | None
+
+
+class Get(msgspec.Struct, frozen=True):
+    id: str
+
+
+Command = Create | Cancel | CancelTag | Reschedule | RetryRun | Get

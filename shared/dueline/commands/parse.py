@@ -1,0 +1,192 @@
+"""Check one command's JSON. The client and the recorder both call this, so they always agree."""
+
+import msgspec
+
+from dueline import limits
+from dueline.commands import wire
+from dueline.commands.explain import explain
+from dueline.commands.message import parse_message
+from dueline.commands.model import (
+    Cancel,
+    CancelTag,
+    Command,
+    Create,
+    Due,
+    Get,
+    Reschedule,
+    RetryRun,
+)
+from dueline.commands.values import check_headers, check_payload
+from dueline.durations import parse_duration, parse_span
+from dueline.errors import Rejected
+from dueline.names import DEFAULT_QUEUE, Names
+from dueline.retry import Retry
+from dueline.terms import NO_TERMS, Envelope, Terms
+from dueline.text import check_name, quoted, suggestion
+from dueline.times import check_range, parse_time, parse_zone
+
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_head = msgspec.json.Decoder(wire.Head)
+_decoders = {op: msgspec.json.Decoder(shape) for op, shape in wire.OPS.items()}
+_NOW = Due()
+
+
+class _Named(msgspec.Struct):
+    id: str
+
+
+def parse_command(text: bytes, names: Names, now_us: int) -> Command:
+    """Return the checked command, or raise `Rejected`. `now_us` only bounds a delay."""
+    shape: type[msgspec.Struct] = wire.Head
+    try:
+        op = _op(_head.decode(text))
+        shape = wire.OPS[op]
+        return _check(_decoders[op].decode(text), names, now_us)
+    except _UNREADABLE as error:
+        raise explain(error, text, shape) from None
+
+
+def id_of(text: bytes) -> str | None:
+    """The id that a rejected command names, if that much of it can be read."""
+    try:
+        return check_name(msgspec.json.decode(text, type=_Named).id, "id")
+    except (*_UNREADABLE, Rejected):
+        return None
+
+
+def _op(head: wire.Head) -> str:
+    if head.v is not None and head.v != wire.VERSION:
+        raise Rejected(
+            "unsupported_version",
+            f"`v` is {quoted(head.v)}, but this Dueline reads version {wire.VERSION} of the "
+            "commands. Upgrade Dueline, or send that version.",
+        )
+    if head.op is None:
+        return "schedule"
+    if not isinstance(head.op, str) or head.op not in wire.OPS:
+        advice = suggestion(str(head.op), wire.OPS)
+        raise Rejected("unknown_op", f"`op` is {quoted(head.op)}, which is not known. {advice}")
+    return head.op
+
+
+def _check(command: wire.Op, names: Names, now_us: int) -> Command:
+    match command:
+        case wire.Schedule():
+            return _create(command, names, now_us)
+        case wire.Cancel(id=str(schedule_id), tag=None):
+            return Cancel(check_name(schedule_id, "id"))
+        case wire.Cancel(id=None, tag=str(tag)):
+            return CancelTag(check_name(tag, "tag"))
+        case wire.Cancel(id=None):
+            raise Rejected("missing_field", "`cancel` needs an `id` or a `tag`. Give one.")
+        case wire.Cancel():
+            raise Rejected("conflicting_fields", "`cancel` has both `id` and `tag`. Keep one.")
+        case wire.Reschedule(at=None, delay=None):
+            raise Rejected("missing_field", "`reschedule` needs `at` or `delay`. Give one.")
+        case wire.Reschedule():
+            return Reschedule(check_name(command.id, "id"), _due(command, now_us))
+        case wire.Retry():
+            return RetryRun(check_name(command.id, "id"), _optional(command.run_id, "run_id"))
+        case wire.Get():
+            return Get(check_name(command.id, "id"))
+    raise AssertionError(f"no check for {type(command)}")
+
+
+def _create(command: wire.Schedule, names: Names, now_us: int) -> Create:
+    payload, envelope, queue = bytes(command.payload), None, None
+    if command.headers:
+        check_headers(command.headers, "headers")
+    if command.message:
+        _refuse_beside_message(command, payload)
+        envelope, payload = parse_message(command.message, command.headers or {}, names)
+    elif command.activity is None:
+        raise Rejected(
+            "missing_field", "There is nothing to run. Give an `activity` or a `message`."
+        )
+    else:
+        check_payload(payload)
+        queue = DEFAULT_QUEUE if command.queue is None else check_queue(command.queue)
+    return Create(
+        id=_optional(command.id, "id"),
+        replace=command.if_exists == "replace",
+        due=_due(command, now_us),
+        activity=_optional(command.activity, "activity"),
+        queue=queue,
+        tags=_tags(command.tags) if command.tags else [],
+        terms=_terms(command, envelope),
+        payload=payload,
+    )
+
+
+def check_queue(queue: str) -> str:
+    # RabbitMQ drops line breaks when it declares a queue, but not when it routes to one.
+    if "\n" in queue or "\r" in queue:
+        raise Rejected("invalid_text", "`queue` holds a line break. Remove it.")
+    return check_name(queue, "queue")
+
+
+def _refuse_beside_message(command: wire.Schedule, payload: bytes) -> None:
+    for field, given in (
+        ("activity", command.activity is not None),
+        ("payload", payload != b"null"),
+        ("queue", command.queue is not None),
+        ("timeout", command.timeout is not None),
+    ):
+        if given:
+            raise Rejected(
+                "conflicting_fields",
+                f"`{field}` is for an activity, and cannot go with `message`. Keep one.",
+            )
+
+
+def _terms(command: wire.Schedule, envelope: Envelope | None) -> Terms:
+    retry, timeout, expires = command.retry, command.timeout, command.expires
+    if (retry, timeout, expires, envelope) == (None,) * 4 and not command.headers:
+        return NO_TERMS
+    return Terms(
+        headers=command.headers or {},
+        retry=None if retry is None else parse_retry(retry),
+        timeout_us=None if timeout is None else parse_span(timeout, "timeout"),
+        expires_us=None if expires is None else parse_span(expires, "expires"),
+        message=envelope,
+    )
+
+
+def parse_retry(given: int | wire.RetryPolicy) -> Retry:
+    policy = wire.RetryPolicy(attempts=given) if isinstance(given, int) else given
+    if policy.attempts is not None and not 1 <= policy.attempts <= limits.ATTEMPTS:
+        raise Rejected(
+            "invalid_field",
+            f"`retry.attempts` is {quoted(policy.attempts)}. It counts the first attempt too, "
+            f"so it must be from 1 to {limits.ATTEMPTS:,}.",
+        )
+    backoff, cap = (
+        None if value is None else parse_span(value, f"retry.{field}", allow_zero=True)
+        for field, value in (("backoff", policy.backoff), ("max_backoff", policy.max_backoff))
+    )
+    return Retry(policy.attempts, backoff, cap)
+
+
+def _due(command: wire.Timed, now_us: int) -> Due:
+    zone = None if command.timezone is None else parse_zone(command.timezone)
+    if command.delay is None:
+        return _NOW if command.at is None else Due(parse_time(command.at, "at", zone))
+    if command.at is not None:
+        raise Rejected("conflicting_fields", "Both `at` and `delay` are given. Keep one.")
+    delay_us = max(parse_duration(command.delay, "delay"), 0)
+    check_range(now_us + delay_us, "delay", command.delay)
+    return Due(None, delay_us)
+
+
+def _tags(tags: list[str]) -> list[str]:
+    distinct = list(dict.fromkeys(tags))
+    if len(distinct) > limits.TAGS:
+        raise Rejected(
+            "too_large",
+            f"`tags` has {len(distinct):,} tags; the limit is {limits.TAGS}. Use fewer.",
+        )
+    return [check_name(tag, "tags") for tag in distinct]
+
+
+def _optional(name: str | None, field: str) -> str | None:
+    return None if name is None else check_name(name, field)

@@ -1,0 +1,106 @@
+"""The JSON shape of each command. An optional field that is `null` counts as absent."""
+
+from typing import Any, Literal
+
+import msgspec
+
+VERSION = 1
+
+Seconds = int | float | str
+
+
+class Head(msgspec.Struct, gc=False):
+    """What must be read before the rest can be."""
+
+    op: Any = None
+    v: Any = None
+
+
+class Shape(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class RetryPolicy(Shape):
+    attempts: int | None = None
+    backoff: Seconds | None = None
+    max_backoff: Seconds | None = None
+
+
+class Properties(Shape, omit_defaults=True):
+    content_type: str | None = None
+    content_encoding: str | None = None
+    correlation_id: str | None = None
+    message_id: str | None = None
+    reply_to: str | None = None
+    type: str | None = None
+    app_id: str | None = None
+    priority: int | None = None
+    timestamp: int | None = None
+    expiration: int | str | None = None
+    delivery_mode: int | None = None
+
+
+class Message(Shape):
+    exchange: str | None = None
+    routing_key: str | None = None
+    body: str | None = None
+    body_base64: str | None = None
+    headers: dict[str, Any] | None = None
+    properties: Properties | None = None
+
+
+class Op(Shape):
+    op: str | None = None
+    v: int | None = None
+
+
+class Timed(Op):
+    at: Seconds | None = None
+    delay: Seconds | None = None
+    timezone: str | None = None
+
+
+class Schedule(Timed):
+    id: str | None = None
+    if_exists: Literal["keep", "replace"] | None = None
+    activity: str | None = None
+    payload: msgspec.Raw = msgspec.Raw(b"null")
+    queue: str | None = None
+    message: Message | None = None
+    tags: list[str] | None = None
+    headers: dict[str, str] | None = None
+    retry: int | RetryPolicy | None = None
+    timeout: Seconds | None = None
+    expires: Seconds | None = None
+
+
+class Cancel(Op):
+    id: str | None = None
+    tag: str | None = None
+
+
+class Reschedule(Timed, kw_only=True):
+    id: str
+
+
+class Retry(Op, kw_only=True):
+    id: str
+    run_id: str | None = None
+
+
+class Get(Op, kw_only=True):
+    id: str
+
+
+OPS: dict[str, type[Op]] = {
+    "schedule": Schedule,
+    "cancel": Cancel,
+    "reschedule": Reschedule,
+    "retry": Retry,
+    "get": Get,
+}
+NESTED: dict[str, type[Shape]] = {
+    "retry": RetryPolicy,
+    "message": Message,
+    "message.properties": Properties,
+}

@@ -1,0 +1,156 @@
+"""A node's statements: load timers, claim those that are due, and mark them as sent.
+
+A claim leaves `wake_us` as it is, and the broker's confirm clears it. So a claim whose node died is
+simply an overdue timer, which the shard's next owner loads and claims under its higher epoch.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from dueline.durations import MILLISECOND
+from dueline.ledger.connection import Ledger, numbers
+
+MAX_AHEAD_US = 50 * MILLISECOND
+
+Timer = tuple[int, int, int]
+"""When to wake, the schedule's serial, and its version."""
+
+
+class Claim(msgspec.Struct, gc=False):
+    serial: int
+    version: int
+    wake_us: int
+    shard: int
+    leased: bool  # then nothing is to be sent but the news that the lease has lapsed
+    run_id: str
+    dispatch: int
+    id: str
+    due_us: int
+    attempts: int
+    attempts_forgiven: int
+    interruptions: int
+    activity: str | None
+    queue: str | None
+    tags: list[str] | None
+    terms: str
+    payload: bytes
+
+
+@dataclass
+class Claimed:
+    claims: list[Claim]
+    waiting: list[Timer]  # still ours to claim, but not yet due, or over the bytes allowed
+    locked: list[Timer]  # due, but in another transaction's hands
+    now_us: int
+
+
+async def clock(ledger: Ledger) -> int:
+    [(now_us,)] = await ledger.fetch("select {now}")
+    return int(now_us)
+
+
+async def page(
+    ledger: Ledger, slots: Collection[int], after: tuple[int, int], limit: int
+) -> list[Timer]:
+    """The next timers of these slots, in order."""
+    rows: list[Timer] = await ledger.fetch(
+        """
+        set local enable_sort = off;
+        select wake_us, serial, version from {ns}.schedules
+        where wake_us is not null and (wake_us, serial) > (%(wake_us)s, %(serial)s)
+          and slot = any(%(slots)s::smallint[])
+        order by wake_us, serial limit %(limit)s
+        """,
+        wake_us=after[0],
+        serial=after[1],
+        slots=numbers(slots),
+        limit=limit,
+    )
+    return rows
+
+
+async def claim(
+    ledger: Ledger, serials: Iterable[int], epochs: Mapping[int, int], max_bytes: int
+) -> Claimed:
+    """Claim those of `serials` that are due, in shards that still have the given `epochs`."""
+    rows = await ledger.fetch(
+        """
+        with mine as (
+            select slot, shard, epoch
+            from unnest(%(shards)s::integer[], %(epochs)s::bigint[]) held (shard, epoch)
+            join {ns}.shards using (shard, epoch) join {ns}.slots using (shard)
+        ), seen as materialized (
+            select serial, version, wake_us, mine.shard, mine.epoch,
+                   wake_us <= (select {now}) + %(ahead_us)s as due,
+                   sum(octet_length(payload) + octet_length(terms)) over (
+                       order by wake_us, serial rows between unbounded preceding and 1 preceding
+                   ) >= %(max_bytes)s is true as too_much
+            from {ns}.schedules s join mine using (slot)
+            where serial = any(%(serials)s::bigint[])
+              and wake_us + 0 is not null and coalesce(s.epoch, 0) < mine.epoch
+        ), held as materialized (
+            select serial, version from {ns}.schedules
+            where serial = any(array(select serial from seen where due and not too_much))
+            for update skip locked
+        ), chosen as materialized (
+            -- The same version: nobody has touched the timer since it was seen.
+            select serial, shard, epoch from seen join held using (serial, version)
+        ), claimed as (
+            update {ns}.schedules s
+            set state = 'dispatched', version = version + 1, epoch = chosen.epoch,
+                dispatch = dispatch + (not leased)::integer,
+                generation = (select generation from {ns}.cluster)
+            from chosen
+            where s.serial = any(array(select serial from chosen)) and s.serial = chosen.serial
+            returning s.*
+        )
+        select serial, coalesce(claimed.version, seen.version), seen.wake_us, shard, leased, run_id,
+               dispatch, id, due_us, attempts, attempts_forgiven, interruptions, activity, queue,
+               tags, terms, payload, due and not too_much
+        from seen left join claimed using (serial)
+        union all
+        select null, null, {now}, null, null, null, null, null, null, null, null, null, null, null,
+               null, null, null, null
+        """,
+        serials=numbers(serials),
+        shards=numbers(epochs.keys()),
+        epochs=numbers(epochs.values()),
+        ahead_us=MAX_AHEAD_US,
+        max_bytes=max_bytes,
+    )
+    claimed = Claimed([], [], [], 0)
+    for row in rows:
+        serial, version, wake_us = row[:3]
+        if serial is None:
+            claimed.now_us = wake_us
+        elif row[5] is not None:
+            claimed.claims.append(Claim(*row[:-1]))
+        else:
+            (claimed.locked if row[-1] else claimed.waiting).append((wake_us, serial, version))
+    return claimed
+
+
+async def mark_sent(ledger: Ledger, versions: Mapping[int, int]) -> set[int]:
+    """Clear the timers of confirmed claims. Return the serials that were locked, to try again."""
+    rows = await ledger.fetch(
+        """
+        with seen as materialized (
+            select serial, version from {ns}.schedules
+            join unnest(%(serials)s::bigint[], %(versions)s::bigint[]) sent (serial, version)
+                using (serial, version)
+            where serial = any(%(serials)s::bigint[])
+        ), held as materialized (
+            select serial, version from {ns}.schedules
+            where serial = any(array(select serial from seen)) for update skip locked
+        ), marked as (
+            update {ns}.schedules set wake_us = null
+            where serial = any(array(select serial from seen join held using (serial, version)))
+        )
+        select serial from seen except select serial from held
+        """,
+        serials=numbers(versions.keys()),
+        versions=numbers(versions.values()),
+    )
+    return {serial for (serial,) in rows}

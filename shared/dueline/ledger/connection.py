@@ -1,0 +1,200 @@
+"""One connection to the ledger. It never reconnects: its owner starts afresh.
+
+Nothing is left in the session, neither a setting nor a prepared statement, so it works through a
+pooler in transaction mode.
+"""
+
+import asyncio
+import contextlib
+import os
+import socket
+import time
+from collections.abc import AsyncIterator, Iterable
+from typing import Any, Self
+
+import msgspec
+import psycopg
+import psycopg.conninfo
+import psycopg.errors
+
+from dueline.errors import DuelineError, SetupError, Unavailable
+from dueline.names import Names
+
+Row = tuple[Any, ...]
+
+_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "15000",
+    "target_session_attrs": "read-write",
+}
+# The timeouts free the locks of a frozen process. The planner is steered because these tables
+# swing from empty to millions of rows faster than their statistics can follow.
+_SETTINGS = (
+    "set local idle_in_transaction_session_timeout = '5s'; set local tcp_user_timeout = '10s';"
+    "set local enable_seqscan = off; set local enable_nestloop = off; set local jit = off;"
+)
+_NOW = "(extract(epoch from clock_timestamp()) * 1000000)::bigint"
+_REFUSALS = ("authentication failed", "does not exist", "no pg_hba.conf entry", "no password")
+
+
+class Conflict(Unavailable):
+    """The transaction lost a race and was rolled back. Run it again."""
+
+
+class Refused(DuelineError):
+    """The ledger will not take this data, however often it is tried."""
+
+
+class _Connection(psycopg.AsyncConnection[Row]):
+    async def cancel_safe(self, *, timeout: float = 30.0) -> None:
+        """Hang up on an interrupted statement. Asking a silent server to cancel takes seconds."""
+        with contextlib.suppress(OSError), socket.socket(fileno=os.dup(self.fileno())) as copy:
+            copy.shutdown(socket.SHUT_RDWR)
+
+
+class Ledger:
+    """In a statement, `{ns}` is the namespace's schema and `{now}` the ledger's clock."""
+
+    def __init__(self, connection: _Connection, names: Names, timeout_s: float | None) -> None:
+        self.names = names
+        self._connection = connection
+        self._cursor = psycopg.AsyncClientCursor(connection)
+        self._timeout_s = timeout_s
+        self._turn = asyncio.Lock()
+        self._in_transaction = False
+        self._busy_since: float | None = None
+
+    @classmethod
+    async def connect(
+        cls, url: str, names: Names, application: str, *, timeout_s: float | None = 60
+    ) -> Self:
+        """`timeout_s` bounds each statement; one that outlasts it ends the connection."""
+        try:
+            connection = await _Connection.connect(
+                conninfo(url, application), autocommit=True, prepare_threshold=None
+            )
+        except psycopg.Error as error:
+            raise connection_error(error) from None
+        return cls(connection, names, timeout_s)
+
+    @property
+    def busy_s(self) -> float:
+        """How long the statement in progress has been waiting, if there is one."""
+        return 0 if self._busy_since is None else time.monotonic() - self._busy_since
+
+    async def fetch(self, statement: str, **parameters: Any) -> list[Row]:
+        """Outside a transaction, it commits in the same round trip, and so cannot be left open.
+
+        Tasks may share a ledger on which nobody begins a transaction. They take turns.
+        """
+        async with self._turn:
+            prefix = "" if self._in_transaction else _SETTINGS
+            return await self._run(prefix + statement, parameters)
+
+    @contextlib.asynccontextmanager
+    async def transaction(self, first: str = "", **parameters: Any) -> AsyncIterator[list[Row]]:
+        """Yield the rows of `first`, which shares the round trip that begins the transaction."""
+        self._in_transaction = True
+        try:
+            yield await self._run(f"begin; {_SETTINGS} {first}", parameters)
+            await self._run("commit", {})
+        except Exception:
+            with contextlib.suppress(Unavailable):
+                await self._run("rollback", {})
+            raise
+        finally:
+            self._in_transaction = False
+
+    async def watch(self) -> None:
+        """Raise once the server hangs up. This sends nothing, so it suits an idle process."""
+        while True:
+            await asyncio.sleep(0.5)
+            if self._busy_since is not None or self._in_transaction:
+                continue
+            try:
+                # This reads whatever the server said unasked, and fails at the end of it.
+                self._connection.pgconn.consume_input()
+            except psycopg.Error as error:
+                raise self._translate(error) from None
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _run(self, statement: str, parameters: dict[str, Any]) -> list[Row]:
+        text = statement.replace("{ns}", f'"{self.names.namespace}"').replace("{now}", _NOW)
+        self._busy_since = time.monotonic()
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                await self._cursor.execute(text.encode(), parameters)
+            while self._cursor.nextset():
+                pass
+            return await self._cursor.fetchall() if self._cursor.rownumber is not None else []
+        except TimeoutError:
+            raise Unavailable(f"PostgreSQL did not answer in {self._timeout_s} s.") from None
+        except psycopg.Error as error:
+            raise self._translate(error) from error
+        finally:
+            self._busy_since = None
+
+    def _translate(self, error: psycopg.Error) -> DuelineError:
+        cause, code = _first_line(error), error.sqlstate or ""
+        if code.startswith("40"):
+            return Conflict(cause)
+        if code.startswith(("22", "23", "54")) or isinstance(error, psycopg.DataError):
+            return Refused(cause)
+        if isinstance(error, psycopg.errors.UndefinedTable):
+            return no_schema(self.names)
+        if isinstance(error, psycopg.ProgrammingError):
+            return SetupError(f"PostgreSQL refused a statement: {cause}.")
+        return Unavailable(f"Lost PostgreSQL: {cause}.")
+
+
+def numbers(values: Iterable[int]) -> str:
+    """An array literal. psycopg's own adapter for lists is ten times slower."""
+    return "{" + ",".join(map(str, values)) + "}"
+
+
+def as_json(value: object) -> str:
+    """Rows for `json_to_recordset`. Bytes become base64."""
+    return msgspec.json.encode(value).decode()
+
+
+def no_schema(names: Names) -> SetupError:
+    return SetupError(
+        f"The ledger has no schema for the namespace `{names.namespace}`. Run `dueline migrate`."
+    )
+
+
+def conninfo(url: str, application: str) -> str:
+    try:
+        given = psycopg.conninfo.conninfo_to_dict(url)
+    except psycopg.Error:
+        given = None
+    # An unescaped `@` or `/` turns part of a password into a host or a port, which errors quote.
+    if given is None or "@" in f"{given.get('host')}{given.get('dbname')}{given.get('port')}":
+        raise SetupError(
+            "DUELINE_DATABASE_URL is not a valid URL. Write postgresql://user:password@host:port/db,"
+            " with special characters percent-encoded."
+        )
+    options: dict[str, Any] = _DEFAULTS | {"application_name": application} | given
+    return psycopg.conninfo.make_conninfo(**options | {"client_encoding": "utf8"})
+
+
+def connection_error(error: BaseException) -> DuelineError:
+    cause = _first_line(error).removeprefix("connection failed: ")
+    if any(refusal in cause for refusal in _REFUSALS):
+        return SetupError(f"PostgreSQL refused the login: {cause}. Check DUELINE_DATABASE_URL.")
+    return Unavailable(f"Cannot reach PostgreSQL: {cause}.")
+
+
+def _first_line(error: BaseException) -> str:
+    return " ".join(str(error).strip().partition("\n")[0].split()).rstrip(".")

@@ -1,0 +1,135 @@
+-- Every time is in microseconds since 1970, by this server's clock: to_timestamp(due_us / 1e6).
+
+-- What the whole cluster must agree on. It has one row.
+create table cluster (
+    only_row        boolean primary key default true check (only_row),
+    recorder_epoch  bigint not null default 0,  -- raised by each recorder that becomes active
+    generation      integer not null default 0, -- of the marker in the broker
+    revision        bigint not null default 1,  -- raised by every change to shards or slots
+    layout_revision bigint not null default 1   -- the revision at which slots last moved
+);
+insert into cluster default values;
+
+create table shards (
+    shard      integer primary key,
+    owner      text,
+    epoch      bigint not null default 0, -- the revision at which the owner last changed
+    retired    boolean not null default false,
+    emptied_us bigint check (retired or emptied_us is null)
+);
+insert into shards (shard) select generate_series(0, 15);
+
+create table slots (
+    slot      smallint primary key,
+    shard     integer not null references shards,
+    moving_to integer references shards check (moving_to <> shard)
+);
+insert into slots (slot, shard) select slot, slot % 16 from generate_series(0, 1023) slot;
+
+create sequence serials;
+
+-- Live schedules. A row is one use of an id, with its run; dueline.schedule explains the columns.
+create table schedules (
+    serial            bigint primary key,
+    version           bigint not null default 1,
+    due_us            bigint not null,
+    wake_us           bigint,
+    created_us        bigint not null,
+    started_us        bigint,
+    epoch             bigint,
+    generation        integer,
+    dispatch          integer not null default 0,
+    attempts          integer not null default 0,
+    attempts_forgiven integer not null default 0,
+    interruptions     integer not null default 0,
+    deferrals         integer not null default 0,
+    slot              smallint not null,
+    holds_id          boolean not null default true,
+    stopped           boolean not null default false,
+    leased            boolean not null default false,
+    state             text not null default 'scheduled',
+    id                text collate "C" not null,
+    run_id            text not null,
+    activity          text,
+    queue             text,
+    tags              text[] collate "C",
+    error             text,
+    terms             text not null,
+    payload           bytea not null,
+    constraint live check (state in ('scheduled', 'paused', 'dispatched')),
+    constraint never_stranded check (state <> 'scheduled' or wake_us is not null)
+) with (
+    -- Room on each page lets a claim, which changes no indexed column, leave the indexes alone.
+    fillfactor = 70,
+    autovacuum_vacuum_scale_factor = 0.02,
+    autovacuum_vacuum_threshold = 5000,
+    autovacuum_vacuum_cost_delay = 1
+);
+create unique index one_holder_of_an_id
+    on schedules (id, (case when holds_id then 0 else serial end));
+create index schedules_by_wake on schedules (wake_us, serial) where wake_us is not null;
+create index schedules_by_tag on schedules using gin (tags) where tags is not null;
+
+-- Schedules that have ended.
+create table history (
+    serial        bigint primary key,
+    version       bigint not null,
+    due_us        bigint not null,
+    created_us    bigint not null,
+    started_us    bigint,
+    ended_us      bigint not null,
+    dispatch      integer not null,
+    attempts      integer not null,
+    interruptions integer not null,
+    slot          smallint not null,
+    state         text not null,
+    id            text collate "C" not null,
+    run_id        text not null,
+    activity      text,
+    queue         text,
+    tags          text[] collate "C",
+    error         text,
+    terms         text not null,
+    payload       bytea not null,
+    constraint ended check (state in ('succeeded', 'failed', 'cancelled', 'missed'))
+);
+create index history_by_id on history (id, serial);
+create index history_by_end on history (state, ended_us);
+
+-- Attempts that failed, of live and ended schedules alike.
+create table failures (
+    serial     bigint not null,
+    attempt    integer not null,
+    started_us bigint,
+    ended_us   bigint not null,
+    error      text not null,
+    primary key (serial, attempt)
+);
+
+-- The answer to each message that had a message_id. `key` is a digest of that id and the body.
+create table receipts (
+    key         bytea primary key,
+    recorded_us bigint not null,
+    serials     bigint[] not null,
+    answer      bytea not null
+);
+create index receipts_by_age on receipts (recorded_us);
+
+-- The last batch of commands, until it is acked, if some of it had no message_id.
+create table unacked (
+    position integer primary key,
+    key      bytea not null,
+    serials  bigint[] not null,
+    answer   bytea not null
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+
+create table rejections (
+    number      bigint generated always as identity primary key,
+    rejected_us bigint not null,
+    position    integer, -- in the array, if the command came in one
+    id          text,
+    message_id  text,
+    code        text not null,
+    message     text not null,
+    body        bytea not null
+);

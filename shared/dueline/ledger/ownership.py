@@ -1,0 +1,41 @@
+"""Who owns each shard. Every change is a compare-and-set, and raises the cluster's revision."""
+
+from collections.abc import Mapping
+
+from dueline.ledger.connection import Ledger, numbers
+from dueline.shards import Layout, Shard
+
+# Changes take turns on the cluster's row, so that revisions rise in the order of their commits.
+NEXT_REVISION = "update {ns}.cluster set revision = revision + 1;"
+_READ = """
+    select (select revision from {ns}.cluster), shard, owner, epoch, retired, emptied_us,
+           coalesce(slots, '{}'), coalesce(moving, false)
+    from {ns}.shards left join (
+        select shard, array_agg(slot) as slots, bool_or(moving_to is not null) as moving
+        from {ns}.slots group by shard) contents using (shard)
+"""
+
+
+async def read(ledger: Ledger, first: str = "", **parameters: object) -> Layout:
+    """The layout, after the statements in `first`, which commit together."""
+    rows = await ledger.fetch(first + _READ, **parameters)
+    shards = {
+        number: Shard(number, owner, epoch, frozenset(slots), moving, retired, emptied_us)
+        for _, number, owner, epoch, retired, emptied_us, slots, moving in rows
+    }
+    return Layout(rows[0][0], shards)
+
+
+async def set_owner(ledger: Ledger, epochs: Mapping[int, int], owner: str | None) -> Layout:
+    """Change the owner of each shard that still has the given epoch."""
+    return await read(
+        ledger,
+        NEXT_REVISION
+        + """
+        update {ns}.shards set owner = %(owner)s, epoch = (select revision from {ns}.cluster)
+        where (shard, epoch) in (select * from unnest(%(shards)s::integer[], %(epochs)s::bigint[]));
+        """,
+        owner=owner,
+        shards=numbers(epochs.keys()),
+        epochs=numbers(epochs.values()),
+    )

@@ -1,0 +1,103 @@
+"""Questions that people ask of the ledger. Nothing here changes it."""
+
+from collections.abc import Sequence
+
+from dueline import views
+from dueline.ledger.connection import Ledger
+from dueline.schedule import ENDED_STATES, LIVE_STATES
+from dueline.views import Stored, View
+
+_EARLIER_USES = 10
+_FAILURES = 20
+
+# In the order of Stored's fields.
+_COLUMNS = """
+    serial, id, state, run_id, activity, queue, tags, due_us, {wake_us}, created_us, started_us,
+    {ended_us}, dispatch, attempts, interruptions, error
+"""
+_LIVE = _COLUMNS.format(wake_us="wake_us", ended_us="null::bigint as ended_us")
+_ENDED = _COLUMNS.format(wake_us="null::bigint as wake_us", ended_us="ended_us")
+
+
+async def describe(ledger: Ledger, schedule_id: str) -> View | None:
+    """The latest use of an id. One statement, so that a schedule cannot move between reads."""
+    rows = await ledger.fetch(
+        f"""
+        with uses as (
+            select {_LIVE}, terms, payload from {{ns}}.schedules where id = %(id)s
+            union all
+            (select {_ENDED}, terms, payload from {{ns}}.history where id = %(id)s
+             order by id desc, serial desc limit %(uses)s)
+        )
+        select {", ".join(Stored.__struct_fields__)}, terms,
+               case when serial = (select max(serial) from uses) then payload end,
+               case when serial = (select max(serial) from uses) then array(
+                   select json_build_array(attempt, started_us, ended_us, error)
+                   from {{ns}}.failures where failures.serial = uses.serial
+                   order by attempt desc limit %(failures)s) end
+        from uses order by serial desc limit %(uses)s
+        """,
+        id=schedule_id,
+        uses=_EARLIER_USES + 1,
+        failures=_FAILURES,
+    )
+    if not rows:
+        return None
+    latest, *earlier = (Stored(*row[:-3]) for row in rows)
+    terms, payload, failures = rows[0][-3:]
+    return views.detail(latest, terms, payload, failures[::-1], earlier)
+
+
+async def search(
+    ledger: Ledger,
+    *,
+    states: Sequence[str] = (),
+    tag: str | None = None,
+    activity: str | None = None,
+    limit: int,
+) -> list[View]:
+    """Live schedules, soonest first; then ended ones, the latest first."""
+    matching = """
+        state = any(%(states)s) and (%(tag)s::text is null or tags @> array[%(tag)s::text])
+        and (%(activity)s::text is null or activity = %(activity)s)
+    """
+    rows = await ledger.fetch(
+        f"""
+        set local enable_seqscan = on;
+        select * from (
+            (select {_LIVE} from {{ns}}.schedules where {matching}
+             order by due_us, serial limit %(limit)s)
+            union all
+            (select {_ENDED} from {{ns}}.history where {matching}
+             order by ended_us desc, serial desc limit %(limit)s)
+        ) found
+        order by ended_us desc nulls first, due_us, serial limit %(limit)s
+        """,
+        states=list(states or (*LIVE_STATES, *ENDED_STATES)),
+        tag=tag,
+        activity=activity,
+        limit=limit,
+    )
+    return [views.summary(Stored(*row)) for row in rows]
+
+
+async def counts(ledger: Ledger) -> dict[str, int]:
+    rows = await ledger.fetch(
+        """
+        set local enable_seqscan = on;
+        select state, count(*) from {ns}.schedules group by state
+        union all
+        select state, count(*) from {ns}.history group by state
+        """
+    )
+    return dict.fromkeys((*LIVE_STATES, *ENDED_STATES), 0) | dict(rows)
+
+
+async def live_queues(ledger: Ledger) -> list[str]:
+    rows = await ledger.fetch(
+        """
+        set local enable_seqscan = on;
+        select distinct queue from {ns}.schedules where queue is not null order by queue limit 100
+        """
+    )
+    return [queue for (queue,) in rows]

@@ -1,0 +1,80 @@
+"""What the recorder remembers of a message, so that a second copy changes nothing."""
+
+from collections.abc import Collection
+
+import msgspec
+
+from dueline.durations import DAY
+from dueline.ledger.connection import Ledger, as_json
+
+_KEEP_US = DAY
+_PRUNE_AT_ONCE = 5_000
+_GIVEN = "json_to_recordset(%(rows)s) given (key text, serials bigint[], answer text)"
+
+
+class Receipt(msgspec.Struct, gc=False):
+    key: bytes
+    serials: list[int]  # to announce again, in case the first announcement was never made
+    answer: bytes
+
+
+async def find(ledger: Ledger, keys: Collection[bytes], now_us: int) -> dict[bytes, Receipt]:
+    if not keys:
+        return {}
+    rows = await ledger.fetch(
+        """
+        select key, serials, answer from {ns}.receipts
+        where key = any(array(select decode(json_array_elements_text(%(keys)s), 'base64')))
+          and recorded_us + %(keep_us)s > %(now_us)s
+        """,
+        keys=as_json(keys),
+        keep_us=_KEEP_US,
+        now_us=now_us,
+    )
+    return {row[0]: Receipt(*row) for row in rows}
+
+
+async def add(ledger: Ledger, receipts: list[Receipt], now_us: int) -> None:
+    if receipts:
+        await ledger.fetch(
+            f"""
+            insert into {{ns}}.receipts (key, recorded_us, serials, answer)
+            select decode(key, 'base64'), %(now_us)s, serials, decode(answer, 'base64')
+            from {_GIVEN}
+            on conflict (key) do update
+            set (recorded_us, serials, answer)
+              = (excluded.recorded_us, excluded.serials, excluded.answer)
+            """,
+            rows=as_json(receipts),
+            now_us=now_us,
+        )
+
+
+async def prune(ledger: Ledger) -> None:
+    await ledger.fetch(
+        """
+        delete from {ns}.receipts where key = any(array(
+            select key from {ns}.receipts where recorded_us < (select {now}) - %(keep_us)s
+            order by recorded_us limit %(most)s for update skip locked))
+        """,
+        keep_us=_KEEP_US,
+        most=_PRUNE_AT_ONCE,
+    )
+
+
+async def unacked(ledger: Ledger) -> list[Receipt]:
+    rows = await ledger.fetch("select key, serials, answer from {ns}.unacked order by position")
+    return [Receipt(*row) for row in rows]
+
+
+async def set_unacked(ledger: Ledger, receipts: list[Receipt]) -> None:
+    await ledger.fetch(
+        """
+        delete from {ns}.unacked where position > 0;
+        insert into {ns}.unacked (position, key, serials, answer)
+        select position, decode(key, 'base64'), serials, decode(answer, 'base64')
+        from rows from (json_to_recordset(%(rows)s) as (key text, serials bigint[], answer text))
+            with ordinality given (key, serials, answer, position)
+        """,
+        rows=as_json(receipts),
+    )

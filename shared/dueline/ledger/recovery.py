@@ -1,0 +1,34 @@
+"""Send again the runs that the broker had, and may have lost."""
+
+from dueline.ledger.connection import Ledger
+from dueline.ledger.recording import STOP_RECORDING
+
+# A lease that is still running needs no help: its runner has the run, or else it will lapse.
+_SEND_AGAIN = """
+    update {ns}.schedules
+    set wake_us = case when leased then {now} else coalesce(wake_us, {now}) end,
+        epoch = null, leased = false, version = version + 1
+    where state = 'dispatched' and not (leased and epoch is null)
+"""
+
+
+async def generation(ledger: Ledger) -> int:
+    [(current,)] = await ledger.fetch("select generation from {ns}.cluster")
+    return int(current)
+
+
+async def next_generation(ledger: Ledger, current: int) -> int:
+    """Switch to the next marker, unless someone else has. Return how many runs will go again."""
+    [(count,)] = await ledger.fetch(
+        f"""
+        {STOP_RECORDING}
+        set local enable_seqscan = on;
+        with switched as (
+            update {{ns}}.cluster set generation = generation + 1
+            where generation = %(current)s returning generation
+        ), again as ({_SEND_AGAIN} and generation < (select generation from switched) returning 1)
+        select count(*) from again
+        """,
+        current=current,
+    )
+    return int(count)

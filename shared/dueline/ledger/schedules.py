@@ -1,0 +1,244 @@
+"""Lock schedules, and write what the rules made of them. All of it runs inside a transaction."""
+
+from collections.abc import Collection, Iterable
+
+import msgspec
+
+from dueline.book import Book
+from dueline.formats import Hint
+from dueline.ledger.connection import Ledger, as_json, numbers
+from dueline.outcomes import Failure
+from dueline.schedule import Schedule
+from dueline.terms import encode_terms
+
+# In the order of Schedule's fields.
+_LIVE = """
+    serial, id, slot, run_id, due_us, wake_us, state, version, holds_id, stopped, dispatch, epoch,
+    leased, attempts, attempts_forgiven, interruptions, deferrals, started_us
+"""
+_ENDED = """
+    serial, id, slot, run_id, due_us, null::bigint, state, version, false, false, dispatch,
+    null::bigint, false, attempts, 0, interruptions, 0, started_us
+"""
+_GIVEN = """
+    json_to_recordset(%(rows)s) given (
+        serial bigint, due_us bigint, wake_us bigint, state text, version bigint, holds_id boolean,
+        stopped boolean, epoch bigint, leased boolean, attempts integer, attempts_forgiven integer,
+        interruptions integer, deferrals integer, started_us bigint, error text)
+"""
+_IDS = "array(select json_array_elements_text(%(ids)s))"
+
+
+class _New(msgspec.Struct, omit_defaults=True, gc=False):
+    serial: int
+    id: str
+    slot: int
+    run_id: str
+    due_us: int
+    terms: str
+    payload: bytes
+    activity: str | None = None
+    queue: str | None = None
+    tags: list[str] | None = None
+    version: int = 1
+    holds_id: bool = True
+
+
+async def lock_by_serial(ledger: Ledger, serials: Iterable[int]) -> list[Schedule]:
+    return await _lock(ledger, "serial = any(%(serials)s::bigint[])", serials=numbers(serials))
+
+
+async def lock_by_id(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
+    return await _lock(ledger, f"id = any({_IDS})", ids=as_json(ids)) if ids else []
+
+
+async def serials_with_tag(ledger: Ledger, tag: str) -> list[int]:
+    rows = await ledger.fetch(
+        """
+        select array(select serial from {ns}.schedules
+                     where tags is not null and tags @> array[%(tag)s] order by serial)
+        """,
+        tag=tag,
+    )
+    serials: list[int] = rows[0][0]
+    return serials
+
+
+async def _lock(ledger: Ledger, condition: str, **parameters: str) -> list[Schedule]:
+    # Always in the order of serials, so that two recorders seldom deadlock. The `+ 0` keeps the
+    # planner from walking the whole primary key to get that order.
+    rows = await ledger.fetch(
+        f"select {_LIVE} from {{ns}}.schedules where {condition} order by serial + 0 for update",
+        **parameters,
+    )
+    return [Schedule(*row) for row in rows]
+
+
+async def latest_ended(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
+    """Call this after locking the live ones, which may have been ending at that moment."""
+    if not ids:
+        return []
+    rows = await ledger.fetch(
+        f"""
+        select {_ENDED} from {{ns}}.history where serial = any(array(
+            select (select max(serial) from {{ns}}.history where id = wanted)
+            from unnest({_IDS}) wanted))
+        """,
+        ids=as_json(ids),
+    )
+    return [Schedule(*row) for row in rows]
+
+
+async def ended_run(ledger: Ledger, schedule_id: str, run_id: str) -> Schedule | None:
+    rows = await ledger.fetch(
+        f"select {_ENDED} from {{ns}}.history where id = %(id)s and run_id = %(run_id)s",
+        id=schedule_id,
+        run_id=run_id,
+    )
+    return Schedule(*rows[0]) if rows else None
+
+
+async def timers(ledger: Ledger, serials: Iterable[int]) -> list[tuple[int, Hint]]:
+    """The slot and the present timer of each of these that is live."""
+    rows = await ledger.fetch(
+        """
+        select slot, serial, version, wake_us from {ns}.schedules
+        where serial = any(%(serials)s::bigint[])
+        """,
+        serials=numbers(serials),
+    )
+    return [(row[0], row[1:]) for row in rows]
+
+
+async def reserve_serials(ledger: Ledger, count: int) -> list[int]:
+    if not count:
+        return []
+    rows = await ledger.fetch(
+        "select json_agg(nextval('{ns}.serials')) from generate_series(1, %(count)s)", count=count
+    )
+    serials: list[int] = rows[0][0]
+    return serials
+
+
+async def write_book(ledger: Ledger, book: Book, now_us: int) -> None:
+    """Old uses of an id go before new ones, because only one may hold it at a time."""
+    if book.discarded:
+        await ledger.fetch(
+            "delete from {ns}.schedules where serial = any(%(serials)s::bigint[])",
+            serials=numbers(schedule.serial for schedule in book.discarded),
+        )
+    await save(ledger, book.changed.values(), now_us)
+    if book.created:
+        await _insert(ledger, book, now_us)
+        await save(ledger, [new for new, _ in book.created.values() if not new.live], now_us)
+
+
+async def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
+    rows = [
+        _New(
+            new.serial,
+            new.id,
+            new.slot,
+            new.run_id,
+            new.due_us,
+            encode_terms(command.terms),
+            command.payload,
+            command.activity,
+            command.queue,
+            command.tags or None,
+            new.version,
+            new.holds_id and new.live,
+        )
+        for new, command in book.created.values()
+    ]
+    await ledger.fetch(
+        """
+        insert into {ns}.schedules (serial, id, slot, run_id, due_us, wake_us, created_us, terms,
+                                    payload, activity, queue, tags, version, holds_id)
+        select serial, id, slot, run_id, due_us, due_us, %(now_us)s, terms,
+               decode(payload, 'base64'), activity, queue, tags, coalesce(version, 1),
+               coalesce(holds_id, true)
+        from json_to_recordset(%(rows)s) given (
+            serial bigint, id text, slot smallint, run_id text, due_us bigint, terms text,
+            payload text, activity text, queue text, tags text[], version bigint, holds_id boolean)
+        """,
+        rows=as_json(rows),
+        now_us=now_us,
+    )
+
+
+async def save(ledger: Ledger, schedules: Collection[Schedule], now_us: int) -> None:
+    """Write locked schedules back. Those that have ended move to the history."""
+    if ended := [schedule for schedule in schedules if not schedule.live]:
+        await _end(ledger, ended, now_us)
+    if live := [schedule for schedule in schedules if schedule.live]:
+        await _update(ledger, live)
+
+
+async def _update(ledger: Ledger, schedules: list[Schedule]) -> None:
+    await ledger.fetch(
+        f"""
+        update {{ns}}.schedules s
+        set (due_us, wake_us, state, version, holds_id, stopped, epoch, leased, attempts,
+             attempts_forgiven, interruptions, deferrals, started_us, error)
+          = (given.due_us, given.wake_us, given.state, given.version, given.holds_id, given.stopped,
+             given.epoch, given.leased, given.attempts, given.attempts_forgiven,
+             given.interruptions, given.deferrals, given.started_us, coalesce(given.error, s.error))
+        from {_GIVEN}
+        where s.serial = any(%(serials)s::bigint[]) and s.serial = given.serial
+        """,
+        rows=as_json(schedules),
+        serials=numbers(schedule.serial for schedule in schedules),
+    )
+
+
+async def _end(ledger: Ledger, schedules: list[Schedule], now_us: int) -> None:
+    await ledger.fetch(
+        f"""
+        with gone as (
+            delete from {{ns}}.schedules where serial = any(%(serials)s::bigint[]) returning *)
+        insert into {{ns}}.history (serial, version, due_us, created_us, started_us, ended_us,
+                                    dispatch, attempts, interruptions, slot, state, id, run_id,
+                                    activity, queue, tags, error, terms, payload)
+        select serial, given.version, given.due_us, created_us, given.started_us, %(now_us)s,
+               dispatch, given.attempts, given.interruptions, slot, given.state, id, run_id,
+               activity, queue, tags,
+               case when given.state <> 'succeeded' then coalesce(given.error, gone.error) end,
+               terms, payload
+        from gone join {_GIVEN} using (serial)
+        """,
+        rows=as_json(schedules),
+        serials=numbers(schedule.serial for schedule in schedules),
+        now_us=now_us,
+    )
+
+
+async def restore(ledger: Ledger, schedule: Schedule) -> None:
+    """Move a revived schedule from the history back among the live."""
+    await ledger.fetch(
+        """
+        with gone as (delete from {ns}.history where serial = %(serial)s returning *)
+        insert into {ns}.schedules (serial, version, due_us, wake_us, created_us, started_us,
+                                    dispatch, attempts, attempts_forgiven, slot, holds_id, id,
+                                    run_id, activity, queue, tags, error, terms, payload)
+        select serial, %(version)s, due_us, %(wake_us)s, created_us, started_us,
+               dispatch, %(attempts)s, %(attempts_forgiven)s, slot, %(holds_id)s, id,
+               run_id, activity, queue, tags, error, terms, payload
+        from gone
+        """,
+        **msgspec.structs.asdict(schedule),
+    )
+
+
+async def add_failures(ledger: Ledger, failures: list[Failure], now_us: int) -> None:
+    if failures:
+        await ledger.fetch(
+            """
+            insert into {ns}.failures (serial, attempt, started_us, ended_us, error)
+            select serial, attempt, started_us, %(now_us)s, error
+            from json_to_recordset(%(rows)s)
+                given (serial bigint, attempt integer, started_us bigint, error text)
+            """,
+            rows=as_json(failures),
+            now_us=now_us,
+        )

@@ -1,0 +1,17 @@
+"""The limits on what a command may hold."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+PAYLOAD_BYTES = 2 * MIB
+PAYLOAD_DEPTH = 64
+MESSAGE_BYTES = 15 * MIB
+MESSAGE_COMMANDS = 10_000
+NAME_BYTES = 200
+TAGS = 32
+HEADERS_BYTES = 32 * KIB
+# AMQP clients refuse tables that nest much deeper.
+HEADERS_DEPTH = 16
+SHORT_STRING_BYTES = 255
+ATTEMPTS = 1_000_000
+ERROR_CHARACTERS = 16_000

@@ -1,0 +1,59 @@
+"""Python values to JSON and back: JSON data, dataclasses, msgspec Structs and Pydantic models."""
+
+import math
+from typing import Any
+
+import msgspec
+
+from dueline import limits
+from dueline.commands.explain import not_finite, too_deep
+from dueline.commands.values import leaves
+from dueline.errors import Rejected
+from dueline.text import lone_surrogate
+
+
+def _dump(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+def _load(kind: Any, value: Any) -> Any:
+    if hasattr(kind, "model_validate_json"):
+        return kind.model_validate_json(msgspec.json.encode(value))
+    if isinstance(value, kind):
+        return value
+    raise TypeError(f"Dueline cannot make a {kind.__name__} from JSON")
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_dump)
+
+
+def encode(value: object) -> bytes:
+    """A command's JSON, or `Rejected`."""
+    try:
+        text = _encoder.encode(value)
+        # The encoder writes NaN as null, which would change the payload in silence.
+        if b"null" in text:
+            plain = msgspec.to_builtins(value, enc_hook=_dump)
+            for leaf in leaves(plain, "payload", limits.PAYLOAD_DEPTH + 1):
+                if isinstance(leaf, float) and not math.isfinite(leaf):
+                    raise not_finite("The command")
+    except UnicodeEncodeError:
+        raise lone_surrogate("The command") from None
+    except (RecursionError, Rejected) as error:
+        if isinstance(error, Rejected) and error.code != "too_deep":
+            raise
+        raise too_deep("`payload`", limits.PAYLOAD_DEPTH) from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Rejected(
+            "invalid_field",
+            f"The command cannot be written as JSON: {error}. "
+            "Use JSON data, a dataclass, a msgspec Struct or a Pydantic model.",
+        ) from None
+    return text
+
+
+def decoder(annotation: Any) -> "msgspec.json.Decoder[Any]":
+    """Its errors name the field that does not fit."""
+    return msgspec.json.Decoder(annotation, dec_hook=_load)

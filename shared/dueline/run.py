@@ -1,0 +1,53 @@
+"""What an activity is given, and what it can raise to steer its retries."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from dueline.durations import Duration, format_duration, parse_duration
+from dueline.errors import DuelineError, SetupError
+
+if TYPE_CHECKING:
+    from dueline.client import Client
+
+P = TypeVar("P")
+
+
+@dataclass(slots=True)
+class Run(Generic[P]):
+    """One attempt at a run. In a unit test, `Run(payload)` is enough to call an activity."""
+
+    payload: P
+    id: str = "run"
+    """The same on every attempt, duplicates included: use it as an idempotency key."""
+    schedule_id: str = "schedule"
+    due_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    attempt: int = 1
+    is_last_attempt: bool = False
+    tags: Sequence[str] = ()
+    headers: Mapping[str, str] = field(default_factory=dict)
+    activity: str = ""
+    _client: "Client | None" = field(default=None, repr=False, compare=False)
+
+    @property
+    def client(self) -> "Client":
+        """A client on the runner's own broker and namespace."""
+        if self._client is None:
+            raise SetupError("This run was not made by a runner, so it has no client.")
+        return self._client
+
+
+class Fail(DuelineError):
+    """Raise this in an activity to fail its run at once, without retries."""
+
+
+class RetryAfter(DuelineError):
+    """Raise this in an activity to choose when its next attempt starts. It uses up an attempt."""
+
+    def __init__(self, duration: Duration) -> None:
+        super().__init__(duration)
+        self.wait_us = max(parse_duration(duration, "RetryAfter"), 0)
+
+    def __str__(self) -> str:
+        return f"try again in {format_duration(self.wait_us)}"

@@ -1,0 +1,62 @@
+"""A schedule's state, as the rules see it and the ledger keeps it."""
+
+import zlib
+from typing import Literal
+
+import msgspec
+
+SLOTS = 1024
+
+State = Literal["scheduled", "paused", "dispatched", "succeeded", "failed", "cancelled", "missed"]
+LIVE_STATES: tuple[State, ...] = ("scheduled", "paused", "dispatched")
+ENDED_STATES: tuple[State, ...] = ("succeeded", "failed", "cancelled", "missed")
+
+
+def slot_of(name: str) -> int:
+    """Stored with each row, so it can never change."""
+    return zlib.crc32(name.encode()) % SLOTS
+
+
+class Schedule(msgspec.Struct, gc=False):
+    """One use of an id, with its run. The terms and the payload are kept apart."""
+
+    serial: int  # names this use of the id, and orders it among the others
+    id: str
+    slot: int
+    run_id: str
+    due_us: int
+    wake_us: int | None  # when a node must next act; None once the broker has the run
+    state: State = "scheduled"
+    version: int = 1  # rises whenever the timer is set or claimed
+    holds_id: bool = True  # false once replaced, while the run that was out finishes
+    stopped: bool = False  # cancelled or replaced: the attempt that is out is the last
+    dispatch: int = 0  # how often the run has been claimed
+    epoch: int | None = None  # of the shard, when the timer was claimed; None until then
+    leased: bool = False  # a runner holds the run, and `wake_us` is the end of its lease
+    attempts: int = 0  # that have ended
+    attempts_forgiven: int = 0  # those before the last `retry` command
+    interruptions: int = 0  # of the present attempt
+    deferrals: int = 0  # times in a row that nobody could take the run
+    started_us: int | None = None  # of the last attempt that ended
+    error: str | None = None  # None also stands for "unchanged": the rules never read it
+
+    @property
+    def live(self) -> bool:
+        return self.state in LIVE_STATES
+
+    @property
+    def in_flight(self) -> bool:
+        return self.state == "dispatched"
+
+    @property
+    def may_have_run(self) -> bool:
+        return self.in_flight or self.attempts > 0 or self.interruptions > 0
+
+    def wake_at(self, wake_us: int, *, leased: bool = False) -> None:
+        """Set the timer. Whatever claim a node made on the old one is void."""
+        self.wake_us, self.leased, self.epoch = wake_us, leased, None
+        self.version += 1
+
+    def end(self, state: State) -> None:
+        self.state, self.wake_us, self.leased = state, None, False
+        self.version += 1
