@@ -1,0 +1,3 @@
+from dueline_services.cli import main
+
+main()

@@ -1,0 +1,170 @@
+"""The commands that look at the ledger."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar, get_args
+
+import typer
+
+from dueline.errors import DuelineError, WrongCall
+from dueline.schedule import State
+from dueline.settings import Settings
+from dueline.text import check_name, quoted, suggestion
+from dueline.views import View
+from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Json, Limit, Namespace
+from dueline_services.cli.output import plain, print_json, print_table, shorten
+
+if TYPE_CHECKING:
+    from dueline.ledger import Ledger
+
+T = TypeVar("T")
+
+
+def ask(settings: Settings, question: "Callable[[Ledger], Awaitable[T]]") -> T:
+    from dueline.ledger import schema
+
+    async def connected() -> T:
+        url = settings.database_url
+        async with await schema.open_checked(url, settings.names, "dueline command") as ledger:
+            return await question(ledger)
+
+    return asyncio.run(connected())
+
+
+def show(
+    id: Annotated[str, typer.Argument(metavar="ID")],
+    json: Json = False,
+    amqp_url: AmqpUrl = None,
+    database_url: DatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Show one schedule, with its runs and their errors."""
+    from dueline.ledger import reading
+
+    check_name(id, "ID")
+    settings = Settings.find(amqp_url, database_url, namespace)
+    view = ask(settings, lambda ledger: reading.describe(ledger, id))
+    if view is None:
+        raise DuelineError(
+            f"The schedule {quoted(id)} is not found. If it was sent, look in `dueline rejected`, "
+            "and in `dueline status` for commands that wait."
+        )
+    if json:
+        print_json(view)
+    else:
+        print_schedule(view)
+
+
+def print_schedule(view: View) -> None:
+    hidden = (
+        "runs",
+        "earlier_runs",
+        "attempts",
+        "in_flight",
+        *(["payload"] if view["message"] else []),
+    )
+    print_table(
+        None,
+        [
+            (name.replace("_", " "), shorten(plain(value), 2_000))
+            for name, value in view.items()
+            if name not in hidden and value not in (None, [], {})
+        ],
+    )
+    if runs := view["runs"] + view["earlier_runs"]:
+        print()
+        print_table(
+            ("run", "due at", "state", "attempts", "started at", "next attempt at"),
+            [
+                [
+                    run[k]
+                    for k in ("id", "due_at", "state", "attempts", "started_at", "next_attempt_at")
+                ]
+                for run in runs
+            ],
+        )
+    for run in view["runs"]:
+        if run["error"]:
+            print(f"\n{plain(run['error']).rstrip()}")
+
+
+def list_(
+    state: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    tag: Annotated[str | None, typer.Option(help="Only those that carry it.")] = None,
+    activity: Annotated[str | None, typer.Option(help="Only those that run it.")] = None,
+    limit: Limit = 100,
+    json: Json = False,
+    amqp_url: AmqpUrl = None,
+    database_url: DatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """List schedules: the live ones, soonest first, and then those that have ended."""
+    from dueline.ledger import reading
+
+    for name in set(state or ()) - set(get_args(State)):
+        raise WrongCall(f"--state is {quoted(name)}. {suggestion(name, get_args(State))}")
+    for flag, given in (("--tag", tag), ("--activity", activity)):
+        if given is not None:
+            check_name(given, flag)
+    views = ask(
+        Settings.find(amqp_url, database_url, namespace),
+        lambda ledger: reading.search(
+            ledger, states=state or (), tag=tag, activity=activity, limit=limit + 1
+        ),
+    )
+    _print_rows(
+        views,
+        limit,
+        json,
+        "No schedules.",
+        {
+            "id": lambda view: view["id"],
+            "state": lambda view: view["state"],
+            "due at": lambda view: view["due_at"],
+            "activity": lambda view: view["activity"] or "(a message)",
+            "attempts": lambda view: view["attempts"],
+            "tags": lambda view: ", ".join(view["tags"]),
+        },
+    )
+
+
+def rejected(
+    limit: Limit = 100,
+    json: Json = False,
+    amqp_url: AmqpUrl = None,
+    database_url: DatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """List rejected commands, newest first. --json has their bytes in full."""
+    from dueline.ledger import rejections
+
+    settings = Settings.find(amqp_url, database_url, namespace)
+    _print_rows(
+        ask(settings, lambda ledger: rejections.latest(ledger, limit + 1)),
+        limit,
+        json,
+        "No rejected commands.",
+        {
+            "rejected at": lambda view: view["rejected_at"],
+            "code": lambda view: view["code"],
+            "why": lambda view: view["message"],
+            "command": lambda view: shorten(" ".join(view.get("body", "(bytes)").split()), 100),
+        },
+    )
+
+
+def _print_rows(
+    views: list[View],
+    limit: int,
+    json: bool,
+    none: str,
+    columns: dict[str, Callable[[View], object]],
+) -> None:
+    if json:
+        print_json(views[:limit])
+    elif views:
+        print_table(list(columns), [[cell(v) for cell in columns.values()] for v in views[:limit]])
+    else:
+        print(none)
+    if len(views) > limit:
+        typer.echo(f"There are more than these {limit}: raise --limit.", err=True)

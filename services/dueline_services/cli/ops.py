@@ -1,0 +1,169 @@
+"""One command for each op. They talk only to the broker, as any producer does."""
+
+import os
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from dueline import Client, NoAnswer, Receipt, Rejected
+from dueline.errors import WrongCall
+from dueline.text import quoted
+from dueline_services.cli import looking
+from dueline_services.cli.options import AmqpUrl, Json, Namespace, UnusedDatabaseUrl
+from dueline_services.cli.output import plain, print_json
+
+_MESSAGE = "A message instead of an activity"
+_DID_NOTHING = ("not_found", "too_late")
+
+Id = Annotated[str, typer.Argument(metavar="ID")]
+At = Annotated[str | None, typer.Option(help="An RFC 3339 time, or Unix seconds.")]
+Delay = Annotated[str | None, typer.Option(help='From now: 90, "1h30m", "2 days".')]
+Timezone = Annotated[str | None, typer.Option(help="An IANA name, for an --at without an offset.")]
+Wait = Annotated[bool, typer.Option(help="Wait for the recorder's answer.")]
+
+
+def schedule(
+    activity: Annotated[str | None, typer.Argument(help="The activity's name.")] = None,
+    payload: Annotated[str | None, typer.Option(help="Any JSON.")] = None,
+    id: Annotated[str | None, typer.Option(help="Names it; generated if absent.")] = None,
+    at: At = None,
+    delay: Delay = None,
+    timezone: Timezone = None,
+    if_exists: Annotated[str | None, typer.Option(help="keep (the default) or replace.")] = None,
+    queue: Annotated[str | None, typer.Option(help="The work queue.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    header: Annotated[list[str] | None, typer.Option(help="NAME=VALUE; may be repeated.")] = None,
+    attempts: Annotated[int | None, typer.Option("--attempts", "--retry", help="In all.")] = None,
+    backoff: Annotated[str | None, typer.Option(help="The first wait between attempts.")] = None,
+    max_backoff: Annotated[str | None, typer.Option(help="The longest wait.")] = None,
+    timeout: Annotated[str | None, typer.Option(help="An attempt's time limit.")] = None,
+    expires: Annotated[str | None, typer.Option(help="Miss it rather than start so late.")] = None,
+    exchange: Annotated[str | None, typer.Option(rich_help_panel=_MESSAGE)] = None,
+    routing_key: Annotated[str | None, typer.Option(rich_help_panel=_MESSAGE)] = None,
+    body: Annotated[str | None, typer.Option(rich_help_panel=_MESSAGE)] = None,
+    wait: Wait = True,
+    json: Json = False,
+    amqp_url: AmqpUrl = None,
+    database_url: UnusedDatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Run an activity, or publish a message, at a later time."""
+    message = _given(exchange=exchange, routing_key=routing_key, body=body)
+    command = _given(
+        activity=activity,
+        payload=None if payload is None else _raw_json(payload),
+        message=message or None,
+        id=id,
+        at=at,
+        delay=delay,
+        timezone=timezone,
+        if_exists=if_exists,
+        queue=queue,
+        tags=tag,
+        headers=dict(map(_pair, header)) if header else None,
+        retry=_given(attempts=attempts, backoff=backoff, max_backoff=max_backoff) or None,
+        timeout=timeout,
+        expires=expires,
+    )
+    with Client(amqp_url, namespace=namespace) as client:
+        try:
+            receipt = client._send(wait, **command)
+        except NoAnswer as error:  # all that a schedule needs is to be accepted
+            typer.echo(f"dueline: {error}", err=True)
+            receipt = Receipt("accepted", error.ids[0])
+    _report(receipt, json)
+
+
+def cancel(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    tag: Annotated[str | None, typer.Option(help="Cancel all that carry it.")] = None,
+    wait: Wait = True,
+    json: Json = False,
+    amqp_url: AmqpUrl = None,
+    database_url: UnusedDatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Cancel a schedule, or all that carry a tag."""
+    with Client(amqp_url, namespace=namespace) as client:
+        _report(client.cancel(id, tag=tag, wait=wait), json)
+
+
+def reschedule(
+    id: Id,
+    at: At = None,
+    delay: Delay = None,
+    timezone: Timezone = None,
+    wait: Wait = True,
+    json: Json = False,
+    amqp_url: AmqpUrl = None,
+    database_url: UnusedDatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Move a schedule to another time."""
+    with Client(amqp_url, namespace=namespace) as client:
+        _report(client.reschedule(id, at=at, delay=delay, timezone=timezone, wait=wait), json)
+
+
+def retry(
+    id: Id,
+    run_id: Annotated[str | None, typer.Option(help="One of several runs.")] = None,
+    wait: Wait = True,
+    json: Json = False,
+    amqp_url: AmqpUrl = None,
+    database_url: UnusedDatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Run a failed run again, under the same run id."""
+    with Client(amqp_url, namespace=namespace) as client:
+        _report(client.retry(id, run_id=run_id, wait=wait), json)
+
+
+def get(
+    id: Id,
+    json: Json = False,
+    amqp_url: AmqpUrl = None,
+    database_url: UnusedDatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Like `show`, but through the broker."""
+    with Client(amqp_url, namespace=namespace) as client:
+        receipt = client.get(id)
+    if receipt.schedule and not json:
+        looking.print_schedule(receipt.schedule)
+    else:
+        _report(receipt, json)
+
+
+def _report(receipt: Receipt, json: bool) -> None:
+    if json:
+        print_json(receipt)
+    else:
+        subject = f"{receipt.count} schedule(s)" if receipt.id is None else plain(receipt.id)
+        notes = [f"it is {receipt.state}"] if receipt.state not in (None, receipt.outcome) else []
+        notes += ["a run is still out"] if receipt.in_flight else []
+        print(f"{receipt.outcome}: {subject}" + (f" ({'; '.join(notes)})" if notes else ""))
+    if receipt.outcome in _DID_NOTHING:
+        raise typer.Exit(1)
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise WrongCall(f"--header is {quoted(text)}. Write NAME=VALUE.")
+    return name, value
+
+
+def _raw_json(text: str) -> msgspec.Raw:
+    try:
+        return msgspec.json.decode(os.fsencode(text), type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        raise Rejected(
+            "invalid_json",
+            f"--payload is {quoted(text)}, which is not JSON. "
+            """Write it as '{"user": 42}', or '"text"' for a string.""",
+        ) from None

@@ -1,0 +1,46 @@
+"""The options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+from dueline.durations import SECOND, parse_span
+
+_SERVERS = "Servers"
+
+AmqpUrl = Annotated[
+    str | None,
+    typer.Option(
+        "--amqp-url",
+        envvar="DUELINE_AMQP_URL",
+        help="RabbitMQ; several URLs, separated by commas, are tried in turn.",
+        rich_help_panel=_SERVERS,
+    ),
+]
+DatabaseUrl = Annotated[
+    str | None,
+    typer.Option(
+        "--database-url",
+        envvar="DUELINE_DATABASE_URL",
+        help="PostgreSQL.",
+        rich_help_panel=_SERVERS,
+    ),
+]
+UnusedDatabaseUrl = Annotated[str | None, typer.Option("--database-url", hidden=True)]
+"""Accepted by commands that need no ledger, so that a script can pass the same flags to all."""
+Namespace = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace",
+        envvar="DUELINE_NAMESPACE",
+        help="The schema, and the prefix of every exchange and queue.",
+        show_default="dueline",
+        rich_help_panel=_SERVERS,
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Limit = Annotated[int, typer.Option(min=1, max=10_000_000, help="The most rows to show.")]
+
+
+def seconds(text: str, flag: str, *, allow_zero: bool = False) -> float:
+    return parse_span(text, flag, allow_zero=allow_zero) / SECOND

@@ -1,0 +1,34 @@
+"""A whole cluster on private servers, for `demo` and `dev`."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+from dueline.names import Names
+from dueline.settings import Settings
+from dueline_services.cli.roles import set_up
+from dueline_services.lifecycle import Role
+
+
+@contextlib.contextmanager
+def private_servers(folder: Path, names: Names) -> Iterator[Settings]:
+    """Start them, and migrate."""
+    from dueline_services.local import Servers
+
+    # So that a SIGTERM during the start unwinds as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with Servers(folder, say=lambda text: print(text, flush=True)) as servers:
+        settings = Settings(names, servers.amqp_url, servers.database_url)
+        set_up(settings)
+        yield settings
+
+
+def cluster_roles(settings: Settings, app: str | None) -> list[Role]:
+    from dueline_services.node import Node, NodeOptions
+    from dueline_services.recorder import Recorder
+    from dueline_services.runner.options import RunnerOptions
+    from dueline_services.runner.role import Runner
+
+    roles: list[Role] = [Recorder(settings), Node(settings, NodeOptions())]
+    return [*roles, Runner(settings, RunnerOptions(app))] if app else roles

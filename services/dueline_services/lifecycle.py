@@ -1,0 +1,134 @@
+"""The life of every role: connect, be ready, reconnect for as long as it takes, drain, stop."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import random
+import selectors
+import signal
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from dueline.errors import DuelineError, SetupError
+
+log = logging.getLogger("dueline")
+
+Work = Coroutine[Any, Any, object]
+Role = Callable[[asyncio.Event], Work]
+"""Runs until the event is set, then drains."""
+
+_LONGEST_PAUSE_S = 1.0
+_REPEAT_COMPLAINT_S = 30
+
+
+class Life:
+    """Runs one session after another. A session owns its connections, and raises if it loses one.
+
+    Starting afresh is the only recovery there is, so every restart exercises it.
+    """
+
+    def __init__(self, name: str, stopping: asyncio.Event, drain_s: float | None = 10) -> None:
+        self.name = name
+        self.stopping = stopping
+        self.is_ready = False
+        self._drain_s = drain_s
+        self._was_ever_ready = False
+        self._complaint = ("", 0.0)
+
+    def ready(self, detail: str = "") -> None:
+        """From here on a stop waits for the session to drain. Until now it would cancel it."""
+        self.is_ready = self._was_ever_ready = True
+        self._complaint = ("", 0.0)
+        log.info("%s ready%s", self.name, detail)
+
+    async def live(self, session: Callable[["Life"], Work]) -> None:
+        pause_s = 0.05
+        while not self.stopping.is_set():
+            began = time.monotonic()
+            try:
+                await together(session(self), self._cut_short())
+            except Exception as error:
+                if isinstance(error, SetupError) and not self._was_ever_ready:
+                    raise
+                self._complain(error)
+            self.is_ready = False
+            pause_s = 0.05 if time.monotonic() - began > 5 else min(pause_s * 2, _LONGEST_PAUSE_S)
+            await wait_for(self.stopping, pause_s * random.uniform(0.5, 1))
+        log.info("%s stopped", self.name)
+
+    async def _cut_short(self) -> None:
+        await self.stopping.wait()
+        if self.is_ready:
+            await wait_for(asyncio.Event(), self._drain_s)
+            log.warning(
+                "%s could not drain in %s s; the ledger will recover", self.name, self._drain_s
+            )
+
+    def _complain(self, error: Exception) -> None:
+        text, now = str(error), time.monotonic()
+        if text == self._complaint[0] and now < self._complaint[1] + _REPEAT_COMPLAINT_S:
+            return
+        self._complaint = text, now
+        if isinstance(error, DuelineError):
+            log.warning("%s is waiting to try again: %s", self.name, text)
+        else:
+            log.error("%s met a bug and starts afresh", self.name, exc_info=error)
+
+
+async def together(*work: Work) -> None:
+    """Run all until the first returns or raises; then cancel the others."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        error = None if task.cancelled() else task.exception()
+        while isinstance(error, ExceptionGroup):  # from a task group, whose first is the cause
+            error = error.exceptions[0]
+        if error:
+            raise error
+
+
+async def wait_for(event: asyncio.Event, timeout_s: float | None) -> bool:
+    """Whether the event was set in time."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await event.wait()
+    return event.is_set()
+
+
+def run(*roles: Role) -> None:
+    """Run roles until SIGTERM or SIGINT, and let them drain. A second signal stops them at once."""
+    # Full collections would pause the loop for tens of milliseconds, mostly over imported modules.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    # select sleeps to the microsecond; epoll rounds up to the millisecond.
+    with asyncio.Runner(
+        loop_factory=lambda: asyncio.SelectorEventLoop(selectors.SelectSelector())
+    ) as runner:
+        runner.run(_run(roles))
+
+
+async def _run(roles: tuple[Role, ...]) -> None:
+    stopping, impatient = asyncio.Event(), asyncio.Event()
+
+    def on_signal() -> None:
+        if stopping.is_set():
+            impatient.set()
+        else:
+            log.info("draining; signal again to stop at once")
+            stopping.set()
+
+    async def run_all() -> None:
+        async with asyncio.TaskGroup() as group:
+            for role in roles:
+                group.create_task(role(stopping))
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    await together(run_all(), impatient.wait())

@@ -1,0 +1,88 @@
+"""The real broker behind a node: heartbeats, changes, and the barrier."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+from collections.abc import Callable, Collection
+
+from dueline.broker import Channel, Delivery, Message, Publisher, topology
+from dueline.formats import CHANGE, GOSSIP, Change, Heartbeat, RollCall, Unreadable
+from dueline.names import Names
+from dueline_services.lifecycle import wait_for
+
+log = logging.getLogger("dueline")
+
+_BARRIER_PATIENCE_S = 5
+_MOST_UNCONFIRMED = 20
+
+
+class BrokerBus:
+    def __init__(self, channel: Channel, publisher: Publisher, names: Names) -> None:
+        self._channel = channel
+        self._publisher = publisher
+        self._names = names
+        self._changes_queue = ""
+        self._followed: set[int] = set()
+        self._barrier = secrets.token_hex(16)
+        self._barrier_passed = asyncio.Event()
+        self._recording_advanced = False
+
+    async def listen(
+        self, on_gossip: Callable[[Heartbeat | RollCall], None], on_change: Callable[[Change], None]
+    ) -> None:
+        def receive_gossip(delivery: Delivery) -> None:
+            with contextlib.suppress(Unreadable):
+                on_gossip(GOSSIP.decode(delivery.body))
+
+        def receive_change(delivery: Delivery) -> None:
+            with contextlib.suppress(Unreadable):
+                change = CHANGE.decode(delivery.body)
+                self._recording_advanced |= bool(change.hints)
+                if change.barrier == self._barrier:
+                    self._barrier_passed.set()
+                on_change(change)
+
+        # Two queues, so that a flood of changes does not look like a death.
+        heartbeats = await topology.listen(self._channel, self._names, receive_gossip)
+        await self._channel.bind(heartbeats, self._names.heartbeats)
+        self._changes_queue = await topology.listen(self._channel, self._names, receive_change)
+        await self._bind(topology.PACE_KEY)
+
+    def gossip(self, message: Heartbeat | RollCall) -> None:
+        if self._publisher.unconfirmed < _MOST_UNCONFIRMED:  # else the broker is not reading
+            body = GOSSIP.encode(message)
+            self._publisher.publish(
+                Message(self._names.heartbeats, "", body, mandatory=False, persistent=False)
+            )
+
+    async def follow(self, shards: Collection[int]) -> None:
+        for shard in set(shards) - self._followed:
+            await self._bind(topology.shard_key(shard))
+        for shard in self._followed - set(shards):
+            await self._unbind(topology.shard_key(shard))
+        self._followed = set(shards)
+
+    async def pass_barrier(self) -> None:
+        """Wait until the commands queued before now are recorded, so that a cancel comes first."""
+        await self._bind(topology.barrier_key(self._barrier))
+        await self._bind(topology.ANY_SHARD_KEY)
+        barrier = Message(
+            self._names.commands, "", self._barrier.encode(), {"type": topology.BARRIER}
+        )
+        while True:
+            self._recording_advanced = False
+            self._publisher.publish(barrier)
+            if await wait_for(self._barrier_passed, _BARRIER_PATIENCE_S):
+                break
+            if not self._recording_advanced:
+                log.warning("no recorder answers; dispatching without the commands that wait")
+                break
+            log.info("waiting for the recorder to catch up")
+        await self._unbind(topology.ANY_SHARD_KEY)
+
+    async def _bind(self, key: str) -> None:
+        await self._channel.bind(self._changes_queue, self._names.changes, key)
+
+    async def _unbind(self, key: str) -> None:
+        await self._channel.unbind(self._changes_queue, self._names.changes, key)

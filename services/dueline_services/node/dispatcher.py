@@ -1,0 +1,188 @@
+"""Load timers, claim them a little ahead, send them on the instant, and mark them as sent."""
+
+import asyncio
+import heapq
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import NoReturn
+
+from dueline import limits
+from dueline.durations import MILLISECOND, SECOND
+from dueline.formats import Hint
+from dueline.ledger.claims import Claim, Timer
+from dueline_services.lifecycle import together, wait_for
+from dueline_services.node.clock import LedgerClock
+from dueline_services.node.due_queue import DueQueue
+from dueline_services.node.ports import Outlet, Store
+
+# A claim is made when the head is this near, and takes all up to the second figure. The gap
+# between them is what lets steady traffic share statements.
+_WAKE_AHEAD_US = 25 * MILLISECOND
+_CLAIM_AHEAD_US = 48 * MILLISECOND
+_CLAIM_RUNS = 1_000
+_CLAIM_BYTES = 4 * limits.MIB
+_IN_HAND_RUNS = 4_000
+_IN_HAND_BYTES = 32 * limits.MIB
+_LOCKED_PAUSE_S = 0.01
+# Quick runs have ended by then, which leaves nothing to mark.
+_MARK_PAUSE_S = 0.05
+_CLOCK_AGE_S = 0.5
+
+
+class Dispatcher:
+    """A claim is in hand from the ledger's yes until its mark is committed."""
+
+    def __init__(self, store: Store, outlet: Outlet, memory_cap: int) -> None:
+        self._store = store
+        self._outlet = outlet
+        self._loop = asyncio.get_running_loop()
+        self._clock = LedgerClock()
+        self._clock_read_at = 0.0
+        self._queue = DueQueue(memory_cap)
+        self._epochs: Mapping[int, int] = {}
+        self._slots: Collection[int] = ()
+        self._held: list[tuple[int, int, int, Claim]] = []
+        self._confirmed: list[Claim] = []
+        self._in_hand: Counter[int] = Counter()
+        self._in_hand_bytes = 0
+        self._claiming = asyncio.Lock()
+        self._may_load, self._may_claim, self._may_send, self._may_mark, self._marked = (
+            asyncio.Event() for _ in range(5)
+        )
+        self._progress_at = 0.0
+        self.last_dispatch_us: dict[int, int] = {}
+
+    @property
+    def stalled_s(self) -> float:
+        """How long the ledger, or the broker, has kept it from getting on."""
+        waiting_s = self._loop.time() - self._progress_at if self._in_hand.total() else 0
+        return max(waiting_s, self._store.busy_s)
+
+    async def run(self) -> None:
+        await self.read_clock()
+        await together(self._load(), self._claim(), self._send(), self._mark())
+
+    def serve(self, epochs: Mapping[int, int], slots: Collection[int]) -> None:
+        """Work on these shards from now on, loading them afresh. Bind to their changes first."""
+        self._epochs, self._slots = epochs, slots
+        self._queue.rewind()
+        self._may_load.set()
+
+    async def finish(self, shards: Collection[int]) -> None:
+        """Stop claiming in these shards, and return once all their claims are marked as sent."""
+        self._epochs = {n: epoch for n, epoch in self._epochs.items() if n not in shards}
+        async with self._claiming:
+            pass
+        while any(self._in_hand[shard] for shard in shards):
+            self._marked.clear()
+            await self._marked.wait()
+
+    def hear(self, hints: list[Hint]) -> None:
+        head_us = self._queue.next_wake_us
+        for hint in hints:
+            self._queue.offer(*hint)
+        self._queue_changed(head_us)
+
+    async def read_clock(self) -> None:
+        sent = self._clock_read_at = self._loop.time()
+        ledger_us = await self._store.clock()
+        self._clock.observe(sent, self._loop.time(), ledger_us)
+        self._may_claim.set()
+
+    def _queue_changed(self, old_head_us: int | None = -1) -> None:
+        if self._queue.next_wake_us != old_head_us:
+            self._may_claim.set()
+        if self._queue.wants_page:
+            self._may_load.set()
+
+    async def _load(self) -> NoReturn:
+        while True:
+            self._may_load.clear()
+            if not (self._slots and self._queue.wants_page):
+                await self._may_load.wait()
+                continue
+            request = self._queue.begin_page()
+            timers = await self._store.page(self._slots, request.after, request.limit)
+            self._queue.finish_page(request, timers)
+            self._queue_changed()
+
+    async def _claim(self) -> NoReturn:
+        while True:
+            self._may_claim.clear()
+            head_us, now_us = self._queue.next_wake_us, self._clock.perhaps_us(self._loop.time())
+            room = min(_IN_HAND_RUNS - self._in_hand.total(), _CLAIM_RUNS)
+            if head_us is None or room <= 0 or self._in_hand_bytes >= _IN_HAND_BYTES:
+                await self._may_claim.wait()
+            elif head_us > now_us + _WAKE_AHEAD_US:
+                # In steps, because the kernel may stretch a sleep by a thousandth of its length.
+                sleep_s = min((head_us - _WAKE_AHEAD_US - now_us) / SECOND, 1)
+                await wait_for(self._may_claim, sleep_s)
+            else:
+                serials = self._queue.pop_due(now_us + _CLAIM_AHEAD_US, room)
+                self._queue_changed()
+                async with self._claiming:
+                    await self._claim_these(serials)
+
+    async def _claim_these(self, serials: list[int]) -> None:
+        sent = self._loop.time()
+        claimed = await self._store.claim(serials, self._epochs, _CLAIM_BYTES)
+        self._clock.observe(sent, self._loop.time(), claimed.now_us)
+        if not self._in_hand.total():
+            self._progress_at = self._loop.time()
+        for claim in claimed.claims:
+            heapq.heappush(self._held, (claim.wake_us, claim.serial, claim.version, claim))
+            self._in_hand[claim.shard] += 1
+            self._in_hand_bytes += len(claim.payload) + len(claim.terms)
+        self._may_send.set()
+        self._put_back(claimed.waiting)
+        if claimed.locked:
+            self._loop.call_later(_LOCKED_PAUSE_S, self._put_back, claimed.locked)
+
+    def _put_back(self, timers: list[Timer]) -> None:
+        self._queue.offer_timers(timers)
+        self._queue_changed()
+
+    async def _send(self) -> NoReturn:
+        while True:
+            self._may_send.clear()
+            now_us, due = self._clock.at_least_us(self._loop.time()), []
+            while self._held and self._held[0][0] <= now_us:
+                due.append(heapq.heappop(self._held)[-1])
+                self.last_dispatch_us[due[-1].shard] = now_us
+            if due:
+                await self._outlet.send(due, now_us, self._on_confirmed)
+            else:
+                sleep_s = (self._held[0][0] - now_us + 20) / SECOND if self._held else None
+                await wait_for(self._may_send, sleep_s)
+
+    def _on_confirmed(self, claims: list[Claim]) -> None:
+        self._confirmed += claims
+        self._progress_at = self._loop.time()
+        self._may_mark.set()
+
+    async def _mark(self) -> NoReturn:
+        while True:
+            await self._may_mark.wait()
+            await asyncio.sleep(_LOCKED_PAUSE_S if self._is_busy() else _MARK_PAUSE_S)
+            self._may_mark.clear()
+            confirmed, self._confirmed = self._confirmed, []
+            # A run may have been sent twice by now; only its last claim can still stand.
+            confirmed.sort(key=lambda claim: claim.version)
+            locked = await self._store.mark_sent({each.serial: each.version for each in confirmed})
+            for claim in confirmed:
+                if claim.serial in locked:
+                    self._on_confirmed([claim])
+                else:
+                    self._in_hand[claim.shard] -= 1
+                    self._in_hand_bytes -= len(claim.payload) + len(claim.terms)
+            self._progress_at = self._loop.time()
+            self._marked.set()
+            self._may_claim.set()
+            # A claim's reading of the clock is loose by the length of its commit.
+            if self._loop.time() > self._clock_read_at + _CLOCK_AGE_S:
+                await self.read_clock()
+
+    def _is_busy(self) -> bool:
+        return (
+            self._in_hand.total() > _IN_HAND_RUNS // 2 or self._in_hand_bytes > _IN_HAND_BYTES // 2
+        )

@@ -1,0 +1,102 @@
+"""The queue in memory: the earliest timers of a node's shards, up to a cap.
+
+It is only a hint. Its one duty is to miss nothing: every timer up to `horizon` is in it, or has
+been popped. Later timers stay in the ledger until a page is wanted.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sortedcontainers import SortedList
+
+Timer = tuple[int, int, int]
+"""When to wake, the schedule's serial, and its version."""
+Position = tuple[float, int]
+
+_START: Position = (-1, 0)
+_END: Position = (math.inf, 0)
+_PAGE = 5_000
+
+
+@dataclass
+class PageRequest:
+    after: tuple[int, int]
+    limit: int
+
+
+class DueQueue:
+    def __init__(self, cap: int) -> None:
+        self._cap = cap
+        self._timers: SortedList[Timer] = SortedList()
+        self._by_serial: dict[int, Timer] = {}
+        # While a page is being read the horizon is opened wide. The page may be older than a
+        # change that arrives meanwhile, so that change has to be kept.
+        self._horizon = _START
+        self._reading: PageRequest | None = None
+
+    def __len__(self) -> int:
+        return len(self._timers)
+
+    @property
+    def next_wake_us(self) -> int | None:
+        return self._timers[0][0] if self._timers else None
+
+    @property
+    def wants_page(self) -> bool:
+        low = min(_PAGE, (self._cap + 1) // 2)
+        return self._reading is None and self._horizon != _END and len(self._timers) < low
+
+    def offer(self, serial: int, version: int, wake_us: int | None) -> None:
+        """Take note of a timer as it stood at `version`. Offers may come in any order."""
+        if known := self._by_serial.get(serial):
+            if known[2] >= version:
+                return
+            self._timers.remove(self._by_serial.pop(serial))
+        if wake_us is None or (wake_us, serial) > self._horizon:
+            return
+        self._timers.add(timer := (wake_us, serial, version))
+        self._by_serial[serial] = timer
+        if len(self._timers) > self._cap:
+            wake_us, serial, _ = self._drop_last()
+            self._horizon = (wake_us, serial - 1)
+
+    def offer_timers(self, timers: Iterable[Timer]) -> None:
+        for wake_us, serial, version in timers:
+            self.offer(serial, version, wake_us)
+
+    def pop_due(self, until_us: int, limit: int) -> list[int]:
+        """Remove and return the serials of the earliest timers, up to that time."""
+        count = min(self._timers.bisect_left((until_us + 1, 0, 0)), limit)
+        serials = [serial for _, serial, _ in self._timers[:count]]
+        del self._timers[:count]
+        for serial in serials:
+            del self._by_serial[serial]
+        return serials
+
+    def begin_page(self) -> PageRequest:
+        after = int(self._horizon[0]), self._horizon[1]
+        self._reading = PageRequest(after, min(_PAGE, self._cap - len(self._timers)))
+        self._horizon = _END
+        return self._reading
+
+    def finish_page(self, request: PageRequest, timers: list[Timer]) -> None:
+        if request is not self._reading:
+            return  # it was read before a rewind
+        self._reading = None
+        if len(timers) == request.limit:
+            self._horizon = min(self._horizon, timers[-1][:2])
+        while self._timers and self._timers[-1][:2] > self._horizon:
+            self._drop_last()
+        self.offer_timers(timers)
+
+    def rewind(self) -> None:
+        """Forget everything, because the shards have changed or changes may have been missed."""
+        self._timers.clear()
+        self._by_serial.clear()
+        self._horizon, self._reading = _START, None
+
+    def _drop_last(self) -> Timer:
+        timer = self._timers.pop()
+        del self._by_serial[timer[1]]
+        return timer

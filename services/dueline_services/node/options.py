@@ -1,0 +1,20 @@
+"""A node's settings."""
+
+from dataclasses import dataclass
+
+from dueline.errors import WrongCall
+
+
+@dataclass(frozen=True)
+class NodeOptions:
+    memory_cap: int = 100_000
+    heartbeat_s: float = 0.25
+    takeover_s: float = 2
+    reconcile_s: float = 300
+
+    def __post_init__(self) -> None:
+        if self.takeover_s < 4 * self.heartbeat_s:
+            raise WrongCall(
+                "The take-over time must be at least four heartbeats, "
+                "or one late heartbeat would move shards."
+            )

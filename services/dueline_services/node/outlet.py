@@ -1,0 +1,156 @@
+"""Publishes claimed runs: activities to their work queues, in packs, and messages to anywhere."""
+
+import asyncio
+import functools
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+from dueline import limits
+from dueline.broker import (
+    ChannelClosed,
+    Connection,
+    Message,
+    Nacked,
+    Publisher,
+    Unroutable,
+    topology,
+)
+from dueline.broker.publisher import Confirm
+from dueline.formats import PACK, Kind, Outcome, Pack, Ticket, Work
+from dueline.ledger.claims import Claim
+from dueline.names import Names
+from dueline.retry import resolve
+from dueline.terms import Envelope, decode_terms
+from dueline_services.node.courier import Courier
+from dueline_services.reporter import Reporter
+
+Done = Callable[[list[Claim]], None]
+
+_WINDOW = 128
+_PACK_BYTES = 256 * limits.KIB
+_KNOWN_ACTIVITIES = 10_000
+
+
+class BrokerOutlet:
+    def __init__(
+        self,
+        connection: Connection,
+        publisher: Publisher,
+        courier: Courier,
+        reporter: Reporter,
+        names: Names,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self._connection = connection
+        self._publisher = publisher
+        self._courier = courier
+        self._reporter = reporter
+        self._names = names
+        self._tasks = tasks
+        self._window = asyncio.Semaphore(_WINDOW)
+        self._declaring = asyncio.Lock()
+        self._pack_sizes: dict[str, int] = {}
+
+    def learn(self, pack_sizes: dict[str, int]) -> None:
+        if len(self._pack_sizes) > _KNOWN_ACTIVITIES:
+            self._pack_sizes.clear()
+        self._pack_sizes |= pack_sizes
+
+    async def send(self, claims: list[Claim], now_us: int, done: Done) -> None:
+        groups: defaultdict[tuple[str, str], deque[tuple[Claim, Work]]] = defaultdict(deque)
+        for claim in claims:
+            work = _work(claim)
+            if claim.leased:
+                # Through the outcomes queue, behind any renewal that is waiting there.
+                self._report([claim], [Outcome(work.ticket, Kind.LAPSED)], done)
+            elif work.expired(now_us):
+                self._report([claim], [Outcome(work.ticket, Kind.MISSED)], done)
+            elif envelope := work.terms.message:
+                self._tasks.create_task(self._deliver(claim, work, envelope, now_us, done))
+            else:
+                groups[claim.queue or "", claim.activity or ""].append((claim, work))
+        # By turns, so that one activity's burst does not hold up another's single run.
+        while groups:
+            for (queue, activity), group in list(groups.items()):
+                await self._window.acquire()
+                packed, pack = self._next_pack(activity, group)
+                message = Message("", self._names.work(queue), PACK.encode(pack))
+                confirm = self._publisher.publish(message)
+                self._tasks.create_task(self._confirm(confirm, message, queue, packed, done))
+                if not group:
+                    del groups[queue, activity]
+
+    def _next_pack(
+        self, activity: str, group: deque[tuple[Claim, Work]]
+    ) -> tuple[list[Claim], Pack]:
+        """Sized as late as can be: the first runs of a burst tell how quick the rest will be."""
+        claims: list[Claim] = []
+        pack, size = Pack(activity, []), 0
+        while group and len(claims) < self._pack_sizes.get(activity, 1) and size < _PACK_BYTES:
+            # A run that came back unfinished may be slow, or deadly. It goes alone.
+            alone = group[0][0].dispatch > group[0][0].attempts + 1
+            if alone and claims:
+                break
+            claim, work = group.popleft()
+            claims.append(claim)
+            pack.runs.append(work)
+            size += _PACK_BYTES if alone else len(claim.payload) + len(claim.terms)
+        return claims, pack
+
+    async def _confirm(
+        self, confirm: Confirm, message: Message, queue: str, claims: list[Claim], done: Done
+    ) -> None:
+        problem = await confirm
+        self._window.release()
+        if isinstance(problem, Unroutable):
+            try:
+                async with self._declaring:
+                    await topology.declare_work_queue(self._connection, self._names, queue)
+                problem = await self._publisher.publish(message)
+            except ChannelClosed as error:
+                problem = Nacked(str(error))
+        if problem is None:
+            done(claims)
+        elif isinstance(problem, Nacked | Unroutable):
+            why = f"The queue `{queue}` did not take the run. {problem}"
+            self._report(
+                claims, [Outcome(_ticket(c), Kind.DEFERRED, error=why) for c in claims], done
+            )
+        else:
+            raise problem
+
+    async def _deliver(
+        self, claim: Claim, work: Work, envelope: Envelope, now_us: int, done: Done
+    ) -> None:
+        headers = work.terms.headers | envelope.headers
+        headers |= {"x-dueline-id": claim.id, "x-dueline-run-id": claim.run_id}
+        if claim.tags:
+            headers["x-dueline-tags"] = claim.tags
+        properties = envelope.properties | {"headers": headers}
+        error = await self._courier.deliver(
+            Message(envelope.exchange, envelope.routing_key, claim.payload, properties)
+        )
+        kind = Kind.FAILED if error else Kind.SUCCEEDED
+        outcome = Outcome(work.ticket, kind, now_us, error, policy=resolve(work.terms.retry))
+        self._report([claim], [outcome], done)
+
+    def _report(self, claims: list[Claim], outcomes: list[Outcome], done: Done) -> None:
+        self._reporter.report(outcomes, then=functools.partial(done, claims))
+
+
+def _ticket(claim: Claim) -> Ticket:
+    return Ticket(claim.serial, claim.run_id, claim.dispatch)
+
+
+def _work(claim: Claim) -> Work:
+    return Work(
+        _ticket(claim),
+        claim.id,
+        claim.due_us,
+        claim.attempts + 1,
+        claim.attempts_forgiven,
+        claim.interruptions,
+        claim.tags or [],
+        decode_terms(claim.terms),
+        claim.payload,
+    )

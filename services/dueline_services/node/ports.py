@@ -1,0 +1,49 @@
+"""What a node's logic asks of the outside. The simulation puts its own world behind these."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Protocol
+
+from dueline.formats import Heartbeat, RollCall
+from dueline.ledger.claims import Claim, Claimed, Timer
+from dueline.shards import Layout
+
+
+class Store(Protocol):
+    """The ledger. Each method is the statement of the same name."""
+
+    @property
+    def busy_s(self) -> float: ...
+
+    async def clock(self) -> int: ...
+
+    async def page(
+        self, slots: Collection[int], after: tuple[int, int], limit: int
+    ) -> list[Timer]: ...
+
+    async def claim(
+        self, serials: Collection[int], epochs: Mapping[int, int], max_bytes: int
+    ) -> Claimed: ...
+
+    async def mark_sent(self, versions: Mapping[int, int]) -> set[int]: ...
+
+    async def layout(self) -> Layout: ...
+
+    async def set_owner(self, epochs: Mapping[int, int], owner: str | None) -> Layout: ...
+
+
+class Bus(Protocol):
+    """The broker, for all but the runs themselves."""
+
+    def gossip(self, message: Heartbeat | RollCall) -> None: ...
+
+    async def follow(self, shards: Collection[int]) -> None:
+        """Receive the changes of these shards, and of no others."""
+
+
+class Outlet(Protocol):
+    """The broker, for runs."""
+
+    async def send(
+        self, claims: list[Claim], now_us: int, done: Callable[[list[Claim]], None]
+    ) -> None:
+        """Publish, and call `done` with each claim once the broker has taken it over."""

@@ -1,0 +1,106 @@
+"""One session of a node: its connections, and the parts that share them."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import socket
+import time
+from typing import NoReturn
+
+from dueline.broker import Connection, connect, topology
+from dueline.formats import Change
+from dueline.ledger import Ledger, recovery, schema
+from dueline.settings import Settings
+from dueline_services.lifecycle import Life, together
+from dueline_services.node.bus import BrokerBus
+from dueline_services.node.courier import Courier
+from dueline_services.node.dispatcher import Dispatcher
+from dueline_services.node.options import NodeOptions
+from dueline_services.node.outlet import BrokerOutlet
+from dueline_services.node.steward import Steward
+from dueline_services.node.store import LedgerStore
+from dueline_services.reporter import Reporter
+
+log = logging.getLogger("dueline")
+
+
+class Node:
+    def __init__(self, settings: Settings, options: NodeOptions) -> None:
+        self._settings = settings
+        self._options = options
+        self._id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+
+    async def __call__(self, stopping: asyncio.Event) -> None:
+        await Life(f"node {self._id}", stopping).live(self._session)
+
+    async def _session(self, life: Life) -> None:
+        names, urls = self._settings.names, self._settings.amqp_urls
+        async with contextlib.AsyncExitStack() as stack:
+            claiming = await stack.enter_async_context(await self._ledger())
+            chores = await stack.enter_async_context(await self._ledger())
+            # Apart, because in an alarm the broker stops reading a connection that publishes.
+            sending = await stack.enter_async_context(await connect(urls, "dueline node out"))
+            receiving = await stack.enter_async_context(await connect(urls, "dueline node in"))
+            courier = Courier(urls)
+            stack.push_async_callback(courier.close)
+            await courier.open()
+            await topology.declare(sending, names)
+            await _check_generation(sending, chores)
+
+            listening, gossiping = await receiving.channel(), await sending.publisher()
+            working, reporting = await sending.publisher(), await sending.publisher()
+            store, reporter = LedgerStore(claiming, chores), Reporter(names)
+            bus = BrokerBus(listening, gossiping, names)
+            tasks = await stack.enter_async_context(asyncio.TaskGroup())
+            outlet = BrokerOutlet(sending, working, courier, reporter, names, tasks)
+            dispatcher = Dispatcher(store, outlet, self._options.memory_cap)
+            steward = Steward(self._id, self._options, store, bus, dispatcher)
+
+            def on_change(change: Change) -> None:
+                dispatcher.hear(change.hints)
+                outlet.learn(change.pack_sizes)
+
+            async def serve() -> None:
+                await bus.pass_barrier()
+                await steward.serve(life.stopping, on_ready=life.ready)
+                await gossiping.round_trip()  # so that the others hear of the hand-over
+
+            await bus.listen(steward.hear, on_change)
+            await together(
+                serve(),
+                steward.keep_beating(),
+                dispatcher.run(),
+                reporter.run(reporting),
+                _watch_time_of_day(dispatcher),
+                *(each.watch() for each in (listening, gossiping, working, claiming, chores)),
+            )
+
+    async def _ledger(self) -> Ledger:
+        return await schema.open_checked(
+            self._settings.database_url, self._settings.names, "dueline node"
+        )
+
+
+async def _check_generation(connection: Connection, ledger: Ledger) -> None:
+    """A broker without the ledger's marker has lost its data, and with it the runs that it held."""
+    generation = await recovery.generation(ledger)
+    if await topology.exchange_exists(connection, ledger.names.marker(generation)):
+        return
+    channel = await connection.channel()
+    await channel.declare_exchange(ledger.names.marker(generation + 1), "fanout")
+    channel.close()
+    count = await recovery.next_generation(ledger, generation)
+    if generation:
+        log.warning("RabbitMQ has lost its data; %d unfinished runs will be sent again", count)
+
+
+async def _watch_time_of_day(dispatcher: Dispatcher) -> NoReturn:
+    """A jump means that this machine slept, or that clocks were set: the ledger's may have been."""
+    offset = time.time() - time.monotonic()
+    while True:
+        await asyncio.sleep(1)
+        offset, before = time.time() - time.monotonic(), offset
+        if abs(offset - before) > 0.1:
+            await dispatcher.read_clock()

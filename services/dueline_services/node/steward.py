@@ -1,0 +1,166 @@
+"""Keeps this node's shards at its fair share: it beats, listens, takes and hands over.
+
+Safety never rests on this. The ledger's guards refuse a claim made under an old epoch.
+"""
+
+import asyncio
+import logging
+import os
+import socket
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NoReturn
+
+from dueline.formats import Heartbeat, NodeState, RollCall
+from dueline.shards import Layout, Shard, deal
+from dueline_services.lifecycle import wait_for
+from dueline_services.node.dispatcher import Dispatcher
+from dueline_services.node.options import NodeOptions
+from dueline_services.node.peers import Peers
+from dueline_services.node.ports import Bus, Store
+
+log = logging.getLogger("dueline")
+
+
+class Steward:
+    def __init__(
+        self, node: str, options: NodeOptions, store: Store, bus: Bus, dispatcher: Dispatcher
+    ) -> None:
+        self._node = node
+        self._options = options
+        self._store = store
+        self._bus = bus
+        self._dispatcher = dispatcher
+        self._loop = asyncio.get_running_loop()
+        self._peers = Peers(node, options.takeover_s)
+        self._state: NodeState = "starting"
+        self._layout = Layout()
+        self._held: dict[int, Shard] = {}
+        # Epochs from before a reconnect. They are taken anew, to send their unconfirmed claims.
+        self._stale_revision = 0
+        self._heard_revision = self._read_for_revision = 0
+        self._members: frozenset[str] = frozenset()
+        self._news = asyncio.Event()
+
+    def hear(self, message: Heartbeat | RollCall) -> None:
+        self._heard_revision = max(self._heard_revision, message.revision)
+        if isinstance(message, Heartbeat):
+            self._peers.hear(message, self._loop.time())
+        else:
+            self._beat()
+        self._news.set()
+
+    async def keep_beating(self) -> NoReturn:
+        self._bus.gossip(RollCall())
+        while True:
+            self._beat()
+            await asyncio.sleep(self._options.heartbeat_s)
+
+    async def serve(self, stopping: asyncio.Event, on_ready: Callable[[], None]) -> None:
+        """Hold a fair share until `stopping`, then hand it over."""
+        self._layout = await self._store.layout()
+        self._stale_revision = self._layout.revision
+        self._state = "serving"
+        self._beat()
+        while not self._members:
+            await self._wait_for_news()
+            await self._balance()
+        on_ready()
+        reconciled_at = self._loop.time()
+        while not stopping.is_set():
+            await self._wait_for_news()
+            if 0 < self._options.reconcile_s < self._loop.time() - reconciled_at:
+                reconciled_at = self._loop.time()
+                await self._adopt(await self._store.layout(), reload=True)
+                await self._dispatcher.read_clock()
+            await self._balance()
+        self._state = "leaving"
+        self._beat()
+        await self._release(list(self._held), "this node is stopping")
+
+    async def _wait_for_news(self) -> None:
+        await wait_for(self._news, min(self._options.heartbeat_s * 2, 0.5))
+        self._news.clear()
+
+    async def _balance(self) -> None:
+        for beat in self._peers.newly_lost():
+            log.warning("node %s is lost", beat.node)
+        members = self._peers.members(self._loop.time())
+        if self._node not in members:
+            return
+        unread = self._heard_revision > max(self._layout.revision, self._read_for_revision)
+        # A node that died may have changed the ledger without living to tell.
+        if unread or members != self._members:
+            self._members, self._read_for_revision = members, self._heard_revision
+            await self._adopt(await self._store.layout())
+        owners = deal(self._layout, members)
+        await self._take([number for number, owner in owners.items() if owner == self._node])
+        surplus = [number for number in self._held if owners.get(number, self._node) != self._node]
+        await self._release(surplus, f"over the fair share among {len(members)} nodes")
+
+    async def _take(self, numbers: list[int]) -> None:
+        shards = [self._layout.shards[number] for number in numbers if number not in self._held]
+        reasons = {shard.number: reason for shard in shards if (reason := self._why_free(shard))}
+        if not reasons:
+            return
+        epochs = {number: self._layout.shards[number].epoch for number in reasons}
+        await self._adopt(await self._store.set_owner(epochs, self._node))
+        taken = defaultdict(list)
+        for number in sorted(reasons.keys() & self._held.keys()):
+            taken[reasons[number]].append(number)
+        for reason, group in taken.items():
+            log.info("node %s took shards %s: %s", self._node, group, reason)
+
+    def _why_free(self, shard: Shard) -> str | None:
+        if shard.owner is None:
+            return "they had no owner"
+        if shard.owner == self._node:
+            return "it has reconnected"
+        if self._peers.is_silent(shard.owner):
+            return f"their owner {shard.owner} fell silent"
+        return None
+
+    async def _release(self, numbers: list[int], reason: str) -> None:
+        if not numbers:
+            return
+        await self._dispatcher.finish(numbers)
+        epochs = {number: self._held.pop(number).epoch for number in numbers}
+        await self._adopt(await self._store.set_owner(epochs, None), reload=True)
+        log.info("node %s released shards %s: %s", self._node, sorted(numbers), reason)
+
+    async def _adopt(self, layout: Layout, *, reload: bool = False) -> None:
+        held = {
+            number: shard
+            for number, shard in layout.shards.items()
+            if shard.owner == self._node and shard.epoch > self._stale_revision
+        }
+        if lost := sorted(self._held.keys() - held.keys() & layout.shards.keys()):
+            log.warning("node %s lost shards %s: another node took them over", self._node, lost)
+        owners = {shard.owner for shard in layout.shards.values() if shard.owner}
+        self._peers.expect(owners, self._loop.time())
+        is_news = layout.revision > self._layout.revision
+        changed, self._layout, self._held = held != self._held, layout, held
+        if is_news:
+            self._beat()
+        if changed or reload:
+            await self._bus.follow(held.keys())
+            self._dispatcher.serve(
+                {number: shard.epoch for number, shard in held.items()},
+                [slot for shard in held.values() for slot in shard.slots],
+            )
+
+    def _beat(self) -> None:
+        stuck = self._dispatcher.stalled_s > self._options.takeover_s
+        last = self._dispatcher.last_dispatch_us
+        self._bus.gossip(
+            Heartbeat(
+                self._node,
+                socket.gethostname(),
+                os.getpid(),
+                self._loop.time(),
+                self._layout.revision,
+                sorted(self._held),
+                "stuck" if stuck else self._state,
+                {number: last[number] for number in self._held if number in last},
+            )
+        )

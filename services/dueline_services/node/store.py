@@ -1,0 +1,39 @@
+"""The real ledger behind a node."""
+
+from collections.abc import Collection, Mapping
+
+from dueline.ledger import Ledger, claims, ownership
+from dueline.ledger.claims import Claimed, Timer
+from dueline.shards import Layout
+
+
+class LedgerStore:
+    """Claims have a connection to themselves, so that no chore makes a run late."""
+
+    def __init__(self, claiming: Ledger, chores: Ledger) -> None:
+        self._claiming = claiming
+        self._chores = chores
+
+    @property
+    def busy_s(self) -> float:
+        return max(self._claiming.busy_s, self._chores.busy_s)
+
+    async def clock(self) -> int:
+        return await claims.clock(self._chores)
+
+    async def page(self, slots: Collection[int], after: tuple[int, int], limit: int) -> list[Timer]:
+        return await claims.page(self._chores, slots, after, limit)
+
+    async def claim(
+        self, serials: Collection[int], epochs: Mapping[int, int], max_bytes: int
+    ) -> Claimed:
+        return await claims.claim(self._claiming, serials, epochs, max_bytes)
+
+    async def mark_sent(self, versions: Mapping[int, int]) -> set[int]:
+        return await claims.mark_sent(self._chores, versions)
+
+    async def layout(self) -> Layout:
+        return await ownership.read(self._chores)
+
+    async def set_owner(self, epochs: Mapping[int, int], owner: str | None) -> Layout:
+        return await ownership.set_owner(self._chores, epochs, owner)

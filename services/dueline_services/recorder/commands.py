@@ -1,0 +1,152 @@
+"""The commands queue: commit a batch, announce it, answer, and only then ack."""
+
+import asyncio
+import logging
+
+from dueline.errors import Rejected
+from dueline.ledger import Conflict, Ledger, Refused, receipts
+from dueline.ledger.receipts import Receipt
+from dueline.ledger.recording import Recording, raise_epoch
+from dueline_services.recorder.announcer import Announcer
+from dueline_services.recorder.applier import Applier
+from dueline_services.recorder.inbox import Inbox
+from dueline_services.recorder.incoming import Incoming, key_of, read
+from dueline_services.recorder.replies import Replies
+
+log = logging.getLogger("dueline")
+
+_BATCH_WEIGHT = 4_000
+_REDELIVERY_GAP_S = 2
+_PRUNE_EVERY_MESSAGES = 2_000
+
+
+class CommandIntake:
+    """A message with a `message_id` has a receipt. Those without one are recognised by position.
+
+    For them the ledger keeps the last batch until it is acked. An ack covers a whole batch, so
+    after a crash the queue either begins with exactly that batch, or holds none of it.
+    """
+
+    def __init__(self, inbox: Inbox, ledger: Ledger, announcer: Announcer, replies: Replies):
+        self._inbox = inbox
+        self._ledger = ledger
+        self._recording = Recording(ledger)
+        self._announcer = announcer
+        self._replies = replies
+        self._epoch: int | None = None
+        self._unacked_is_kept = False
+        self._last_keys: list[bytes] = []
+        self._since_pruning = 0
+
+    async def run(self, reconcile_s: float) -> None:
+        while not self._inbox.stopped:
+            if await self._inbox.wait(reconcile_s or None):
+                if self._epoch is None:
+                    await self._become_active()
+                if batch := await self._take():
+                    await self._record(batch)
+            elif not self._inbox.stopped:
+                await receipts.prune(self._ledger)
+
+    async def _become_active(self) -> None:
+        self._epoch = await raise_epoch(self._ledger)
+        # Had we been frozen and replaced, the channel would be gone and this would raise.
+        await self._inbox.channel.round_trip()
+        log.info("recorder is active for commands (epoch %d)", self._epoch)
+        unacked = await receipts.unacked(self._ledger)
+        self._unacked_is_kept = bool(unacked)
+        if unacked and await self._begins_with(unacked):
+            batch = [await self._read_next() for _ in unacked]
+            for message, receipt in zip(batch, unacked, strict=True):
+                message.earlier = None if message.has_id else receipt
+            await self._record(batch)
+
+    async def _begins_with(self, unacked: list[Receipt]) -> bool:
+        for position, receipt in enumerate(unacked):
+            if not await self._inbox.wait(_REDELIVERY_GAP_S, count=position + 1):
+                return False
+            delivery = self._inbox.waiting[position]
+            if not delivery.redelivered or key_of(delivery) != receipt.key:
+                return False
+        return True
+
+    async def _take(self) -> list[Incoming]:
+        """What has arrived, up to a limit. It never waits for more."""
+        batch, weight = [], 0
+        while self._inbox.waiting and weight < _BATCH_WEIGHT and not self._inbox.stopped:
+            batch.append(await self._read_next())
+            weight += batch[-1].weight
+        return batch
+
+    async def _read_next(self) -> Incoming:
+        return await read(self._inbox.waiting.popleft(), self._ledger.names)
+
+    async def _record(self, batch: list[Incoming], *, last_resort: bool = False) -> None:
+        try:
+            applier, made = await self._commit(batch)
+        except Refused as error:
+            if last_resort:
+                raise
+            if len(batch) == 1:
+                batch[0].refuse_whole(Rejected("internal", f"The ledger refused it: {error}."))
+            for message in batch:
+                await self._record([message], last_resort=len(batch) == 1)
+            return
+        if applier.rejections:
+            first = applier.rejections[0]
+            log.warning(
+                "rejected %d command(s); see `dueline rejected`. The first: %r",
+                len(applier.rejections),
+                first.message,
+            )
+        barriers = [message.barrier for message in batch if message.barrier]
+        replies = (message.reply(its.answer) for message, its in zip(batch, made, strict=True))
+        async with asyncio.TaskGroup() as group:
+            group.create_task(
+                self._announcer.announce(applier.timers, self._recording.shard_of_slot, barriers)
+            )
+            group.create_task(self._replies.send([reply for reply in replies if reply]))
+        await self._ack(batch)
+        self._since_pruning += len(batch)
+        if self._since_pruning >= _PRUNE_EVERY_MESSAGES:
+            self._since_pruning = 0
+            await receipts.prune(self._ledger)
+
+    async def _commit(self, batch: list[Incoming]) -> tuple[Applier, list[Receipt]]:
+        keep = not all(message.has_id or message.barrier for message in batch)
+        while True:
+            try:
+                async with self._recording.batch(self._epoch):
+                    applier = Applier(self._ledger, self._recording.now_us)
+                    made = await applier.apply(batch)
+                    if keep or self._unacked_is_kept:
+                        await receipts.set_unacked(self._ledger, made if keep else [])
+            except Conflict:
+                continue
+            self._unacked_is_kept = keep
+            return applier, made
+
+    async def _ack(self, batch: list[Incoming]) -> None:
+        channel, tag = self._inbox.channel, batch[-1].delivery.tag
+        keys, last_keys = [message.key for message in batch], self._last_keys
+        self._last_keys = keys
+        if not self._unacked_is_kept:
+            channel.ack(tag, multiple=True)
+            return
+        next_differs = any(
+            key_of(delivery) != key
+            for delivery, key in zip(self._inbox.waiting, keys, strict=False)
+        )
+        # If the same bytes are sent over and over, the next batch would pass for this one. Then
+        # it is forgotten before the ack: a crash may repeat it, but cannot lose the next.
+        if not next_differs and (self._inbox.waiting or keys == last_keys):
+            await self._forget_unacked()
+        channel.ack(tag, multiple=True)
+        await channel.round_trip()
+        if self._unacked_is_kept and not next_differs:
+            await self._forget_unacked()
+
+    async def _forget_unacked(self) -> None:
+        async with self._recording.batch(self._epoch):
+            await receipts.set_unacked(self._ledger, [])
+        self._unacked_is_kept = False

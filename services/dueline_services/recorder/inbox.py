@@ -1,0 +1,38 @@
+"""Deliveries that have arrived from one queue and wait for their batch."""
+
+import asyncio
+from collections import deque
+from typing import Self
+
+from dueline.broker import Channel, Connection, Delivery
+from dueline_services.lifecycle import wait_for
+
+
+class Inbox:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.waiting: deque[Delivery] = deque()
+        self.stopped = False
+        self._arrived = asyncio.Event()
+
+    @classmethod
+    async def open(cls, connection: Connection, queue: str, *, prefetch: int) -> Self:
+        inbox = cls(await connection.channel())
+        await inbox.channel.consume(queue, inbox._receive, prefetch=prefetch)
+        return inbox
+
+    async def wait(self, timeout_s: float | None = None, *, count: int = 1) -> bool:
+        """Whether `count` deliveries are waiting. False after a stop, or a silence that long."""
+        while len(self.waiting) < count and not self.stopped:
+            self._arrived.clear()
+            if not await wait_for(self._arrived, timeout_s):
+                return False
+        return not self.stopped
+
+    def stop(self) -> None:
+        self.stopped = True
+        self._arrived.set()
+
+    def _receive(self, delivery: Delivery) -> None:
+        self.waiting.append(delivery)
+        self._arrived.set()

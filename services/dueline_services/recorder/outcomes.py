@@ -1,0 +1,93 @@
+"""The outcomes queue, which all recorders share. An outcome is harmless twice, or out of order."""
+
+import logging
+import random
+
+from dueline.broker import Delivery
+from dueline.formats import REPORT, Outcome, Report, Unreadable
+from dueline.ledger import Conflict, Ledger, Refused, rejections, schedules
+from dueline.ledger.recording import Recording
+from dueline.ledger.rejections import Rejection
+from dueline.outcomes import settle
+from dueline.text import storable
+from dueline_services.recorder.announcer import Announcer, Timers, note
+from dueline_services.recorder.inbox import Inbox
+
+log = logging.getLogger("dueline")
+
+_BATCH_BYTES = 256 * 1024
+
+
+class OutcomeIntake:
+    def __init__(self, inbox: Inbox, ledger: Ledger, announcer: Announcer) -> None:
+        self._inbox = inbox
+        self._ledger = ledger
+        self._recording = Recording(ledger)
+        self._announcer = announcer
+
+    async def run(self) -> None:
+        while await self._inbox.wait():
+            batch, size = [], 0
+            while self._inbox.waiting and size < _BATCH_BYTES:
+                batch.append(self._inbox.waiting.popleft())
+                size += len(batch[-1].body)
+            await self._record(batch)
+            self._inbox.channel.ack(batch[-1].tag, multiple=True)
+
+    async def _record(self, batch: list[Delivery]) -> None:
+        reports: list[Report] = []
+        refused: list[Rejection] = []
+        for delivery in batch:
+            try:
+                reports.append(REPORT.decode(delivery.body))
+            except Unreadable as error:
+                refused.append(_refusal(delivery, error))
+        self._announcer.pass_on_paces(pace for report in reports for pace in report.paces)
+        try:
+            await self._commit([outcome for each in reports for outcome in each.outcomes], refused)
+        except Refused as error:
+            if len(batch) == 1:
+                await self._commit([], [_refusal(batch[0], error)])
+            else:
+                for delivery in batch:
+                    await self._record([delivery])
+
+    async def _commit(self, outcomes: list[Outcome], refused: list[Rejection]) -> None:
+        while True:
+            try:
+                async with self._recording.batch():
+                    timers = await self._settle(outcomes, self._recording.now_us)
+                    await rejections.add(self._ledger, refused, self._recording.now_us)
+            except Conflict:
+                continue
+            await self._announcer.announce(timers, self._recording.shard_of_slot)
+            return
+
+    async def _settle(self, outcomes: list[Outcome], now_us: int) -> Timers:
+        locked = await schedules.lock_by_serial(
+            self._ledger, {outcome.ticket.serial for outcome in outcomes}
+        )
+        by_serial = {schedule.serial: schedule for schedule in locked}
+        versions = {schedule.serial: schedule.version for schedule in locked}
+        had_timer = {schedule.serial for schedule in locked if schedule.epoch is None}
+        failures = []
+        for outcome in outcomes:
+            schedule = by_serial.get(outcome.ticket.serial)
+            if schedule and (failure := settle(schedule, outcome, now_us, random.random())):
+                failures.append(failure)
+        changed = [each for each in locked if each.version != versions[each.serial]]
+        await schedules.save(self._ledger, changed, now_us)
+        await schedules.add_failures(self._ledger, failures, now_us)
+        # Unchanged timers too: this may be a second copy, whose first was never announced.
+        timers: Timers = {}
+        note(timers, (s for s in locked if s.serial in had_timer or (s.live and s.epoch is None)))
+        return timers
+
+
+def _refusal(delivery: Delivery, error: Exception) -> Rejection:
+    message = storable(
+        f"A message on a work queue or the outcomes queue cannot be used: {error}. "
+        "Only Dueline may publish there, and recorders and runners must be upgraded before nodes."
+    )
+    log.warning("%s", message)
+    return Rejection("unreadable", message, delivery.body)

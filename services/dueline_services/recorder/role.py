@@ -1,0 +1,78 @@
+"""One session of a recorder: its connections, and the work that shares them."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+
+from dueline.broker import connect, topology
+from dueline.ledger import Ledger, schema
+from dueline.settings import Settings
+from dueline_services.lifecycle import Life, together
+from dueline_services.recorder.announcer import Announcer
+from dueline_services.recorder.commands import CommandIntake
+from dueline_services.recorder.expired import relay_expired
+from dueline_services.recorder.inbox import Inbox
+from dueline_services.recorder.outcomes import OutcomeIntake
+from dueline_services.recorder.replies import Replies
+
+# Short, because a standby takes over from a frozen recorder only when its heartbeat times out.
+_HEARTBEAT_S = 4
+
+
+@dataclass
+class Recorder:
+    settings: Settings
+    reconcile_s: float = 300
+
+    async def __call__(self, stopping: asyncio.Event) -> None:
+        await Life("recorder", stopping).live(self._session)
+
+    async def _session(self, life: Life) -> None:
+        names, urls = self.settings.names, self.settings.amqp_urls
+        async with contextlib.AsyncExitStack() as stack:
+            # The ledger first. While it is down, commands wait in the broker, in order.
+            command_ledger = await stack.enter_async_context(await self._ledger())
+            outcome_ledger = await stack.enter_async_context(await self._ledger())
+            sending = await stack.enter_async_context(await connect(urls, "dueline recorder out"))
+            await topology.declare(sending, names)
+            publisher = await sending.publisher()
+            announcer = Announcer(publisher, names)
+            replies = Replies(urls)
+            stack.push_async_callback(replies.close)
+            await replies.open()
+
+            receiving = await connect(urls, "dueline recorder in", heartbeat_s=_HEARTBEAT_S)
+            # Never `close`: cancelling the commands consumer would reorder what it holds.
+            stack.callback(receiving.abort)
+            commands = await Inbox.open(receiving, names.commands, prefetch=128)
+            outcomes = await Inbox.open(receiving, names.outcomes, prefetch=128)
+            expired = await Inbox.open(receiving, names.expired, prefetch=16)
+
+            async def record() -> None:
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(
+                        CommandIntake(commands, command_ledger, announcer, replies).run(
+                            self.reconcile_s
+                        )
+                    )
+                    group.create_task(OutcomeIntake(outcomes, outcome_ledger, announcer).run())
+                    group.create_task(relay_expired(expired, publisher, names))
+                    await life.stopping.wait()
+                    for inbox in (commands, outcomes, expired):
+                        inbox.stop()
+                for inbox in (commands, outcomes, expired):
+                    await inbox.channel.round_trip()  # so that the last acks count
+
+            life.ready()
+            await together(
+                record(),
+                *(inbox.channel.watch() for inbox in (commands, outcomes, expired)),
+                publisher.watch(),
+                command_ledger.watch(),
+                outcome_ledger.watch(),
+            )
+
+    async def _ledger(self) -> Ledger:
+        return await schema.open_checked(
+            self.settings.database_url, self.settings.names, "dueline recorder"
+        )

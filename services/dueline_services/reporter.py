@@ -1,0 +1,88 @@
+"""Sends outcomes to the recorders, in batches. Runners and nodes both use it."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from dueline import limits
+from dueline.broker import Message, Publisher
+from dueline.formats import REPORT, Outcome, Pace, Report
+from dueline.names import Names
+
+_STALLED_S = 60
+
+
+@dataclass(slots=True)
+class _Entry:
+    outcomes: Sequence[Outcome]
+    pace: Pace | None
+    then: Callable[[], None] | None
+    unreadable: bytes | None = None
+
+
+class Reporter:
+    """It outlives a connection: what was not confirmed goes out on the next one."""
+
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._entries: deque[_Entry] = deque()
+        self._work = asyncio.Event()
+        self._progress_at = 0.0
+        self.idle = asyncio.Event()
+        self.idle.set()
+
+    @property
+    def is_stalled(self) -> bool:
+        return not self.idle.is_set() and time.monotonic() - self._progress_at > _STALLED_S
+
+    def report(
+        self,
+        outcomes: Sequence[Outcome],
+        *,
+        pace: Pace | None = None,
+        then: Callable[[], None] | None = None,
+    ) -> None:
+        """`then` is called once the broker has these outcomes, and all that came before them."""
+        self._add(_Entry(outcomes, pace, then))
+
+    def pass_on(self, unreadable: bytes, then: Callable[[], None]) -> None:
+        """Have the recorder keep, as a rejection, a message that is not ours."""
+        self._add(_Entry((), None, then, unreadable))
+
+    async def run(self, publisher: Publisher) -> NoReturn:
+        """One message at a time: whatever ends while it awaits its confirm shares the next."""
+        while True:
+            if not self._entries:
+                self.idle.set()
+                self._work.clear()
+                await self._work.wait()
+            count, body = self._next_message()
+            await publisher.send(Message(self._names.outcomes, "", body))
+            self._progress_at = time.monotonic()
+            for _ in range(count):
+                if then := self._entries.popleft().then:
+                    then()
+
+    def _add(self, entry: _Entry) -> None:
+        if not self._entries:
+            self._progress_at = time.monotonic()
+        self._entries.append(entry)
+        self.idle.clear()
+        self._work.set()
+
+    def _next_message(self) -> tuple[int, bytes]:
+        if (unreadable := self._entries[0].unreadable) is not None:
+            return 1, unreadable
+        report, count, size = Report([]), 0, 0
+        for entry in self._entries:
+            if size > limits.MIB // 4 or entry.unreadable is not None:
+                break
+            count += 1
+            size += sum(100 + len(outcome.error or "") for outcome in entry.outcomes)
+            report.outcomes += entry.outcomes
+            if entry.pace:
+                report.paces.append(entry.pace)
+        return count, REPORT.encode(report)

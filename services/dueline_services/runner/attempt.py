@@ -1,0 +1,163 @@
+"""One attempt at a run: its payload, its hooks, its timeout, and how it ended."""
+
+import asyncio
+import contextlib
+import inspect
+import logging
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from dueline import Activity, Client, Fail, RetryAfter, Run
+from dueline.app import Hooks
+from dueline.durations import LONGEST, SECOND, format_duration
+from dueline.formats import Kind, Outcome, Work
+from dueline.retry import resolve
+from dueline.text import storable
+from dueline.times import to_datetime
+
+log = logging.getLogger("dueline")
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    hooks: Hooks
+    client: Client
+    loop: asyncio.AbstractEventLoop
+
+    def finish(self, result: object) -> None:
+        """From a thread: if a call gave an awaitable, see it through on the process's loop."""
+        if result is None or not inspect.isawaitable(result):
+            return
+        if error := asyncio.run_coroutine_threadsafe(_error_of(result), self.loop).result():
+            raise error
+
+
+def timed_out(timeout_us: int) -> TimeoutError:
+    return TimeoutError(f"The attempt ran past its timeout of {format_duration(timeout_us)}.")
+
+
+class Attempt:
+    def __init__(self, activity: Activity[Any, Any], work: Work, around: Surroundings) -> None:
+        self._activity = activity
+        self._work = work
+        self._around = around
+        self._policy = resolve(work.terms.retry, activity.retry)
+        self._timeout_us = work.terms.timeout_us or activity.timeout_us
+        self._started_us = time.time_ns() // 1000
+        self._began = time.monotonic()
+        self._thread = threading.get_ident()
+        self._error_told = False
+        self._run: Run[Any] = Run(
+            None,
+            work.ticket.run_id,
+            work.schedule_id,
+            to_datetime(work.due_us),
+            work.attempt,
+            work.attempt - work.attempts_forgiven >= self._policy.attempts,
+            work.tags,
+            work.terms.headers,
+            activity.name,
+            around.client,
+        )
+
+    def run(self) -> Outcome:
+        try:
+            with self._wrapped():
+                self._around.finish(self._activity.function(self._run))
+                self._check_time()
+        except BaseException as error:  # SystemExit too: it would only end this thread
+            self._tell(error)
+            return self._failure(error)
+        return Outcome(self._work.ticket, Kind.SUCCEEDED, self._started_us)
+
+    async def run_async(self) -> Outcome:
+        try:
+            with self._wrapped():
+                await self._await_in_time()
+                self._check_time()
+        except BaseException as error:
+            if self._around.hooks.on_error:
+                await asyncio.to_thread(self._tell, error)
+            return self._failure(error)
+        return Outcome(self._work.ticket, Kind.SUCCEEDED, self._started_us)
+
+    def stack(self) -> str:
+        frame = sys._current_frames().get(self._thread)
+        return storable("".join(traceback.format_stack(frame))) if frame else ""
+
+    def abandon(self) -> None:
+        """It will never return, so its hooks hear of the timeout now."""
+        self._tell(timed_out(self._timeout_us or 0))
+
+    def _wrapped(self) -> contextlib.ExitStack:
+        self._read_payload()
+        with contextlib.ExitStack() as stack:
+            for hook in self._around.hooks.around:
+                stack.enter_context(contextlib.contextmanager(hook)(self._run))
+            return stack.pop_all()
+
+    def _read_payload(self) -> None:
+        try:
+            self._run.payload = self._activity.decoder.decode(self._work.payload)
+        except msgspec.ValidationError as error:
+            self._run.payload = msgspec.json.decode(self._work.payload)
+            cause = str(error).replace("`$", "`payload")
+            raise Fail(f"The payload does not fit `{self._activity.name}`: {cause}") from None
+
+    async def _await_in_time(self) -> None:
+        limit = asyncio.timeout(self._timeout_us / SECOND if self._timeout_us else None)
+        try:
+            async with limit:
+                await self._activity.function(self._run)
+        except TimeoutError as error:
+            if limit.expired():
+                raise timed_out(self._timeout_us or 0) from error.__cause__
+            raise
+
+    def _check_time(self) -> None:
+        if self._timeout_us and time.monotonic() - self._began > self._timeout_us / SECOND:
+            raise timed_out(self._timeout_us)
+
+    def _tell(self, error: BaseException) -> None:
+        told, self._error_told = self._error_told, True
+        for hook in () if told else self._around.hooks.on_error:
+            try:
+                self._around.finish(hook(self._run, error))
+            except BaseException:
+                log.exception("an on_error hook failed for run %s", self._run.id)
+
+    def _failure(self, error: BaseException) -> Outcome:
+        # Without this module's own frame, which says nothing about the user's code.
+        frames = error.__traceback__.tb_next if error.__traceback__ else None
+        text = storable("".join(traceback.format_exception(type(error), error, frames)))
+        log.warning(
+            "attempt %d of %s (id %r, run %s) failed: %s",
+            self._run.attempt,
+            self._activity.name,
+            self._run.schedule_id,
+            self._run.id,
+            storable("".join(traceback.format_exception_only(error)).strip(), 500),
+        )
+        return Outcome(
+            self._work.ticket,
+            Kind.GAVE_UP if isinstance(error, Fail) else Kind.FAILED,
+            self._started_us,
+            text,
+            min(error.wait_us, LONGEST) if isinstance(error, RetryAfter) else None,
+            self._policy,
+        )
+
+
+async def _error_of(awaitable: Awaitable[object]) -> BaseException | None:
+    try:
+        await awaitable
+    except BaseException as error:
+        return error
+    return None

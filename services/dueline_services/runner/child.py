@@ -1,0 +1,88 @@
+"""A runner's handle on one worker process."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Mapping
+
+from dueline_services.runner import protocol
+from dueline_services.runner.protocol import News, Order
+
+
+class Child:
+    def __init__(self, slots: int, *, alone: bool) -> None:
+        self.slots = slots
+        self.alone = alone  # for runs that may have killed their process before
+        self.ready = False
+        self.retiring = False
+        self.stopped = False
+        self.jobs: set[int] = set()
+        self.pid = 0
+        self._writer: asyncio.StreamWriter | None = None
+        self._process: asyncio.subprocess.Process | None = None
+
+    @property
+    def free_slots(self) -> int:
+        return self.slots - len(self.jobs) if self.ready and not self.retiring else 0
+
+    async def run(
+        self, app: str, environment: Mapping[str, str], hear: Callable[[News], None]
+    ) -> str:
+        """Start it, pass on all that it says, and return how it ended."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                self._process = await asyncio.create_subprocess_exec(
+                    # -P: a file in the user's folder must not stand in for one that we import.
+                    *(sys.executable, "-P", "-u", "-m", "dueline_services.runner.worker"),
+                    *(str(theirs.fileno()), app, str(self.slots)),
+                    env=os.environ | environment,
+                    stdin=asyncio.subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,  # a terminal's Ctrl-C is for the runner alone
+                )
+            self.pid = self._process.pid
+            reading = asyncio.create_task(self._read(ours, hear))
+            try:
+                code = await self._process.wait()
+                # A process that it forked may hold the socket open.
+                await asyncio.wait([reading], timeout=0.5)
+            finally:
+                reading.cancel()
+                self.ready = False
+                self.kill()
+                await self._process.wait()
+                if self._writer:
+                    self._writer.transport.abort()
+        if code < 0:
+            return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+        return f"exited with code {code}"
+
+    def tell(self, order: Order) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(protocol.frame(order))
+
+    def stop(self, patience_s: float) -> None:
+        """Let it run its `on_stop` hooks, but not for ever."""
+        if not self.stopped:
+            self.stopped = self.retiring = True
+            self.tell(protocol.Stop())
+            asyncio.get_running_loop().call_later(patience_s, self.kill)
+
+    def kill(self) -> None:
+        if self._process and self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+    async def _read(self, link: socket.socket, hear: Callable[[News], None]) -> None:
+        reader, self._writer = await asyncio.open_connection(sock=link)
+        if self.stopped:
+            self.tell(protocol.Stop())
+        with contextlib.suppress(asyncio.IncompleteReadError, OSError):
+            while True:
+                (length,) = protocol.LENGTH.unpack(await reader.readexactly(protocol.LENGTH.size))
+                hear(protocol.NEWS.decode(await reader.readexactly(length)))
+        self.ready = False

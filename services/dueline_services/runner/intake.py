@@ -1,0 +1,84 @@
+"""A runner's consumers: one for each of its queues, never holding more than it can start."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Sequence
+
+from dueline.broker import Channel, ChannelClosed, Connection, Delivery, topology
+from dueline.formats import PACK, Unreadable
+from dueline.names import Names
+from dueline_services.lifecycle import wait_for
+from dueline_services.reporter import Reporter
+from dueline_services.runner.jobs import Jobs
+
+log = logging.getLogger("dueline")
+
+_LOOK_AGAIN_S = 0.25
+
+
+class Intake:
+    def __init__(
+        self,
+        connection: Connection,
+        channel: Channel,
+        names: Names,
+        queues: Sequence[str],
+        jobs: Jobs,
+        reporter: Reporter,
+    ) -> None:
+        self._connection = connection
+        self._channel = channel
+        self._names = names
+        self._queues = queues
+        self._jobs = jobs
+        self._reporter = reporter
+        self._consumers: dict[str, str] = {}
+        self._prefetch = 0
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        """Keep the consumers in step with the queues and the free slots; then cancel them."""
+        while not await wait_for(stopping, _LOOK_AGAIN_S):
+            await self.subscribe()
+        self._jobs.drain()
+        await self._cancel_all()
+
+    async def subscribe(self) -> None:
+        if self._jobs.prefetch != self._prefetch:  # a consumer's prefetch cannot be changed
+            self._prefetch = self._jobs.prefetch
+            await self._cancel_all()
+        for queue in self._queues if self._prefetch else ():
+            if queue not in self._consumers and await self._exists(queue):
+                self._consumers[queue] = await self._channel.consume(
+                    self._names.work(queue),
+                    self._receive,
+                    prefetch=min(self._prefetch, 2000),  # the most that a quorum queue grants
+                    cancelled=functools.partial(self._on_cancelled, queue),
+                )
+
+    async def _exists(self, queue: str) -> bool:
+        """Declaring it saves the first run some time. Without that right, wait for a node to."""
+        if await topology.queue_depth(self._connection, self._names.work(queue)):
+            return True
+        try:
+            await topology.declare_work_queue(self._connection, self._names, queue)
+        except ChannelClosed:
+            return False
+        return True
+
+    async def _cancel_all(self) -> None:
+        while self._consumers:
+            await self._channel.cancel(self._consumers.popitem()[1])
+
+    def _on_cancelled(self, queue: str) -> None:
+        log.warning("RabbitMQ stopped delivering from the queue %r; subscribing again", queue)
+        self._consumers.pop(queue, None)
+
+    def _receive(self, delivery: Delivery) -> None:
+        ack = functools.partial(self._channel.ack, delivery.tag)
+        try:
+            pack = PACK.decode(delivery.body)
+        except Unreadable:
+            self._reporter.pass_on(delivery.body, ack)
+        else:
+            self._jobs.accept(pack, ack, redelivered=delivery.redelivered)

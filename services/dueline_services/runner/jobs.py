@@ -1,0 +1,211 @@
+"""The work messages that a runner holds, from their delivery until their outcomes are safe."""
+
+import asyncio
+import itertools
+import logging
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from dueline.durations import SECOND
+from dueline.formats import Kind, Outcome, Pace, Pack, Work
+from dueline.outcomes import ALONE_AFTER_INTERRUPTIONS
+from dueline.retry import resolve
+from dueline.text import storable
+from dueline_services.reporter import Reporter
+from dueline_services.runner import protocol
+from dueline_services.runner.attempt import timed_out
+from dueline_services.runner.child import Child
+from dueline_services.runner.options import RunnerOptions
+from dueline_services.runner.pool import Pool
+from dueline_services.runner.protocol import Progress, Stuck
+
+log = logging.getLogger("dueline")
+
+_RECALL_AFTER_S = 0.1
+# A plain function that has only just overrun may return, which spares its process.
+_HUNG_AFTER_S = 2
+_HUNG_STOP_PATIENCE_S = 4
+
+
+@dataclass(eq=False)
+class _Job:
+    number: int
+    activity: str
+    unfinished: dict[int, Work]
+    ack: Callable[[], None] | None  # None once the ledger, not the broker, vouches for it
+    since: float
+    child: Child | None = None
+    timers: list[asyncio.TimerHandle] = field(default_factory=list)
+    hung_at: str | None = None  # its stack, or "" while that is not known
+
+    def outcomes(self, kind: Kind, error: str | None = None) -> list[Outcome]:
+        return [Outcome(work.ticket, kind, error=error) for work in self.unfinished.values()]
+
+
+class Jobs:
+    """It outlives a connection, because the runs do."""
+
+    def __init__(self, options: RunnerOptions, pool: Pool, reporter: Reporter) -> None:
+        self._options = options
+        self._pool = pool
+        self._reporter = reporter
+        self._loop = asyncio.get_running_loop()
+        self._numbers = itertools.count()
+        self._waiting: dict[bool, deque[_Job]] = {False: deque(), True: deque()}
+        self._running: dict[int, _Job] = {}
+        self._draining = False
+        self.idle = asyncio.Event()
+        self.idle.set()
+
+    @property
+    def prefetch(self) -> int:
+        """The slots that are not taken by runs the broker no longer counts."""
+        leased = sum(
+            job.ack is None
+            and job.child is not None
+            and not (job.child.retiring or job.child.alone)
+            for job in self._running.values()
+        )
+        return self._options.slots - leased
+
+    def accept(self, pack: Pack, ack: Callable[[], None], *, redelivered: bool) -> None:
+        unfinished = {work.ticket.serial: work for work in pack.runs}
+        job = _Job(next(self._numbers), pack.activity, unfinished, ack, self._loop.time())
+        if redelivered:  # only the ledger knows which of these have ended
+            self._reporter.report(job.outcomes(Kind.REDELIVERED), then=ack)
+        elif self._draining or not unfinished:
+            self._give_back(job)
+        else:
+            suspect = any(work.interruptions >= ALONE_AFTER_INTERRUPTIONS for work in pack.runs)
+            self._waiting[suspect].append(job)
+            self.on_room()
+
+    def drain(self) -> None:
+        """Start nothing more."""
+        self._draining = True
+        for waiting in self._waiting.values():
+            while waiting:
+                self._give_back(waiting.popleft())
+
+    def connection_lost(self) -> None:
+        """The broker has taken back every message. Runs that are under way get a lease instead."""
+        for waiting in self._waiting.values():
+            waiting.clear()
+        for job in self._running.values():
+            if job.ack:
+                self._lease(job)
+
+    async def keep_leases(self) -> NoReturn:
+        """Hold no message for long, so that the broker's consumer timeout never sees one."""
+        while True:
+            await asyncio.sleep(self._options.lease_s / 6)
+            long_ago = self._loop.time() - self._options.lease_s * 5 / 6
+            for job in self._running.values():
+                # While reports are piling up, another renewal would only join the pile.
+                if (job.since < long_ago) if job.ack else not self._reporter.is_stalled:
+                    self._lease(job)
+            for waiting in self._waiting.values():
+                while waiting and waiting[0].since < long_ago:
+                    self._give_back(waiting.popleft())
+            if not self._waiting[True]:
+                self._pool.dismiss_idle_spares()
+
+    def on_room(self) -> None:
+        for alone, waiting in self._waiting.items():
+            while waiting and (child := self._pool.roomiest(alone=alone)):
+                self._start(waiting.popleft(), child)
+
+    def on_news(self, news: Progress | Stuck) -> None:
+        if job := self._running.get(news.job):
+            if isinstance(news, Stuck):
+                job.hung_at = news.stack
+            else:
+                self._settle(job, news.outcomes, news.pace)
+
+    def on_exit(self, child: Child, how: str) -> None:
+        """Only now, with the process gone, may a hung run be tried again."""
+        for job in [self._running[number] for number in child.jobs]:
+            if job.hung_at is not None and len(job.unfinished) == 1:
+                self._settle(job, [self._timeout_outcome(job)])
+            else:
+                kind = Kind.CRASHED if child.alone else Kind.INTERRUPTED
+                self._settle(job, job.outcomes(kind, f"Its process {how}."))
+        self.on_room()
+
+    def _start(self, job: _Job, child: Child) -> None:
+        job.child = child
+        child.jobs.add(job.number)
+        self._running[job.number] = job
+        self.idle.clear()
+        child.tell(protocol.Start(job.number, Pack(job.activity, list(job.unfinished.values()))))
+        if len(job.unfinished) > 1:
+            recall = protocol.Recall(job.number)
+            job.timers.append(self._loop.call_later(_RECALL_AFTER_S, child.tell, recall))
+        self._watch_timeout(job, child)
+
+    def _settle(self, job: _Job, outcomes: list[Outcome], pace: Pace | None = None) -> None:
+        child = job.child
+        assert child
+        for outcome in outcomes:
+            job.unfinished.pop(outcome.ticket.serial, None)
+        self._reporter.report(outcomes, pace=pace, then=None if job.unfinished else job.ack)
+        while job.timers:
+            job.timers.pop().cancel()
+        if job.unfinished:
+            self._watch_timeout(job, child)
+            return
+        del self._running[job.number]
+        child.jobs.remove(job.number)
+        self._stop_if_spent(child)
+        self.on_room()
+        if not self._running:
+            self.idle.set()
+
+    def _give_back(self, job: _Job) -> None:
+        self._reporter.report(job.outcomes(Kind.RETURNED), then=job.ack)
+
+    def _lease(self, job: _Job) -> None:
+        outcomes = job.outcomes(Kind.LEASED)
+        for outcome in outcomes:
+            outcome.wait_us = int(self._options.lease_s * SECOND)
+        self._reporter.report(outcomes, then=job.ack)
+        job.ack = None
+
+    def _timeout_us(self, job: _Job, work: Work) -> int | None:
+        known = self._pool.activities.get(job.activity)
+        return work.terms.timeout_us or (known.timeout_us if known else None)
+
+    def _watch_timeout(self, job: _Job, child: Child) -> None:
+        timeouts = [self._timeout_us(job, work) or 0 for work in job.unfinished.values()]
+        if all(timeouts):
+            wait_s = max(timeouts) / SECOND + _HUNG_AFTER_S
+            job.timers.append(self._loop.call_later(wait_s, self._on_hung, job, child))
+
+    def _on_hung(self, job: _Job, child: Child) -> None:
+        log.warning("%s is past its timeout; replacing worker %d", job.activity, child.pid)
+        job.hung_at = ""
+        child.tell(protocol.Overdue(job.number))
+        self._pool.retire(child)
+        for number in child.jobs:  # so that the broker gives the new worker something to do
+            if self._running[number].ack:
+                self._lease(self._running[number])
+        self._stop_if_spent(child)
+
+    def _stop_if_spent(self, child: Child) -> None:
+        """Its healthy runs finish first."""
+        if child.retiring and all(self._running[n].hung_at is not None for n in child.jobs):
+            child.stop(_HUNG_STOP_PATIENCE_S)
+
+    def _timeout_outcome(self, job: _Job) -> Outcome:
+        [work] = job.unfinished.values()
+        known = self._pool.activities.get(job.activity)
+        error = timed_out(self._timeout_us(job, work) or 0)
+        text = f"Stack (most recent call last):\n{job.hung_at}" if job.hung_at else ""
+        return Outcome(
+            work.ticket,
+            Kind.FAILED,
+            error=storable(f"{text}TimeoutError: {error} Its process was replaced."),
+            policy=resolve(work.terms.retry, known.retry if known else None),
+        )

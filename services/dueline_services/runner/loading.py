@@ -1,0 +1,49 @@
+"""Import the user's app from `MODULE:APP`."""
+
+import importlib
+import sys
+import traceback
+from pathlib import Path
+
+from dueline import App
+from dueline.errors import DuelineError, SetupError, WrongCall
+from dueline.text import storable
+
+
+def load_app(name: str) -> App:
+    module_name, _, attribute = name.partition(":")
+    module_name, attribute = module_name.removesuffix(".py").replace("/", "."), attribute or "app"
+    if not all(module_name.split(".")):
+        raise WrongCall(f"`{name}` does not name an app. Write MODULE:APP, as in `tasks:app`.")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        module = importlib.import_module(module_name)
+    except BaseException as error:
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        if missing and f"{module_name}.".startswith(f"{missing}."):
+            raise WrongCall(
+                f"There is no module `{module_name}` in this folder or on Python's path."
+            ) from None
+        raise SetupError(f"Importing `{module_name}` failed: {in_brief(error)}") from None
+    app = getattr(module, attribute, None)
+    if not isinstance(app, App):
+        found = [
+            f"`{module_name}:{k}`" for k, value in vars(module).items() if isinstance(value, App)
+        ]
+        advice = f"Did you mean {' or '.join(found)}?" if found else "Define `app = dueline.App()`."
+        raise WrongCall(f"`{module_name}` has no App named `{attribute}`. {advice}")
+    if not app.activities:
+        raise SetupError(f"`{name}` has no activities. Add one with `@app.activity`.")
+    for activity in app.activities.values():
+        _ = activity.decoder  # a payload type that cannot be used should stop the start
+    return app
+
+
+def in_brief(error: BaseException) -> str:
+    """The error and its place, on one line."""
+    if isinstance(error, DuelineError):
+        return storable(str(error))
+    frames = traceback.extract_tb(error.__traceback__)
+    last = None if isinstance(error, SyntaxError) or not frames else frames[-1]
+    place = f" ({last.filename}, line {last.lineno})" if last else ""
+    return storable(f"{type(error).__name__}: {error}{place}")

@@ -1,0 +1,76 @@
+"""What a runner and its workers say to each other, over a socket pair."""
+
+import struct
+
+import msgspec
+
+from dueline.formats import Outcome, Pace, Pack
+from dueline.retry import Retry
+
+LENGTH = struct.Struct("!I")
+
+
+class Said(msgspec.Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class Start(Said):
+    """Run this pack's runs, one after another."""
+
+    job: int
+    pack: Pack
+
+
+class Recall(Said):
+    """The pack is slow after all. Give back the runs that have not started."""
+
+    job: int
+
+
+class Overdue(Said):
+    """The run is long past its timeout, and this process will be replaced."""
+
+    job: int
+
+
+class Stop(Said):
+    pass
+
+
+class Known(Said):
+    queue: str
+    retry: Retry | None
+    timeout_us: int | None
+
+
+class Hello(Said):
+    activities: dict[str, Known]
+
+
+class Broken(Said):
+    reason: str
+    wrong_call: bool
+
+
+class Progress(Said):
+    job: int
+    outcomes: list[Outcome]
+    pace: Pace | None
+
+
+class Stuck(Said):
+    """Where an overdue run is."""
+
+    job: int
+    stack: str
+
+
+Order = Start | Recall | Overdue | Stop
+News = Hello | Broken | Progress | Stuck
+ORDERS = msgspec.msgpack.Decoder(Order)
+NEWS = msgspec.msgpack.Decoder(News)
+
+
+def frame(message: Order | News) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return LENGTH.pack(len(body)) + body

@@ -1,0 +1,76 @@
+"""A runner: its workers live as long as it does, and its connections come and go."""
+
+import asyncio
+import contextlib
+import logging
+
+from dueline.broker import connect, topology
+from dueline.errors import Unavailable
+from dueline.settings import Settings
+from dueline_services.lifecycle import Life, together, wait_for
+from dueline_services.reporter import Reporter
+from dueline_services.runner.intake import Intake
+from dueline_services.runner.jobs import Jobs
+from dueline_services.runner.options import RunnerOptions
+from dueline_services.runner.pool import Pool
+
+log = logging.getLogger("dueline")
+
+_LAST_REPORTS_S = 10
+
+
+class Runner:
+    def __init__(self, settings: Settings, options: RunnerOptions) -> None:
+        self._settings = settings
+        self._options = options
+
+    async def __call__(self, stopping: asyncio.Event) -> None:
+        self._pool = Pool(self._options, self._settings.environment())
+        self._reporter = Reporter(self._settings.names)
+        self._jobs = Jobs(self._options, self._pool, self._reporter)
+        await together(self._pool.run(self._jobs), self._work(stopping), self._jobs.keep_leases())
+
+    async def _work(self, stopping: asyncio.Event) -> None:
+        await together(self._pool.started.wait(), stopping.wait())
+        # No limit on draining: a clean stop must not make anything run twice.
+        await Life("runner", stopping, drain_s=None).live(self._session)
+        await self._jobs.idle.wait()
+        self._pool.close()
+        await asyncio.Event().wait()  # until the pool has closed
+
+    async def _session(self, life: Life) -> None:
+        names, urls = self._settings.names, self._settings.amqp_urls
+        queues = self._queues()
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(self._jobs.connection_lost)
+            sending = await stack.enter_async_context(await connect(urls, "dueline runner out"))
+            receiving = await stack.enter_async_context(await connect(urls, "dueline runner in"))
+            if not await topology.exchange_exists(sending, names.outcomes):
+                await sending.close()
+                await receiving.close()
+                raise Unavailable(
+                    f"RabbitMQ has no exchange `{names.outcomes}`. "
+                    "Check the namespace, or run `dueline migrate`."
+                )
+            publisher, channel = await sending.publisher(), await receiving.channel()
+            intake = Intake(receiving, channel, names, queues, self._jobs, self._reporter)
+
+            async def consume() -> None:
+                await intake.subscribe()
+                life.ready(
+                    f": queues {', '.join(queues)}; "
+                    f"{self._options.processes} process(es) of {self._options.threads} thread(s)"
+                )
+                await intake.run(life.stopping)
+                await self._jobs.idle.wait()
+                if not await wait_for(self._reporter.idle, _LAST_REPORTS_S):
+                    log.warning("RabbitMQ has not taken the last outcomes; those runs will repeat")
+                await channel.round_trip()  # so that the last acks count
+
+            await together(
+                consume(), self._reporter.run(publisher), channel.watch(), publisher.watch()
+            )
+
+    def _queues(self) -> list[str]:
+        own = {known.queue for known in self._pool.activities.values()}
+        return sorted(set(self._options.queues) or own)

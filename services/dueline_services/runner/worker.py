@@ -1,0 +1,223 @@
+"""A worker process: it imports the app and runs what its runner hands it."""
+
+import asyncio
+import contextlib
+import inspect
+import logging
+import os
+import queue
+import signal
+import socket
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import NoReturn
+
+from dueline import App, Client
+from dueline.durations import SECOND
+from dueline.errors import SetupError, WrongCall
+from dueline.formats import Kind, Outcome, Pace, Pack, Work
+from dueline_services import logs
+from dueline_services.runner import protocol
+from dueline_services.runner.attempt import Attempt, Surroundings
+from dueline_services.runner.loading import in_brief, load_app
+from dueline_services.runner.protocol import Broken, Hello, Known, News, Progress, Stuck
+
+log = logging.getLogger("dueline")
+
+_ERROR_HOOK_PATIENCE_S = 2
+
+
+class _Job:
+    """A pack in progress. Its own thread takes runs from it, and a recall may take the rest."""
+
+    def __init__(self, number: int, pack: Pack) -> None:
+        self.number = number
+        self.activity = pack.activity
+        self.attempt: Attempt | None = None
+        self._unstarted = deque(pack.runs)
+        self._outcomes: list[Outcome] = []
+        self._attempts = 0
+        self._since = time.monotonic()
+        self._lock = threading.Lock()
+
+    def runs(self) -> Iterator[Work]:
+        while True:
+            try:
+                work = self._unstarted.popleft()
+            except IndexError:
+                return
+            if work.expired(time.time_ns() // 1000):
+                self.add(Outcome(work.ticket, Kind.MISSED))
+            else:
+                self._attempts += 1
+                yield work
+
+    def add(self, outcome: Outcome) -> None:
+        with self._lock:
+            self._outcomes.append(outcome)
+
+    def give_back(self, kind: Kind, why: str | None = None) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self.add(Outcome(self._unstarted.popleft().ticket, kind, error=why))
+
+    def progress(self) -> Progress:
+        with self._lock:
+            outcomes, self._outcomes = self._outcomes, []
+        took_us = int((time.monotonic() - self._since) * SECOND)
+        pace = Pace(self.activity, self._attempts, took_us) if self._attempts else None
+        return Progress(self.number, outcomes, pace)
+
+
+class Worker:
+    def __init__(self, link: socket.socket, app: App, threads: int) -> None:
+        self._link = link
+        self._app = app
+        self._threads = threads
+        self._sending = threading.Lock()
+        self._plain: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._jobs: dict[int, _Job] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._unknown: set[str] = set()
+        self._stop = asyncio.Event()
+        self._around = Surroundings(app.hooks, Client(), asyncio.get_running_loop())
+
+    async def run(self) -> None:
+        # First, so that a runner that dies is noticed even while a hook hangs.
+        threading.Thread(target=self._read_orders, name="dueline-orders", daemon=True).start()
+        for hook in self._app.hooks.on_start:
+            try:
+                if inspect.isawaitable(result := hook()):
+                    await result
+            except Exception as error:
+                raise SetupError(f"An on_start hook failed: {in_brief(error)}") from None
+        for number in range(self._threads):
+            threading.Thread(target=self._run_plain, name=f"dueline-{number}", daemon=True).start()
+        known = {
+            name: Known(activity.queue, activity.retry, activity.timeout_us)
+            for name, activity in self._app.activities.items()
+        }
+        self._say(Hello(known))
+        await self._stop.wait()
+        for hook in reversed(self._app.hooks.on_stop):
+            try:
+                if inspect.isawaitable(result := hook()):
+                    await result
+            except Exception:
+                log.exception("an on_stop hook failed")
+        self._around.client.close()
+
+    def _read_orders(self) -> NoReturn:
+        stream = self._link.makefile("rb")
+        with contextlib.suppress(OSError):
+            while len(head := stream.read(protocol.LENGTH.size)) == protocol.LENGTH.size:
+                (length,) = protocol.LENGTH.unpack(head)
+                if len(body := stream.read(length)) < length:
+                    break
+                self._obey(protocol.ORDERS.decode(body))
+        os._exit(1)  # the runner is gone, and its runs will be sent elsewhere
+
+    def _obey(self, order: protocol.Order) -> None:
+        match order:
+            case protocol.Start():
+                self._start(_Job(order.job, order.pack))
+            case protocol.Recall() if job := self._jobs.get(order.job):
+                job.give_back(Kind.RETURNED)
+                self._say(job.progress())
+            case protocol.Overdue() if (job := self._jobs.get(order.job)) and job.attempt:
+                self._say(Stuck(order.job, job.attempt.stack()))
+                hooks = threading.Thread(target=job.attempt.abandon, daemon=True)
+                hooks.start()
+                hooks.join(_ERROR_HOOK_PATIENCE_S)
+            case protocol.Stop():
+                self._around.loop.call_soon_threadsafe(self._stop.set)
+
+    def _start(self, job: _Job) -> None:
+        activity = self._app.activities.get(job.activity)
+        if activity is None:
+            if job.activity not in self._unknown and len(self._unknown) < 1000:
+                self._unknown.add(job.activity)
+                log.warning("unknown activity %r: its runs will be tried again later", job.activity)
+            job.give_back(Kind.DEFERRED, f"The runner does not know the activity `{job.activity}`.")
+            self._say(job.progress())
+            return
+        self._jobs[job.number] = job
+        if activity.is_async:
+            self._around.loop.call_soon_threadsafe(self._start_task, job)
+        else:
+            self._plain.put(job)
+
+    def _run_plain(self) -> NoReturn:
+        while True:
+            job = self._plain.get()
+            for work in job.runs():
+                job.attempt = Attempt(self._app.activities[job.activity], work, self._around)
+                job.add(job.attempt.run())
+                _refuse_forked_copy()
+            self._finish(job)
+
+    def _start_task(self, job: _Job) -> None:
+        task = asyncio.create_task(self._run_async(job))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _run_async(self, job: _Job) -> None:
+        for work in job.runs():
+            job.attempt = Attempt(self._app.activities[job.activity], work, self._around)
+            # A task each, so that context variables do not leak from one run to the next.
+            job.add(await asyncio.create_task(job.attempt.run_async()))
+        self._finish(job)
+
+    def _finish(self, job: _Job) -> None:
+        del self._jobs[job.number]
+        self._say(job.progress())
+
+    def _say(self, news: News) -> None:
+        data = protocol.frame(news)
+        with self._sending, contextlib.suppress(OSError):
+            self._link.sendall(data)
+
+
+_PID = os.getpid()
+
+
+def _refuse_forked_copy() -> None:
+    """An activity that forks may return twice. Only the original may report."""
+    if os.getpid() != _PID:
+        os._exit(0)
+
+
+async def _serve(link: socket.socket, app: App, threads: int) -> None:
+    await Worker(link, app, threads).run()
+    _exit(0)
+
+
+def _exit(code: int) -> NoReturn:
+    """Without waiting for threads or tasks: some may be hung."""
+    logging.shutdown()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(code)
+
+
+def main(descriptor: str, app_name: str, threads: str) -> None:
+    # The runner decides when to stop. Handlers, unlike SIG_IGN, do not pass to subprocesses.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+    link = socket.socket(fileno=int(descriptor))
+    link.set_inheritable(False)
+    try:
+        app = load_app(app_name)
+        logs.configure()
+        asyncio.run(_serve(link, app, int(threads)))
+    except SetupError as error:
+        link.sendall(protocol.frame(Broken(str(error), isinstance(error, WrongCall))))
+        _exit(1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
