@@ -1,0 +1,213 @@
+"""Real Dueline processes in a namespace of their own."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import os
+import signal
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import msgspec
+import psycopg
+
+from dueline import Client
+from dueline.ledger import Ledger, reading
+from dueline.names import Names
+from dueline.settings import Settings
+from dueline_services.cli.roles import set_up
+from tests.support.amqp import RawClient
+from tests.support.journal import Journal
+from tests.support.waiting import wait_until
+
+ROOT = Path(__file__).parents[2]
+DUELINE = [sys.executable, "-m", "dueline_services"]
+APP = "tests.apps.basic:app"
+ENDED = ("succeeded", "failed", "cancelled", "missed")
+
+
+class Role:
+    def __init__(self, command, environment, log_path, cwd=ROOT):
+        self._log_path = log_path
+        with log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                command, env=environment, cwd=cwd, stdout=log, stderr=subprocess.STDOUT
+            )
+        self.pid = self.process.pid
+        self._readies = 2 if "serve" in command else 1
+
+    @property
+    def log(self):
+        return self._log_path.read_text(errors="replace")
+
+    @property
+    def running(self):
+        return self.process.poll() is None
+
+    def wait_for_log(self, text, count=1, timeout=40):
+        wait_until(
+            lambda: self.log.count(text) >= count or not self.running,
+            timeout,
+            lambda: f"{text!r} in:\n{self.log}",
+        )
+        assert self.log.count(text) >= count, f"It ended without logging {text!r}:\n{self.log}"
+        return self
+
+    def wait_ready(self):
+        return self.wait_for_log(" ready", self._readies)
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def freeze(self):
+        self.signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.signal(signal.SIGCONT)
+
+    def stop(self):
+        """SIGTERM, and insist on a clean exit."""
+        self.signal(signal.SIGTERM)
+        assert self.process.wait(60) == 0, self.log
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Cluster:
+    def __init__(self, amqp_url, database_url, folder):
+        self.amqp_url, self.database_url, self.folder = amqp_url, database_url, folder
+        self.namespace = f"test_{uuid.uuid4().hex[:12]}"
+        self.settings = Settings(Names(self.namespace), amqp_url, database_url)
+        folder.mkdir(exist_ok=True)
+        self.journal = Journal(folder / "journal")
+        self.roles = []
+        self.queues = {"default"}
+        """Work queues to delete at the end. A test adds any other that it uses."""
+        self._cleanup = contextlib.ExitStack()
+
+    def migrate(self):
+        set_up(self.settings)
+        return self
+
+    def environment(self, **more):
+        own = self.settings.environment() | {"TEST_JOURNAL": str(self.journal.path)}
+        return os.environ | own | more
+
+    def start(self, *arguments, cwd=ROOT, **environment):
+        """Start `dueline ARGUMENTS`, without waiting for it to be ready."""
+        log_path = self.folder / f"{len(self.roles)}-{arguments[0]}.log"
+        role = Role([*DUELINE, *arguments], self.environment(**environment), log_path, cwd)
+        self.roles.append(role)
+        return role
+
+    def up(self, app=APP, *runner_flags, **environment):
+        """One `serve` and, unless `app` is None, one runner; both ready."""
+        self.serve = self.start("serve", **environment)
+        if app:
+            self.runner = self.start("runner", app, *runner_flags, **environment).wait_ready()
+        self.serve.wait_ready()
+        return self
+
+    def cli(self, *arguments, cwd=ROOT, **environment):
+        return subprocess.run(
+            [*DUELINE, *arguments],
+            env=self.environment(**environment),
+            cwd=cwd,
+            capture_output=True,
+            text=True,
+            timeout=90,
+            check=False,
+        )
+
+    def cli_json(self, *arguments):
+        result = self.cli(*arguments, "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    @functools.cached_property
+    def client(self):
+        client = Client(self.amqp_url, namespace=self.namespace, deadline="30s")
+        return self._cleanup.enter_context(client)
+
+    @functools.cached_property
+    def raw(self):
+        return self._cleanup.enter_context(contextlib.closing(self.new_raw()))
+
+    def new_raw(self):
+        return RawClient(self.settings.amqp_urls[0], self.namespace)
+
+    def sql(self, statement, *parameters):
+        """`{ns}` stands for the namespace's schema."""
+        with psycopg.connect(self.settings.database_url, autocommit=True) as connection:
+            cursor = connection.execute(
+                statement.replace("{ns}", self.namespace), parameters or None
+            )
+            return cursor.fetchall() if cursor.description else []
+
+    def ask_ledger(self, question):
+        async def connected():
+            url, names = self.settings.database_url, self.settings.names
+            async with await Ledger.connect(url, names, "dueline test") as ledger:
+                return await question(ledger)
+
+        return asyncio.run(connected())
+
+    def show(self, id):
+        """What `dueline show --json` prints, or None, without starting a process."""
+        return json.loads(msgspec.json.encode(self.ask_ledger(lambda it: reading.describe(it, id))))
+
+    def counts(self):
+        return {state: count for state, count in self.ask_ledger(reading.counts).items() if count}
+
+    def wait_for_state(self, id, *states, timeout=30):
+        """Return the schedule once it is in one of `states`; by default, once it has ended."""
+
+        def reached():
+            view = self.show(id)
+            return view if view and view["state"] in (states or ENDED) else None
+
+        return wait_until(
+            reached, timeout, lambda: f"{id} to be {states or ENDED}: {self.show(id)}"
+        )
+
+    def wait_for_counts(self, timeout=60, **counts):
+        wait_until(lambda: self.counts() == counts, timeout, lambda: f"{counts}: {self.counts()}")
+
+    def wait_for_starts(self, count, id=None, timeout=60):
+        """Return the journal's entries once there are that many."""
+        wait_until(
+            lambda: len(self.journal.entries(id)) >= count,
+            timeout,
+            lambda: f"{count} starts; there are {len(self.journal.entries(id))}",
+        )
+        return self.journal.entries(id)
+
+    def close(self):
+        self._cleanup.close()
+        for role in self.roles:
+            role.kill()
+            print(f"--- {' '.join(role.process.args[3:])} ({role.pid})\n{role.log[-4000:]}")
+        self._remove_namespace()
+        for role in self.roles:
+            for sign in ("met a bug", "never retrieved", "Exception in callback", "never awaited"):
+                assert sign not in role.log, role.log
+
+    def _remove_namespace(self):
+        names = self.settings.names
+        self.sql("drop schema if exists {ns} cascade")
+        with contextlib.closing(self.new_raw()) as raw:
+            for name in (
+                names.commands,
+                names.expired,
+                names.outcomes,
+                *map(names.work, self.queues),
+            ):
+                raw.channel.queue_delete(name)
+            markers = map(names.marker, range(1, 4))
+            for name in (names.commands, names.outcomes, names.changes, names.heartbeats, *markers):
+                raw.channel.exchange_delete(name)
