@@ -1,0 +1,1 @@
+"""Speed figures, on real servers and processes. Run `make bench`."""

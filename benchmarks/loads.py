@@ -1,0 +1,50 @@
+"""The loads. Each gets a new cluster with default settings, and checks that all ran once."""
+
+import json
+import time
+from collections import Counter
+
+from tests.support.waiting import sleep_until
+
+
+def steady(cluster):
+    """200 runs a second for 15 s, each scheduled by itself a second before it is due."""
+    began, count = time.time(), 3000
+    for number in range(count):
+        sleep_until(began + number / 200)
+        cluster.client.schedule("tick", id=str(number), delay="1s")
+    sleep_until(time.time() + 1.2)
+    late = _lateness(cluster, count)
+    return {
+        "200 a second: late p50 (ms)": late[count // 2] * 1000,
+        "200 a second: late p99 (ms)": late[count * 99 // 100] * 1000,
+        "200 a second: latest (ms)": late[-1] * 1000,
+    }
+
+
+def burst(cluster):
+    """10,000 runs due at the same instant, of an activity that has never run before."""
+    began, count = time.time(), 10_000
+    commands = [{"id": str(number), "at": began + 3, "activity": "tick"} for number in range(count)]
+    cluster.client.schedule_many(commands)
+    cluster.client.get("0")  # commands apply in order, so this answer follows all their commits
+    recorded = time.time()
+    sleep_until(began + 5)  # asking the ledger any sooner would take a core from the burst
+    return {
+        "10,000 at once: last start (s)": _lateness(cluster, count)[-1],
+        "schedule_many: committed a second": count / (recorded - began),
+    }
+
+
+def _lateness(cluster, count):
+    cluster.wait_for_counts(succeeded=count)
+    cluster.runner.stop()
+    files = cluster.folder.glob("starts-*.json")
+    starts = [start for file in files for start in json.loads(file.read_text())]
+    assert Counter(id for id, _ in starts) == Counter(map(str, range(count))), "lost or repeated"
+    late = sorted(late for _, late in starts)
+    assert late[0] >= 0, "early"
+    return late
+
+
+LOADS = {"steady": steady, "burst": burst}
