@@ -21,12 +21,18 @@ from dueline.ledger.claims import Claim
 from dueline.names import Names
 from dueline.retry import resolve
 from dueline.terms import Envelope, decode_terms
+from dueline_services.lifecycle import wait_for
 from dueline_services.node.courier import Courier
 from dueline_services.reporter import Reporter
 
 Done = Callable[[list[Claim]], None]
+Group = deque[tuple[Claim, Work]]
+Groups = dict[tuple[str, str], Group]
+"""By queue and activity."""
 
 _WINDOW = 128
+_PROBE_RUNS = 64
+_PROBE_PATIENCE_S = 0.1
 _PACK_BYTES = 256 * limits.KIB
 _KNOWN_ACTIVITIES = 10_000
 
@@ -50,14 +56,17 @@ class BrokerOutlet:
         self._window = asyncio.Semaphore(_WINDOW)
         self._declaring = asyncio.Lock()
         self._pack_sizes: dict[str, int] = {}
+        self._probes: dict[str, asyncio.Event] = {}
 
     def learn(self, pack_sizes: dict[str, int]) -> None:
         if len(self._pack_sizes) > _KNOWN_ACTIVITIES:
             self._pack_sizes.clear()
         self._pack_sizes |= pack_sizes
+        for activity in pack_sizes.keys() & self._probes.keys():
+            self._probes.pop(activity).set()
 
     async def send(self, claims: list[Claim], now_us: int, done: Done) -> None:
-        groups: defaultdict[tuple[str, str], deque[tuple[Claim, Work]]] = defaultdict(deque)
+        groups: Groups = defaultdict(deque)
         for claim in claims:
             work = _work(claim)
             if claim.leased:
@@ -69,6 +78,30 @@ class BrokerOutlet:
                 self._tasks.create_task(self._deliver(claim, work, envelope, now_us, done))
             else:
                 groups[claim.queue or "", claim.activity or ""].append((claim, work))
+        for key in [key for key in groups if key[1] not in self._pack_sizes]:
+            self._probe(key, groups, done)
+        await self._publish(groups, done)
+
+    def _probe(self, key: tuple[str, str], groups: Groups, done: Done) -> None:
+        """Of a burst whose pace is not known, send a few, and hold the rest until it is."""
+        activity, group = key[1], groups[key]
+        if activity in self._probes:
+            del groups[key]
+        elif len(group) > _PROBE_RUNS:
+            self._probes[activity] = asyncio.Event()
+            groups[key] = deque(group.popleft() for _ in range(_PROBE_RUNS))
+        else:
+            return
+        self._tasks.create_task(self._publish_after(self._probes[activity], key, group, done))
+
+    async def _publish_after(
+        self, probe: asyncio.Event, key: tuple[str, str], group: Group, done: Done
+    ) -> None:
+        if not await wait_for(probe, _PROBE_PATIENCE_S):
+            self.learn({key[1]: 1})
+        await self._publish({key: group}, done)
+
+    async def _publish(self, groups: Groups, done: Done) -> None:
         # By turns, so that one activity's burst does not hold up another's single run.
         while groups:
             for (queue, activity), group in list(groups.items()):
@@ -80,9 +113,7 @@ class BrokerOutlet:
                 if not group:
                     del groups[queue, activity]
 
-    def _next_pack(
-        self, activity: str, group: deque[tuple[Claim, Work]]
-    ) -> tuple[list[Claim], Pack]:
+    def _next_pack(self, activity: str, group: Group) -> tuple[list[Claim], Pack]:
         """Sized as late as can be: the first runs of a burst tell how quick the rest will be."""
         claims: list[Claim] = []
         pack, size = Pack(activity, []), 0

@@ -67,8 +67,8 @@ class Applier:
 
         made = [result if isinstance(result, Receipt) else result.receipt() for result in results]
         fresh = {receipt.key: receipt for receipt in made if receipt.key in firsts}
-        await receipts.add(self._ledger, list(fresh.values()), self._now_us)
-        await rejections.add(self._ledger, self.rejections, self._now_us)
+        receipts.add(self._ledger, list(fresh.values()), self._now_us)
+        rejections.add(self._ledger, self.rejections, self._now_us)
         return made
 
     async def _apply_message(self, message: Incoming) -> _Result:
@@ -103,7 +103,7 @@ class Applier:
             result.answers[position], concerned = book.apply(command)
             result.serials += (schedule.serial for schedule in concerned if schedule.live)
             touched += concerned
-        await schedules.write_book(self._ledger, book, self._now_us)
+        schedules.write_book(self._ledger, book, self._now_us)
         note(self.timers, touched)
 
     async def _apply_alone(self, command: CancelTag | RetryRun | Get, result: _Result) -> Answer:
@@ -127,7 +127,7 @@ class Applier:
                 book.cancel(schedule)
                 count += not schedule.may_have_run
                 found, in_flight = True, in_flight or schedule.in_flight
-            await schedules.write_book(self._ledger, book, self._now_us)
+            schedules.write_book(self._ledger, book, self._now_us)
             if not start:  # to keep memory bounded; a stale timer costs only an empty claim
                 note(self.timers, tagged)
         outcome = "cancelled" if count else "too_late" if found else "not_found"
@@ -147,7 +147,7 @@ class Applier:
         if failed.state != "failed":
             return answer("not_found", failed, uses)
         revive(failed, self._now_us, is_latest=failed is latest)
-        await schedules.restore(self._ledger, failed)
+        schedules.restore(self._ledger, failed)
         result.serials.append(failed.serial)
         note(self.timers, [failed])
         return answer("retried", failed, uses)

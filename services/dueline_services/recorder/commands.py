@@ -120,7 +120,7 @@ class CommandIntake:
                     applier = Applier(self._ledger, self._recording.now_us)
                     made = await applier.apply(batch)
                     if keep or self._unacked_is_kept:
-                        await receipts.set_unacked(self._ledger, made if keep else [])
+                        receipts.set_unacked(self._ledger, made if keep else [])
             except Conflict:
                 continue
             self._unacked_is_kept = keep
@@ -148,5 +148,5 @@ class CommandIntake:
 
     async def _forget_unacked(self) -> None:
         async with self._recording.batch(self._epoch):
-            await receipts.set_unacked(self._ledger, [])
+            receipts.set_unacked(self._ledger, [])
         self._unacked_is_kept = False

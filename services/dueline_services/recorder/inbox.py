@@ -1,6 +1,7 @@
 """Deliveries that have arrived from one queue and wait for their batch."""
 
 import asyncio
+import contextlib
 from collections import deque
 from typing import Self
 
@@ -28,6 +29,11 @@ class Inbox:
             if not await wait_for(self._arrived, timeout_s):
                 return False
         return not self.stopped
+
+    async def wait_for_crowd(self, count: int, timeout_s: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                await self.wait(count=count)
 
     def stop(self) -> None:
         self.stopped = True

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import time
 
 from dueline.broker import Delivery
 from dueline.formats import REPORT, Outcome, Report, Unreadable
@@ -16,6 +17,9 @@ from dueline_services.recorder.inbox import Inbox
 log = logging.getLogger("dueline")
 
 _BATCH_BYTES = 256 * 1024
+# Nobody waits on an outcome, so a trickle shares transactions, which leaves the cores to the runs.
+_BETWEEN_BATCHES_S = 0.04
+_CROWD = 16
 
 
 class OutcomeIntake:
@@ -27,12 +31,14 @@ class OutcomeIntake:
 
     async def run(self) -> None:
         while await self._inbox.wait():
+            began = time.monotonic()
             batch, size = [], 0
             while self._inbox.waiting and size < _BATCH_BYTES:
                 batch.append(self._inbox.waiting.popleft())
                 size += len(batch[-1].body)
             await self._record(batch)
             self._inbox.channel.ack(batch[-1].tag, multiple=True)
+            await self._inbox.wait_for_crowd(_CROWD, began + _BETWEEN_BATCHES_S - time.monotonic())
 
     async def _record(self, batch: list[Delivery]) -> None:
         reports: list[Report] = []
@@ -57,7 +63,7 @@ class OutcomeIntake:
             try:
                 async with self._recording.batch():
                     timers = await self._settle(outcomes, self._recording.now_us)
-                    await rejections.add(self._ledger, refused, self._recording.now_us)
+                    rejections.add(self._ledger, refused, self._recording.now_us)
             except Conflict:
                 continue
             await self._announcer.announce(timers, self._recording.shard_of_slot)
@@ -76,8 +82,8 @@ class OutcomeIntake:
             if schedule and (failure := settle(schedule, outcome, now_us, random.random())):
                 failures.append(failure)
         changed = [each for each in locked if each.version != versions[each.serial]]
-        await schedules.save(self._ledger, changed, now_us)
-        await schedules.add_failures(self._ledger, failures, now_us)
+        schedules.save(self._ledger, changed, now_us)
+        schedules.add_failures(self._ledger, failures, now_us)
         # Unchanged timers too: this may be a second copy, whose first was never announced.
         timers: Timers = {}
         note(timers, (s for s in locked if s.serial in had_timer or (s.live and s.epoch is None)))

@@ -63,6 +63,7 @@ class Ledger:
         self._connection = connection
         self._cursor = psycopg.AsyncClientCursor(connection)
         self._timeout_s = timeout_s
+        self._unsent: list[str] = []
         self._turn = asyncio.Lock()
         self._in_transaction = False
         self._busy_since: float | None = None
@@ -94,6 +95,11 @@ class Ledger:
             prefix = "" if self._in_transaction else _SETTINGS
             return await self._run(prefix + statement, parameters)
 
+    def write(self, statement: str, **parameters: Any) -> None:
+        """In a transaction: it shares the round trip of the next statement, or of the commit."""
+        assert self._in_transaction
+        self._unsent.append(self._render(statement, parameters))
+
     @contextlib.asynccontextmanager
     async def transaction(self, first: str = "", **parameters: Any) -> AsyncIterator[list[Row]]:
         """Yield the rows of `first`, which shares the round trip that begins the transaction."""
@@ -102,6 +108,7 @@ class Ledger:
             yield await self._run(f"begin; {_SETTINGS} {first}", parameters)
             await self._run("commit", {})
         except Exception:
+            self._unsent.clear()
             with contextlib.suppress(Unavailable):
                 await self._run("rollback", {})
             raise
@@ -129,14 +136,21 @@ class Ledger:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _run(self, statement: str, parameters: dict[str, Any]) -> list[Row]:
+    def _render(self, statement: str, parameters: dict[str, Any]) -> str:
         text = statement.replace("{ns}", f'"{self.names.namespace}"').replace("{now}", _NOW)
+        try:
+            return self._cursor.mogrify(text.encode(), parameters) if parameters else text
+        except psycopg.Error as error:
+            raise self._translate(error) from error
+
+    async def _run(self, statement: str, parameters: dict[str, Any]) -> list[Row]:
+        text = ";".join([*self._unsent, self._render(statement, parameters)])
+        self._unsent.clear()
         self._busy_since = time.monotonic()
         try:
             async with asyncio.timeout(self._timeout_s):
-                await self._cursor.execute(text.encode(), parameters)
-            while self._cursor.nextset():
-                pass
+                await self._cursor.execute(text.encode())
+            await self._cursor.set_result(-1)
             return await self._cursor.fetchall() if self._cursor.rownumber is not None else []
         except TimeoutError:
             raise Unavailable(f"PostgreSQL did not answer in {self._timeout_s} s.") from None

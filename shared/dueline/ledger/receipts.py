@@ -34,9 +34,9 @@ async def find(ledger: Ledger, keys: Collection[bytes], now_us: int) -> dict[byt
     return {row[0]: Receipt(*row) for row in rows}
 
 
-async def add(ledger: Ledger, receipts: list[Receipt], now_us: int) -> None:
+def add(ledger: Ledger, receipts: list[Receipt], now_us: int) -> None:
     if receipts:
-        await ledger.fetch(
+        ledger.write(
             f"""
             insert into {{ns}}.receipts (key, recorded_us, serials, answer)
             select decode(key, 'base64'), %(now_us)s, serials, decode(answer, 'base64')
@@ -67,8 +67,8 @@ async def unacked(ledger: Ledger) -> list[Receipt]:
     return [Receipt(*row) for row in rows]
 
 
-async def set_unacked(ledger: Ledger, receipts: list[Receipt]) -> None:
-    await ledger.fetch(
+def set_unacked(ledger: Ledger, receipts: list[Receipt]) -> None:
+    ledger.write(
         """
         delete from {ns}.unacked where position > 0;
         insert into {ns}.unacked (position, key, serials, answer)

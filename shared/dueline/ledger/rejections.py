@@ -18,9 +18,9 @@ class Rejection(msgspec.Struct):
     position: int | None = None
 
 
-async def add(ledger: Ledger, rejections: list[Rejection], now_us: int) -> None:
+def add(ledger: Ledger, rejections: list[Rejection], now_us: int) -> None:
     if rejections:
-        await ledger.fetch(
+        ledger.write(
             """
             insert into {ns}.rejections (rejected_us, position, id, message_id, code, message, body)
             select %(now_us)s, position, id, message_id, code, message, decode(body, 'base64')

@@ -120,20 +120,20 @@ async def reserve_serials(ledger: Ledger, count: int) -> list[int]:
     return serials
 
 
-async def write_book(ledger: Ledger, book: Book, now_us: int) -> None:
+def write_book(ledger: Ledger, book: Book, now_us: int) -> None:
     """Old uses of an id go before new ones, because only one may hold it at a time."""
     if book.discarded:
-        await ledger.fetch(
+        ledger.write(
             "delete from {ns}.schedules where serial = any(%(serials)s::bigint[])",
             serials=numbers(schedule.serial for schedule in book.discarded),
         )
-    await save(ledger, book.changed.values(), now_us)
+    save(ledger, book.changed.values(), now_us)
     if book.created:
-        await _insert(ledger, book, now_us)
-        await save(ledger, [new for new, _ in book.created.values() if not new.live], now_us)
+        _insert(ledger, book, now_us)
+        save(ledger, [new for new, _ in book.created.values() if not new.live], now_us)
 
 
-async def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
+def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
     rows = [
         _New(
             new.serial,
@@ -151,7 +151,7 @@ async def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
         )
         for new, command in book.created.values()
     ]
-    await ledger.fetch(
+    ledger.write(
         """
         insert into {ns}.schedules (serial, id, slot, run_id, due_us, wake_us, created_us, terms,
                                     payload, activity, queue, tags, version, holds_id)
@@ -167,16 +167,16 @@ async def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
     )
 
 
-async def save(ledger: Ledger, schedules: Collection[Schedule], now_us: int) -> None:
+def save(ledger: Ledger, schedules: Collection[Schedule], now_us: int) -> None:
     """Write locked schedules back. Those that have ended move to the history."""
     if ended := [schedule for schedule in schedules if not schedule.live]:
-        await _end(ledger, ended, now_us)
+        _end(ledger, ended, now_us)
     if live := [schedule for schedule in schedules if schedule.live]:
-        await _update(ledger, live)
+        _update(ledger, live)
 
 
-async def _update(ledger: Ledger, schedules: list[Schedule]) -> None:
-    await ledger.fetch(
+def _update(ledger: Ledger, schedules: list[Schedule]) -> None:
+    ledger.write(
         f"""
         update {{ns}}.schedules s
         set (due_us, wake_us, state, version, holds_id, stopped, epoch, leased, attempts,
@@ -192,8 +192,8 @@ async def _update(ledger: Ledger, schedules: list[Schedule]) -> None:
     )
 
 
-async def _end(ledger: Ledger, schedules: list[Schedule], now_us: int) -> None:
-    await ledger.fetch(
+def _end(ledger: Ledger, schedules: list[Schedule], now_us: int) -> None:
+    ledger.write(
         f"""
         with gone as (
             delete from {{ns}}.schedules where serial = any(%(serials)s::bigint[]) returning *)
@@ -213,9 +213,9 @@ async def _end(ledger: Ledger, schedules: list[Schedule], now_us: int) -> None:
     )
 
 
-async def restore(ledger: Ledger, schedule: Schedule) -> None:
+def restore(ledger: Ledger, schedule: Schedule) -> None:
     """Move a revived schedule from the history back among the live."""
-    await ledger.fetch(
+    ledger.write(
         """
         with gone as (delete from {ns}.history where serial = %(serial)s returning *)
         insert into {ns}.schedules (serial, version, due_us, wake_us, created_us, started_us,
@@ -230,9 +230,9 @@ async def restore(ledger: Ledger, schedule: Schedule) -> None:
     )
 
 
-async def add_failures(ledger: Ledger, failures: list[Failure], now_us: int) -> None:
+def add_failures(ledger: Ledger, failures: list[Failure], now_us: int) -> None:
     if failures:
-        await ledger.fetch(
+        ledger.write(
             """
             insert into {ns}.failures (serial, attempt, started_us, ended_us, error)
             select serial, attempt, started_us, %(now_us)s, error
