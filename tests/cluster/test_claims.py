@@ -1,0 +1,93 @@
+"""The ledger's guards, on which safety rests: state, due time and epoch."""
+
+import time
+
+import psycopg
+import pytest
+
+from dueline.ledger import claims, ownership, recovery
+
+PLENTY = 10**9
+
+
+@pytest.fixture
+def due(cluster):
+    """The serial of an overdue schedule, with no node to claim it."""
+    cluster.start("recorder")
+    cluster.client.schedule("record", id="due", wait=True)
+    return cluster.sql("select serial from {ns}.schedules")[0][0]
+
+
+def take_all(cluster, owner):
+    async def take(ledger):
+        before = await ownership.read(ledger)
+        epochs = {number: shard.epoch for number, shard in before.shards.items()}
+        after = await ownership.set_owner(ledger, epochs, owner)
+        return {number: shard.epoch for number, shard in after.shards.items()}
+
+    return cluster.ask_ledger(take)
+
+
+def claim(cluster, serial, epochs):
+    return cluster.ask_ledger(lambda ledger: claims.claim(ledger, [serial], epochs, PLENTY))
+
+
+def mark_sent(cluster, claim):
+    return cluster.ask_ledger(lambda it: claims.mark_sent(it, {claim.serial: claim.version}))
+
+
+def test_a_run_is_claimed_once_and_only_under_the_present_epoch(cluster, due):
+    old, new = take_all(cluster, "a"), take_all(cluster, "b")
+
+    assert not claim(cluster, due, old).claims
+    assert len(claim(cluster, due, new).claims) == 1
+    assert not claim(cluster, due, new).claims
+
+
+def test_ownership_changes_only_by_compare_and_set(cluster):
+    old, _ = take_all(cluster, "a"), take_all(cluster, "b")
+
+    layout = cluster.ask_ledger(lambda ledger: ownership.set_owner(ledger, old, "c"))
+
+    assert {shard.owner for shard in layout.shards.values()} == {"b"}
+
+
+def test_nothing_is_claimed_more_than_50_ms_ahead(cluster, due):
+    at = int(time.time()) + 60
+    cluster.client.reschedule("due", at=at)
+
+    claimed = claim(cluster, due, take_all(cluster, "a"))
+
+    assert (claimed.claims, claimed.waiting) == ([], [(at * 10**6, due, 2)])
+
+
+def test_the_next_owner_sends_an_unconfirmed_claim_again_but_not_a_confirmed_one(cluster, due):
+    [first] = claim(cluster, due, take_all(cluster, "a")).claims
+    [second] = claim(cluster, due, take_all(cluster, "b")).claims
+    assert (second.run_id, second.dispatch) == (first.run_id, first.dispatch + 1)
+
+    mark_sent(cluster, first)  # a thawed node's late word must not cover the newer claim
+    [third] = claim(cluster, due, take_all(cluster, "c")).claims
+    assert cluster.client.cancel("due").outcome == "too_late"
+    mark_sent(cluster, third)
+    assert not claim(cluster, due, take_all(cluster, "d")).claims
+
+
+def test_a_locked_row_is_skipped_and_handed_back(cluster, due):
+    epochs = take_all(cluster, "a")
+    with psycopg.connect(cluster.settings.database_url) as other:
+        other.execute(f"select from {cluster.namespace}.schedules for update")
+        claimed = claim(cluster, due, epochs)
+
+    assert (claimed.claims, [timer[1] for timer in claimed.locked]) == ([], [due])
+
+
+def test_a_confirm_from_a_broker_that_has_lost_its_data_does_not_count(cluster, due):
+    epochs = take_all(cluster, "a")
+    [lost] = claim(cluster, due, epochs).claims
+
+    assert cluster.ask_ledger(lambda ledger: recovery.next_generation(ledger, 0)) == 1
+    mark_sent(cluster, lost)
+
+    assert len(claim(cluster, due, epochs).claims) == 1
+    assert cluster.ask_ledger(lambda ledger: recovery.next_generation(ledger, 0)) == 0

@@ -1,0 +1,123 @@
+"""What each outcome does to its schedule."""
+
+import copy
+
+import pytest
+
+from dueline.durations import SECOND
+from dueline.formats import Kind, Outcome, Pace, Ticket
+from dueline.outcomes import MAX_INTERRUPTIONS, settle
+from dueline.packs import pack_sizes
+from dueline.retry import Policy
+from dueline.schedule import Schedule
+
+NOW = 1000 * SECOND
+
+
+def claim(schedule):
+    schedule.state, schedule.epoch, schedule.wake_us = "dispatched", 7, None
+    schedule.dispatch += not schedule.leased
+    return schedule
+
+
+@pytest.fixture
+def out():
+    return claim(Schedule(1, "id", 0, "run", due_us=0, wake_us=0))
+
+
+def report(schedule, kind, dispatch=None, run_id="run", **fields):
+    ticket = Ticket(1, run_id, dispatch or schedule.dispatch)
+    return settle(schedule, Outcome(ticket, kind, **fields), NOW, 0)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in Kind if kind is not Kind.LEASED])
+def test_a_second_copy_of_an_outcome_changes_nothing(out, kind):
+    report(out, kind)
+    once = copy.copy(out)
+
+    assert report(out, kind) is None
+    assert out == once
+
+
+@pytest.mark.parametrize("kind", Kind)
+def test_of_an_earlier_dispatch_only_a_success_counts(out, kind):
+    before = copy.copy(claim(out))
+
+    report(out, kind, dispatch=1)
+
+    assert out.state == "succeeded" if kind is Kind.SUCCEEDED else out == before
+
+
+def test_an_outcome_of_another_run_with_the_same_serial_is_ignored(out):
+    report(out, Kind.SUCCEEDED, run_id="from before a restore")
+    assert out.state == "dispatched"
+
+
+def test_failures_back_off_until_the_attempts_run_out(out):
+    waits = []
+    while out.live:
+        report(claim(out), Kind.FAILED, error="no\0pe", policy=Policy(attempts=4))
+        waits.append(out.wake_us and (out.wake_us - NOW) / SECOND)
+
+    assert waits == [1, 2, 4, None]
+    assert (out.state, out.attempts, out.error) == ("failed", 4, "no\\x00pe")
+
+
+@pytest.mark.parametrize("kind", [Kind.RETURNED, Kind.REDELIVERED, Kind.INTERRUPTED, Kind.CRASHED])
+def test_an_attempt_that_did_not_end_goes_again_for_free_even_after_a_cancel(out, kind):
+    out.stopped = True
+
+    report(out, kind)
+
+    assert (out.state, out.attempts, out.wake_us, out.epoch) == ("dispatched", 0, NOW, None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "times"), [(Kind.INTERRUPTED, MAX_INTERRUPTIONS), (Kind.CRASHED, 4)]
+)
+def test_interruptions_have_a_limit_of_their_own(out, kind, times):
+    for _ in range(times):
+        assert out.live
+        report(claim(out), kind, error="Its process exited with code 3.")
+
+    assert out.state == "failed"
+    assert "code 3" in out.error
+
+
+def test_a_run_that_nobody_can_take_waits_for_ever_at_no_cost(out):
+    for _ in range(100):
+        report(claim(out), Kind.DEFERRED)
+
+    assert (out.state, out.attempts, out.may_have_run) == ("scheduled", 0, False)
+    assert NOW < out.wake_us <= NOW + 15 * SECOND
+
+
+def test_a_leased_run_is_not_sent_again_because_the_broker_redelivered_it(out):
+    report(out, Kind.LEASED, wait_us=30 * SECOND)
+    report(out, Kind.REDELIVERED)
+
+    assert (out.leased, out.wake_us, out.interruptions) == (True, NOW + 30 * SECOND, 0)
+
+
+@pytest.mark.parametrize("order", [(Kind.LEASED, Kind.LAPSED), (Kind.LAPSED, Kind.LEASED)])
+def test_a_renewal_beats_the_news_of_a_lapse_in_either_order(out, order):
+    report(out, Kind.LEASED, wait_us=SECOND)
+    claim(out)
+
+    for kind in order:
+        report(out, kind, wait_us=30 * SECOND)
+
+    assert (out.leased, out.wake_us) == (True, NOW + 30 * SECOND)
+
+
+def test_a_lapsed_lease_sends_the_run_again(out):
+    report(out, Kind.LEASED, wait_us=SECOND)
+    report(claim(out), Kind.LAPSED)
+
+    assert (out.leased, out.interruptions) == (False, 1)
+    assert out.wake_us >= NOW
+
+
+def test_a_pack_is_a_few_milliseconds_of_work():
+    paces = [Pace("quick", 100, 500), Pace("middling", 2, 2000), Pace("slow", 1, 50_000)]
+    assert pack_sizes(paces) == {"quick": 64, "middling": 8, "slow": 1}
