@@ -1,5 +1,6 @@
 """`dueline dev`: private servers and every role, until Ctrl-C."""
 
+import contextlib
 import json
 import os
 from typing import Annotated
@@ -25,7 +26,8 @@ def dev(
     names = Names(namespace or DEFAULT_NAMESPACE)
     DEV_FOLDER.mkdir(exist_ok=True)
     (DEV_FOLDER / ".gitignore").write_text("*\n")
-    with private_servers(DEV_FOLDER, names) as settings:
+    # Ctrl-C is the way to stop it, also while the servers are still starting.
+    with contextlib.suppress(KeyboardInterrupt), private_servers(DEV_FOLDER, names) as settings:
         running = {
             "pid": os.getpid(),
             "amqp_url": settings.amqp_urls[0],

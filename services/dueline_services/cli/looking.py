@@ -12,7 +12,7 @@ from dueline.settings import Settings
 from dueline.text import check_name, quoted, suggestion
 from dueline.views import View
 from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Json, Limit, Namespace
-from dueline_services.cli.output import plain, print_json, print_table, shorten
+from dueline_services.cli.output import plain, plain_lines, print_json, print_table, shorten
 
 if TYPE_CHECKING:
     from dueline.ledger import Ledger
@@ -85,7 +85,7 @@ def print_schedule(view: View) -> None:
         )
     for run in view["runs"]:
         if run["error"]:
-            print(f"\n{plain(run['error']).rstrip()}")
+            print(f"\n{plain_lines(run['error'])}")
 
 
 def list_(

@@ -1,15 +1,39 @@
 """The `dueline` command: its subcommands, and what its exit codes mean."""
 
 import importlib.metadata
+import io
+import os
+import re
 import sys
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from dueline.errors import DuelineError, Rejected, WrongCall
 from dueline_services.cli import demo, dev, looking, ops, roles, status
+from dueline_services.cli.output import plain_lines
+
+_PASSWORD = re.compile(r"(://[^\s:/]*:)\S*@")
+
+
+def _without_passwords(text: str) -> str:
+    return _PASSWORD.sub(r"\1***@", text)
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # A usage error quotes the stray argument, which may be a URL without its flag.
+            if isinstance(message := vars(error).get("message"), str):
+                vars(error)["message"] = _without_passwords(message)
+            raise
+
 
 app = typer.Typer(
+    cls=_Commands,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -44,12 +68,25 @@ def _dueline(
 
 def main() -> None:
     """Exit 1 on a failure, and 2 on a wrong call."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal takes every id
     try:
-        app(prog_name="dueline")
+        try:
+            app(prog_name="dueline")
+        finally:
+            if sys.stdout:  # here, where a reader that has gone can still be dealt with
+                sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except DuelineError as error:
         code = f" ({error.code})" if isinstance(error, Rejected) else ""
-        print(f"dueline: {error}{code}", file=sys.stderr)
+        _complain(f"{error}{code}")
         sys.exit(2 if isinstance(error, Rejected | WrongCall) else 1)
     except OSError as error:
-        print(f"dueline: {error}", file=sys.stderr)
+        _complain(str(error))
         sys.exit(1)
+
+
+def _complain(text: str) -> None:
+    print(f"dueline: {plain_lines(text)}", file=sys.stderr)

@@ -21,6 +21,7 @@ At = Annotated[str | None, typer.Option(help="An RFC 3339 time, or Unix seconds.
 Delay = Annotated[str | None, typer.Option(help='From now: 90, "1h30m", "2 days".')]
 Timezone = Annotated[str | None, typer.Option(help="An IANA name, for an --at without an offset.")]
 Wait = Annotated[bool, typer.Option(help="Wait for the recorder's answer.")]
+Deadline = Annotated[str, typer.Option(help="How long to keep trying, and to wait.")]
 
 
 def schedule(
@@ -43,6 +44,7 @@ def schedule(
     routing_key: Annotated[str | None, typer.Option(rich_help_panel=_MESSAGE)] = None,
     body: Annotated[str | None, typer.Option(rich_help_panel=_MESSAGE)] = None,
     wait: Wait = True,
+    deadline: Deadline = "10s",
     json: Json = False,
     amqp_url: AmqpUrl = None,
     database_url: UnusedDatabaseUrl = None,
@@ -66,7 +68,7 @@ def schedule(
         timeout=timeout,
         expires=expires,
     )
-    with Client(amqp_url, namespace=namespace) as client:
+    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
         try:
             receipt = client._send(wait, **command)
         except NoAnswer as error:  # all that a schedule needs is to be accepted
@@ -79,13 +81,14 @@ def cancel(
     id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
     tag: Annotated[str | None, typer.Option(help="Cancel all that carry it.")] = None,
     wait: Wait = True,
+    deadline: Deadline = "10s",
     json: Json = False,
     amqp_url: AmqpUrl = None,
     database_url: UnusedDatabaseUrl = None,
     namespace: Namespace = None,
 ) -> None:
     """Cancel a schedule, or all that carry a tag."""
-    with Client(amqp_url, namespace=namespace) as client:
+    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
         _report(client.cancel(id, tag=tag, wait=wait), json)
 
 
@@ -95,13 +98,14 @@ def reschedule(
     delay: Delay = None,
     timezone: Timezone = None,
     wait: Wait = True,
+    deadline: Deadline = "10s",
     json: Json = False,
     amqp_url: AmqpUrl = None,
     database_url: UnusedDatabaseUrl = None,
     namespace: Namespace = None,
 ) -> None:
     """Move a schedule to another time."""
-    with Client(amqp_url, namespace=namespace) as client:
+    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
         _report(client.reschedule(id, at=at, delay=delay, timezone=timezone, wait=wait), json)
 
 
@@ -109,25 +113,27 @@ def retry(
     id: Id,
     run_id: Annotated[str | None, typer.Option(help="One of several runs.")] = None,
     wait: Wait = True,
+    deadline: Deadline = "10s",
     json: Json = False,
     amqp_url: AmqpUrl = None,
     database_url: UnusedDatabaseUrl = None,
     namespace: Namespace = None,
 ) -> None:
     """Run a failed run again, under the same run id."""
-    with Client(amqp_url, namespace=namespace) as client:
+    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
         _report(client.retry(id, run_id=run_id, wait=wait), json)
 
 
 def get(
     id: Id,
+    deadline: Deadline = "10s",
     json: Json = False,
     amqp_url: AmqpUrl = None,
     database_url: UnusedDatabaseUrl = None,
     namespace: Namespace = None,
 ) -> None:
     """Like `show`, but through the broker."""
-    with Client(amqp_url, namespace=namespace) as client:
+    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
         receipt = client.get(id)
     if receipt.schedule and not json:
         looking.print_schedule(receipt.schedule)

@@ -9,18 +9,27 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+# JSON leaves these unescaped. They can only be inside a string.
+_CONTROL_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
 
 
 def print_json(value: object) -> None:
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    text = msgspec.json.format(msgspec.json.encode(value))
+    text = _CONTROL_IN_JSON.sub(lambda found: b"\\u%04x" % found[0][-1], text)
+    sys.stdout.buffer.write(text + b"\n")
 
 
 def plain(value: object) -> str:
+    """On one line, so that an id cannot pass for another row."""
     if value is None:
         return ""
     text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
     return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def plain_lines(text: str) -> str:
+    return "\n".join(map(plain, text.rstrip().split("\n")))
 
 
 def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
@@ -34,7 +43,7 @@ def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]
     console = Console(width=None if sys.stdout.isatty() else 100_000, highlight=False)
     with console.capture() as captured:
         console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    print("\n".join(line.rstrip() for line in captured.get().rstrip("\n").split("\n")))
 
 
 def shorten(text: str, width: int) -> str:

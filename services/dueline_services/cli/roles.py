@@ -1,6 +1,8 @@
 """The commands that run a role. Each imports only its own, which keeps the others' start quick."""
 
 import asyncio
+import signal
+import sys
 import time
 from collections.abc import Callable
 from typing import Annotated, TypeVar
@@ -76,6 +78,7 @@ def recorder(
     namespace: Namespace = None,
 ) -> None:
     """Turn commands and outcomes into ledger rows."""
+    _obey_sigterm_early()
     _run(_recorder(Settings.find(amqp_url, database_url, namespace), reconcile))
 
 
@@ -89,6 +92,7 @@ def node(
     namespace: Namespace = None,
 ) -> None:
     """Own shards, and dispatch their runs on time."""
+    _obey_sigterm_early()
     settings = Settings.find(amqp_url, database_url, namespace)
     _run(_node(settings, memory_cap, heartbeat, takeover, reconcile))
 
@@ -103,6 +107,7 @@ def serve(
     namespace: Namespace = None,
 ) -> None:
     """A recorder and a node in one process."""
+    _obey_sigterm_early()
     settings = Settings.find(amqp_url, database_url, namespace)
     _run(
         _recorder(settings, reconcile), _node(settings, memory_cap, heartbeat, takeover, reconcile)
@@ -130,6 +135,7 @@ def runner(
     namespace: Namespace = None,
 ) -> None:
     """Run an app's activities."""
+    _obey_sigterm_early()
     from dueline_services.runner.role import Runner
 
     settings = Settings.find(amqp_url, namespace=namespace)
@@ -138,6 +144,13 @@ def runner(
     _run(
         Runner(settings, RunnerOptions(app, queues, threads, processes, seconds(lease, "--lease")))
     )
+
+
+def _obey_sigterm_early() -> None:
+    """Importing a role takes a while, and a container's first process ignores what it has no
+    handler for. The role's own handler replaces this one.
+    """
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
 
 def _recorder(settings: Settings, reconcile: str) -> lifecycle.Role:

@@ -1,0 +1,110 @@
+"""`dueline dev`, as someone with no servers and no settings meets it."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.support.cluster import DUELINE, ROOT
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    for name in ("DUELINE_AMQP_URL", "DUELINE_DATABASE_URL", "DUELINE_NAMESPACE"):
+        monkeypatch.delenv(name, raising=False)
+    shutil.copy(ROOT / "examples/quickstart.py", tmp_path)
+    return tmp_path
+
+
+class Dev:
+    def __init__(self, folder):
+        self._log_path = folder / "dev.log"
+        with self._log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                [*DUELINE, "dev", "quickstart:app"],
+                cwd=folder,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                # A shell starts its background jobs with SIGINT ignored; a terminal does not.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
+            )
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    def wait_for_log(self, text, count=1):
+        wait_until(
+            lambda: self.log.count(text) >= count or self.process.poll() is not None,
+            300,  # the first start downloads the servers
+            lambda: f"{text!r} in:\n{self.log}",
+        )
+        assert self.log.count(text) >= count, self.log
+
+    def ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)  # as a terminal does: to the whole group
+        assert self.process.wait(90) == 0, self.log
+        assert "Traceback" not in self.log
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def run(folder, *command, code=0):
+    result = subprocess.run(
+        command, cwd=folder, capture_output=True, text=True, timeout=90, check=False
+    )
+    assert result.returncode == code, result
+    return result.stdout + result.stderr
+
+
+def is_listening(url):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", urlsplit(url).port)) == 0
+
+
+def test_dev_is_found_stops_on_ctrl_c_and_keeps_its_data(folder):
+    with contextlib.closing(Dev(folder)) as dev:
+        dev.wait_for_log(" ready", 3)
+        servers = json.loads((folder / ".dueline/running.json").read_text())
+        urls = servers["amqp_url"], servers["database_url"]
+        assert all(map(is_listening, urls))
+
+        ran = run(folder, sys.executable, "quickstart.py").split()[1]
+        kept = ("send_reminder", "--id", "kept", "--delay", "1d", "--payload", '{"user": 7}')
+        assert run(folder, *DUELINE, "schedule", *kept) == "scheduled: kept\n"
+        before = json.loads(run(folder, *DUELINE, "show", "kept", "--json"))
+        assert "already running" in run(folder, *DUELINE, "dev", code=1)
+        dev.wait_for_log("Reminding user 42")
+
+        dev.ctrl_c()
+        assert dev.log.count(" stopped\n") == 3
+        assert not any(map(is_listening, urls))
+        assert not any(urlsplit(url).password in dev.log for url in urls)
+    assert "dueline dev" in run(folder, *DUELINE, "list", code=2)
+
+    with contextlib.closing(Dev(folder)) as dev:
+        dev.wait_for_log(" ready", 3)
+        assert json.loads(run(folder, *DUELINE, "show", "kept", "--json")) == before
+        wait_until(lambda: ran in run(folder, *DUELINE, "list", "--state", "succeeded"))
+        dev.ctrl_c()
+        assert "Reminding" not in dev.log
+
+
+def test_ctrl_c_while_the_servers_start(folder):
+    with contextlib.closing(Dev(folder)) as dev:
+        dev.wait_for_log("Starting RabbitMQ")
+        dev.ctrl_c()
+    assert not (folder / ".dueline/running.json").exists()

@@ -1,0 +1,71 @@
+"""Dueline works when it is installed, away from its source. These need a package index."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.timeout(900)
+
+ROOT = Path(__file__).parents[1]
+LEFT_OUT = shutil.ignore_patterns(".git", ".venv", ".dueline", ".*_cache", "__pycache__", "dist")
+
+
+def run(*command, cwd):
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        # A git hook's variables would point git at the real repository.
+        if name != "PYTHONPATH" and not re.fullmatch("GIT_(DIR|WORK_TREE|INDEX_FILE)", name)
+    }
+    result = subprocess.run(
+        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=600, check=False
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def wheel(source):
+    run(sys.executable, "-m", "build", "--wheel", cwd=source)
+    [built] = (source / "dist").glob("*.whl")
+    return built.as_uri()
+
+
+def git_url(source):
+    settings = ("user.name=test", "user.email=test@example.invalid", "commit.gpgsign=false")
+    git = ("git", *(word for setting in settings for word in ("-c", setting)))
+    run(*git, "init", "--template=", cwd=source)
+    run(*git, "add", ".", cwd=source)
+    run(*git, "commit", "--message", "Copy the working tree", cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("package", [wheel, git_url])
+def test_an_installed_dueline_runs_its_demo(package, tmp_path):
+    source, venv, elsewhere = (tmp_path / name for name in ("source", "venv", "elsewhere"))
+    shutil.copytree(ROOT, source, ignore=LEFT_OUT)
+    elsewhere.mkdir()
+    run(sys.executable, "-m", "venv", "--without-pip", venv, cwd=elsewhere)
+    run(
+        *(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-compile"),
+        *("-c", source / "constraints.txt", f"dueline[local] @ {package(source)}"),
+        cwd=elsewhere,
+    )
+    shutil.rmtree(source)
+
+    shown = run(venv / "bin/dueline", "demo", cwd=elsewhere)
+
+    for event in (
+        "reminder-42: reminded user 42",
+        "charge-9: attempt 1 failed",
+        "charge-9: attempt 2 succeeded",
+        "order-5: the queue `orders` got 'expire 5'",
+    ):
+        assert re.search(rf"^ +\d+\.\d ms late  {event}", shown, re.MULTILINE), shown
+    assert re.search(r"reminder-7 +cancelled", shown), shown
+    assert "reminded user 7" not in shown
+    assert not list(elsewhere.iterdir())
