@@ -1,0 +1,186 @@
+"""The manual's examples run, and its tables agree with the source."""
+
+import contextlib
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+import typer.main
+
+from dueline.commands import wire
+from dueline_services.cli.main import app
+from tests.support.cluster import ROOT, Cluster
+from tests.support.waiting import wait_until
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def serving(servers, tmp_path_factory):
+    """No runner: each test starts the one that its page describes."""
+    folder = tmp_path_factory.mktemp("docs")
+    with contextlib.closing(Cluster(servers.amqp_url, servers.database_url, folder)) as cluster:
+        cluster.queues.add("slow")
+        yield cluster.migrate().up(app=None)
+
+
+def read(page):
+    return (ROOT / page).read_text()
+
+
+def blocks(page, language):
+    return [text for kind, text in FENCED.findall(read(page)) if kind == language]
+
+
+def save_python(page, path):
+    path.write_text("\n".join(blocks(page, "python")))
+    return path
+
+
+def run_script(cluster, path):
+    environment = cluster.environment(DUELINE_AMQP_URL=cluster.settings.amqp_urls[0])
+    result = subprocess.run(
+        [sys.executable, path],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=90,
+        check=False,
+    )
+    assert (result.returncode, result.stderr) == (0, ""), result
+    return result.stdout
+
+
+@contextlib.contextmanager
+def runner(cluster, name, folder):
+    role = cluster.start("runner", name, cwd=folder)
+    try:
+        yield role.wait_ready()
+    finally:
+        role.stop()
+
+
+def test_no_page_has_examples_that_are_not_run_here():
+    def having(language):
+        return {page.stem for page in PAGES if blocks(page, language)}
+
+    assert having("python") == {"README", "activities", "client", "messages"}
+    assert having("json") == {"commands", "messages"}
+
+
+def test_the_readme(serving, tmp_path):
+    script = save_python("README.md", tmp_path / "tasks.py")
+    with runner(serving, "tasks:app", tmp_path) as role:
+        run_script(serving, script)
+        serving.wait_for_state("hello", "succeeded")
+    assert "Hello, world!" in role.log
+
+
+def test_the_examples_folder(serving):
+    with runner(serving, "quickstart:app", ROOT / "examples") as role:
+        scheduled = run_script(serving, ROOT / "examples/quickstart.py").split()[1]
+        answers = run_script(serving, ROOT / "examples/pika_producer.py").splitlines()
+        serving.wait_for_state(scheduled, "succeeded")
+        serving.wait_for_state("soon", "succeeded")
+    outcomes = [json.loads(answer)["outcome"] for answer in answers]
+    assert outcomes == ["scheduled", "scheduled", "cancelled"]
+    assert sorted(re.findall(r"Reminding user (\d+)", role.log)) == ["1", "42"]
+
+
+def test_the_activities_page(serving, tmp_path):
+    save_python("docs/activities.md", tmp_path / "tasks.py")
+    cases = {
+        "fits": ({"activity": "send_reminder", "payload": {"user": 5}}, "succeeded", 1),
+        "misfit": ({"activity": "send_reminder", "payload": {"user": "x"}}, "failed", 1),
+        "report": ({"activity": "report", "queue": "slow"}, "succeeded", 1),
+        "stolen": ({"activity": "charge", "payload": "stolen"}, "failed", 1),
+        "busy": ({"activity": "charge", "payload": "busy"}, "succeeded", 2),
+    }
+    with runner(serving, "tasks:app", tmp_path) as role:
+        serving.client.schedule_many({"id": id} | case[0] for id, case in cases.items())
+        serving.client.schedule("count_down", 2, id="count")
+        for id, (_, state, attempts) in cases.items():
+            assert serving.wait_for_state(id, state)["attempts"] == attempts
+        wait_until(lambda: serving.wait_for_state("count", "succeeded")["payload"] == 0)
+    assert "payload.user" in serving.show("misfit")["runs"][0]["error"]
+    for line in ("a worker starts", "report took", "alert: stolen failed", "a worker stops"):
+        assert line in role.log
+
+
+def test_the_client_page(serving, tmp_path):
+    save_python("docs/activities.md", tmp_path / "tasks.py")
+    run_script(serving, save_python("docs/client.md", tmp_path / "page.py"))
+    assert serving.show("remind-42")["state"] == "cancelled"
+
+
+def test_the_commands_page(serving):
+    values = [json.loads(text) for text in blocks("docs/commands.md", "json")]
+    assert values
+    for command, answer in zip(values[::2], values[1::2], strict=True):
+        assert serving.raw.ask(command) == answer
+
+
+def test_the_messages_page(serving, tmp_path):
+    name, received = serving.raw.listen()
+    serving.raw.channel.queue_bind(name, "amq.topic", "example.expire")
+    [command] = blocks("docs/messages.md", "json")
+    assert serving.raw.ask(command.encode())["outcome"] == "scheduled"
+    run_script(serving, save_python("docs/messages.md", tmp_path / "page.py"))
+
+    # Another test run on the same broker would reach this queue too, so go by run id.
+    for id, body in (("expire-order-42", b'{"order": 42}'), ("expire-order-43", b"\x00\xff")):
+        [run] = serving.wait_for_state(id, "succeeded")["runs"]
+        message = received.get(timeout=30)
+        while message.properties.headers["x-dueline-run-id"] != run["id"]:
+            message = received.get(timeout=30)
+        assert (message.body, message.properties.headers["x-dueline-id"]) == (body, id)
+
+
+def test_the_rejection_codes(serving):
+    section = read("docs/commands.md").partition("## Rejections")[2].partition("\n## ")[0]
+    examples = dict(re.findall(r"^\| `(\w+)` \|.*\| (?:`(.*)` )?\|$", section, re.MULTILINE))
+    source = "".join(
+        path.read_text() for top in ("shared", "services") for path in (ROOT / top).rglob("*.py")
+    )
+    assert set(examples) == set(re.findall(r'\bReject(?:ed|ion)\(\s*"(\w+)"', source))
+    for code, example in examples.items():
+        if example:
+            command = example.replace("dueline.", f"{serving.namespace}.")
+            assert serving.raw.ask(command.encode())["code"] == code
+
+
+def test_every_op_and_field_is_documented():
+    text = read("docs/commands.md") + read("docs/messages.md") + read("docs/activities.md")
+    shapes = (*wire.OPS.values(), *wire.NESTED.values())
+    names = {*wire.OPS, *(name for shape in shapes for name in shape.__struct_fields__)}
+    assert {name for name in names if f"`{name}`" not in text} == set()
+
+
+def test_the_commands_flags_and_variables_are_the_documented_ones():
+    text = read("docs/cli.md") + read("docs/activities.md")
+    commands = typer.main.get_command(app).commands
+    assert set(re.findall(r"`dueline ([a-z]+)", text)) == set(commands)
+    options = [option for command in commands.values() for option in command.params]
+    flags = {flag for each in options for flag in each.opts + each.secondary_opts if "--" in flag}
+    assert set(re.findall(r"--[a-z][a-z-]+", text)) == flags | {"--help", "--version"}
+    assert all(option.envvar in text for option in options if option.envvar)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    text = FENCED.sub("", page.read_text())
+    assert text.startswith("# ")
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", FENCED.sub("", target.read_text()), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*\]\((docs/.*\.md)\)", read("README.md"), re.MULTILINE)
+    assert sorted(listed) == [f"docs/{page.name}" for page in PAGES[1:]]
