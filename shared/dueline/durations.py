@@ -3,7 +3,7 @@
 import math
 import re
 from datetime import timedelta
-from decimal import Decimal
+from fractions import Fraction
 
 from dueline.errors import Rejected
 from dueline.text import quoted
@@ -32,7 +32,7 @@ _UNITS = {
 }
 _CALENDAR_UNITS = frozenset({"mo", "month", "months", "y", "yr", "year", "years"})
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?|\.[0-9]+"
-_SECONDS = re.compile(rf"-?(?:{_NUMBER})")
+_SECONDS = re.compile(_NUMBER)
 _PART = re.compile(rf"({_NUMBER})\s*([a-zA-Zµ]+)(?:,?\s+and\s+|,?\s*)")
 _ISO = re.compile(
     "P{y}{mo}{w}{d}(?:T(?=.){h}{m}{s})?".format_map(
@@ -82,9 +82,7 @@ def format_duration(micros: int) -> str:
 def _from_text(text: str, field: str) -> int:
     if len(text) > _MAX_CHARACTERS:
         raise _unreadable(text, field)
-    if _SECONDS.fullmatch(text):
-        return math.ceil(Decimal(text) * SECOND)
-    total = Decimal(0)
+    total = Fraction(0)  # a Decimal would round to whatever precision the caller has set
     for amount, unit in _parts(text, field):
         if unit.lower() in _UNITS and unit != "M":
             total += amount * _UNITS[unit.lower()]
@@ -96,18 +94,21 @@ def _from_text(text: str, field: str) -> int:
                 f"`{field}` is {quoted(text)}, but months and years have no fixed length. "
                 'Use days ("30d"), or "m" for minutes.',
             )
-    return math.ceil(total)
+    return math.ceil(-total if text.startswith("-") else total)
 
 
-def _parts(text: str, field: str) -> list[tuple[Decimal, str]]:
-    if iso := _ISO.fullmatch(text.replace(",", ".")):
-        parts = [(Decimal(amount), unit) for unit, amount in iso.groupdict().items() if amount]
+def _parts(text: str, field: str) -> list[tuple[Fraction, str]]:
+    unsigned = text.removeprefix("-")
+    if _SECONDS.fullmatch(unsigned):
+        parts = [(Fraction(unsigned), "s")]
+    elif iso := _ISO.fullmatch(unsigned.replace(",", ".")):
+        parts = [(Fraction(amount), unit) for unit, amount in iso.groupdict().items() if amount]
     else:
         parts, position = [], 0
-        while position < len(text):
-            if not (part := _PART.match(text, position)):
+        while position < len(unsigned):
+            if not (part := _PART.match(unsigned, position)):
                 raise _unreadable(text, field)
-            parts.append((Decimal(part[1]), part[2]))
+            parts.append((Fraction(part[1]), part[2]))
             position = part.end()
     if not parts:
         raise _unreadable(text, field)

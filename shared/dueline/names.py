@@ -8,6 +8,7 @@ from dueline.text import quoted
 
 DEFAULT_NAMESPACE = "dueline"
 DEFAULT_QUEUE = "default"
+DIRECT_REPLY = "amq.rabbitmq.reply-to"
 
 # With 40 characters, the longest work queue's name still fits AMQP's 255 bytes.
 _NAMESPACE = re.compile(r"[a-z0-9_]{1,40}")

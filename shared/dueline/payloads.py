@@ -1,6 +1,7 @@
 """Python values to JSON and back: JSON data, dataclasses, msgspec Structs and Pydantic models."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -15,7 +16,23 @@ from dueline.text import lone_surrogate
 def _dump(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
+    # msgspec takes no subclasses of these, such as Django's safe strings or NumPy's floats.
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, Mapping):
+        return dict(value)
     raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+def _dump_floats(value: Any) -> Any:
+    """Enough of `value` to find its floats. In its JSON mode, Pydantic too writes NaN as null."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    return _dump(value) if isinstance(value, float | Mapping) else ""
 
 
 def _load(kind: Any, value: Any) -> Any:
@@ -35,7 +52,7 @@ def encode(value: object) -> bytes:
         text = _encoder.encode(value)
         # The encoder writes NaN as null, which would change the payload in silence.
         if b"null" in text:
-            plain = msgspec.to_builtins(value, enc_hook=_dump)
+            plain = msgspec.to_builtins(value, enc_hook=_dump_floats)
             for leaf in leaves(plain, "payload", limits.PAYLOAD_DEPTH + 1):
                 if isinstance(leaf, float) and not math.isfinite(leaf):
                     raise not_finite("The command")

@@ -14,6 +14,13 @@ def check_name(value: str, field: str) -> str:
     return check_text(value, field, limits.NAME_BYTES)
 
 
+def check_one_line(name: str, field: str) -> str:
+    """RabbitMQ drops line breaks from a name in some operations, and keeps them in others."""
+    if "\n" in name or "\r" in name:
+        raise Rejected("invalid_text", f"`{field}` holds a line break. Remove it.")
+    return name
+
+
 def check_text(value: str, field: str, max_bytes: int) -> str:
     if "\0" in value:
         raise Rejected("invalid_text", f"`{field}` holds a NUL character. Remove it.")

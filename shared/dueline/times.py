@@ -16,6 +16,7 @@ _MICROSECOND = timedelta(microseconds=1)
 LATEST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 
 _UNIX_SECONDS = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
+_FAR_YEAR = re.compile(r"\+?[0-9]{5,}-[0-9]{2}-")
 _RFC_3339 = re.compile(
     r"(\d{4})-(\d\d)-(\d\d)[T ](\d\d):(\d\d)(?::(\d\d)(?:\.(\d{1,30}))?)?"
     r" ?(?:(Z)|([+-])(\d\d)(?::?([0-5]\d))?)?",
@@ -58,6 +59,8 @@ def parse_time(value: object, field: str, zone: tzinfo | None = None) -> int:
             return check_range(_from_match(match, field, zone), field, value)
         if _UNIX_SECONDS.fullmatch(text):
             return _from_seconds(float(text), field)
+        if _FAR_YEAR.match(text):
+            raise _out_of_range(field, value)
     elif isinstance(value, int | float) and not isinstance(value, bool):
         return _from_seconds(value, field)
     raise Rejected(
@@ -92,8 +95,8 @@ def local_instant(wall: datetime, zone: tzinfo) -> int:
 
 
 def _from_seconds(seconds: float, field: str) -> int:
-    if 0 <= seconds <= LATEST // SECOND:
-        return round(seconds * SECOND)
+    if 0 <= seconds < (LATEST + 1) // SECOND:
+        return min(round(seconds * SECOND), LATEST)
     if 0 <= seconds <= LATEST // SECOND * 1000:
         raise Rejected(
             "invalid_time",

@@ -86,7 +86,8 @@ def prepare(
         request.ids.append(getattr(command, "id", None))
         request.changes |= not isinstance(command, Get)
         if isinstance(command, Create) and command.terms.message:
-            request.exchanges.add(command.terms.message.exchange)
+            # All on the first, so that a missing one is found before anything is sent.
+            requests[0].exchanges.add(command.terms.message.exchange)
     return requests
 
 

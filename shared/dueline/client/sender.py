@@ -26,10 +26,9 @@ from dueline.errors import (
     Unavailable,
     Unconfirmed,
 )
-from dueline.names import Names
+from dueline.names import DIRECT_REPLY, Names
 from dueline.text import quoted
 
-_DIRECT_REPLY = "amq.rabbitmq.reply-to"
 _FIRST_PATIENCE_S = 4.0
 
 
@@ -103,9 +102,9 @@ class Sender:
                 doubted_before, request.perhaps_accepted = request.perhaps_accepted, True
                 problem = await publisher.publish(self._message(request))
         except TimeoutError:
-            if not connection.blocked:  # then this server has gone silent: prefer another
+            if connection.is_open and not connection.blocked:  # this server has gone silent
                 connection.abort()
-                self._urls.append(self._urls.pop(0))
+                self._prefer_next_url()
             raise
         if problem is None:
             request.accepted = True
@@ -122,7 +121,7 @@ class Sender:
         if request.changes:
             properties["message_id"] = request.message_id
         if request.wait:
-            properties |= {"reply_to": _DIRECT_REPLY, "correlation_id": request.message_id}
+            properties |= {"reply_to": DIRECT_REPLY, "correlation_id": request.message_id}
         return Message(self._names.commands, "", request.body, properties)
 
     async def _connected(self) -> tuple[Connection, Publisher]:
@@ -131,19 +130,26 @@ class Sender:
                 return self._link
             if self._link:
                 self._link[0].abort()
-            connection = await connect(self._urls, f"dueline client {os.getpid()}")
+            try:
+                connection = await connect(self._urls, f"dueline client {os.getpid()}")
+            except asyncio.CancelledError:  # else a silent server would use up every deadline
+                self._prefer_next_url()
+                raise
             try:
                 # Asked first: a publish to a missing exchange would leave us in doubt.
                 if await _is_missing(connection, self._names.commands):
                     await connection.close()
                     raise self._not_migrated()
                 publisher = await connection.publisher()
-                await publisher.consume(_DIRECT_REPLY, self._on_answer, prefetch=None)
+                await publisher.consume(DIRECT_REPLY, self._on_answer, prefetch=None)
             except BaseException:
                 connection.abort()
                 raise
             self._link = connection, publisher
             return self._link
+
+    def _prefer_next_url(self) -> None:
+        self._urls = self._urls[1:] + self._urls[:1]
 
     def _on_answer(self, delivery: Delivery) -> None:
         answer = self._answers.get(delivery.correlation_id)

@@ -28,6 +28,10 @@ _REMEDIES = {
 def explain(error: Exception, text: bytes, shape: type[msgspec.Struct]) -> Rejected:
     if isinstance(error, RecursionError):
         return too_deep("The command", limits.PAYLOAD_DEPTH)
+    if not text.strip():
+        return Rejected(
+            "invalid_json", "The command is empty. Send a JSON object, and no comma after the last."
+        )
     try:
         text.decode()
     except UnicodeDecodeError as cause:

@@ -9,9 +9,9 @@ from dueline import limits
 from dueline.commands import wire
 from dueline.commands.values import check_headers, check_size
 from dueline.errors import Rejected
-from dueline.names import Names
+from dueline.names import DIRECT_REPLY, Names
 from dueline.terms import Envelope
-from dueline.text import check_text, quoted
+from dueline.text import check_one_line, check_text, quoted
 
 _PERSISTENT = 2
 _RANGES = {
@@ -30,6 +30,7 @@ def parse_message(
         message.routing_key or "", "message.routing_key", limits.SHORT_STRING_BYTES
     )
     if exchange:
+        check_one_line(exchange, "message.exchange")
         check_not_own(exchange, "message.exchange", names)
     elif routing_key:
         check_not_own(routing_key, "message.routing_key", names)
@@ -96,6 +97,12 @@ def _properties(given: wire.Properties, names: Names) -> dict[str, Any]:
     if given.expiration is not None:
         properties["expiration"] = check_text(
             str(given.expiration), "message.properties.expiration", 30
+        )
+    if given.reply_to == DIRECT_REPLY:  # the broker would close the channel that carries it
+        raise Rejected(
+            "invalid_field",
+            f"`message.properties.reply_to` is {quoted(DIRECT_REPLY)}, which works only on the "
+            "channel that awaits the reply. Name a queue.",
         )
     if given.reply_to:
         check_not_own(given.reply_to, "message.properties.reply_to", names)

@@ -22,7 +22,7 @@ from dueline.errors import Rejected
 from dueline.names import DEFAULT_QUEUE, Names
 from dueline.retry import Retry
 from dueline.terms import NO_TERMS, Envelope, Terms
-from dueline.text import check_name, quoted, suggestion
+from dueline.text import check_name, check_one_line, quoted, suggestion
 from dueline.times import check_range, parse_time, parse_zone
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -119,10 +119,7 @@ def _create(command: wire.Schedule, names: Names, now_us: int) -> Create:
 
 
 def check_queue(queue: str) -> str:
-    # RabbitMQ drops line breaks when it declares a queue, but not when it routes to one.
-    if "\n" in queue or "\r" in queue:
-        raise Rejected("invalid_text", "`queue` holds a line break. Remove it.")
-    return check_name(queue, "queue")
+    return check_name(check_one_line(queue, "queue"), "queue")
 
 
 def _refuse_beside_message(command: wire.Schedule, payload: bytes) -> None:

@@ -1,0 +1,105 @@
+from datetime import UTC, datetime, timedelta, timezone
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dueline import Rejected
+from dueline.times import LATEST, format_time, parse_time, parse_zone, to_datetime, to_micros
+
+ZONES = ["Europe/Berlin", "Europe/Dublin", "America/St_Johns", "Australia/Lord_Howe", "UTC"]
+
+
+@pytest.mark.parametrize(
+    ("value", "zone", "utc"),
+    [
+        ("2027-01-05T09:00:00+01:00", None, "2027-01-05T08:00:00Z"),
+        ("2027-01-05 09:00:00-0330", None, "2027-01-05T12:30:00Z"),
+        ("2027-01-05 09:00:00+01", None, "2027-01-05T08:00:00Z"),
+        ("2027-01-05t09:00z", None, "2027-01-05T09:00:00Z"),
+        ("2027-01-05T09:00:00.000000001Z", None, "2027-01-05T09:00:00.000001Z"),
+        ("2016-12-31T23:59:60Z", None, "2017-01-01T00:00:00Z"),
+        ("9999-12-31T23:59:59.999999Z", None, "9999-12-31T23:59:59.999999Z"),
+        (0, None, "1970-01-01T00:00:00Z"),
+        (1_800_000_000.25, None, "2027-01-15T08:00:00.250000Z"),
+        ("1800000000", None, "2027-01-15T08:00:00Z"),
+        (253_402_300_799, None, "9999-12-31T23:59:59Z"),
+        (253_402_300_799.5, None, "9999-12-31T23:59:59.500000Z"),
+        ("2027-07-05 09:00", "europe/berlin", "2027-07-05T07:00:00Z"),
+        ("2027-07-05T09:00:00Z", "Europe/Berlin", "2027-07-05T09:00:00Z"),
+        # A time that is skipped means the end of the gap; one that comes twice, the first.
+        ("2027-03-28 02:30", "Europe/Berlin", "2027-03-28T01:00:00Z"),
+        ("2011-12-30 12:00", "Pacific/Apia", "2011-12-30T10:00:00Z"),
+        ("2027-10-31 02:30", "Europe/Berlin", "2027-10-31T00:30:00Z"),
+    ],
+)
+def test_what_is_read(value, zone, utc):
+    assert format_time(parse_time(value, "at", zone and parse_zone(zone))) == utc
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        (["2027-01-05T09:00:00"], "no offset.*`timezone`"),
+        ([1_800_000_000_000, "1800000000000", 253_402_300_800], "milliseconds.*divide"),
+        ([1e18, -1, 10**5000, float("nan"), float("inf")], "out of range"),
+        (["0300-01-01T00:00:00Z", "9999-12-31T23:59:59-00:01"], "1970 to 9999"),
+        (["9999-12-31T23:59:60Z", "10000-01-01T00:00:00Z"], "1970 to 9999"),
+        (["2027-02-30T09:00:00Z", "2027-01-05T24:00:00Z", "0000-01-01T00:00:00Z"], "not a time"),
+        (["2027-01-05T09:00:00+24:00", "2027-01-05T09:00:61Z"], "not a time"),
+        (["", "tomorrow", "2027-01-05", "\0", "\ud800", True, None, {}], "Write RFC 3339"),
+    ],
+)
+def test_what_is_refused(values, cause):
+    for value in values:
+        with pytest.raises(Rejected, match=f"`at`.*{cause}") as caught:
+            parse_time(value, "at")
+        assert caught.value.code == "invalid_time"
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("Europe/Berln", "`Europe/Berlin`"), ("localtime", "IANA"), ("", "IANA"), ("./UTC", "`UTC`")],
+)
+def test_an_unknown_zone_is_refused_with_advice(name, advice):
+    with pytest.raises(Rejected, match=f"`timezone`.*{advice}"):
+        parse_zone(name)
+
+
+@given(st.integers(0, LATEST))
+def test_a_formatted_time_reads_back_exactly(micros):
+    assert parse_time(format_time(micros), "at") == micros
+
+
+@given(st.integers(0, 4 * 10**15))
+def test_unix_seconds_keep_their_microseconds(micros):
+    assert parse_time(micros / 10**6, "at") == micros
+
+
+@given(st.integers(0, LATEST - 10**11), st.integers(-1439, 1439), st.sampled_from("T "))
+def test_the_offset_does_not_change_the_instant(micros, minutes, separator):
+    moment = to_datetime(micros).astimezone(timezone(timedelta(minutes=minutes)))
+    assert parse_time(moment.isoformat(separator), "at") == micros
+
+
+@given(st.integers(10**12, 4 * 10**15), st.sampled_from(ZONES))
+def test_a_local_time_is_when_the_clocks_first_show_it(micros, name):
+    zone = parse_zone(name)
+    local = to_datetime(micros).astimezone(zone)
+    parsed = parse_time(local.replace(tzinfo=None).isoformat(), "at", zone)
+    assert parsed == to_micros(local.replace(fold=0).astimezone(UTC))
+
+
+@given(
+    st.text()
+    | st.floats()
+    | st.integers()
+    | st.datetimes().map(datetime.isoformat)
+    | st.from_regex(r"\A[0-9]{4}-[01][0-9]-[0-3][0-9]T[0-2][0-9]:[0-6]0(Z|[+-][0-9]{2})?\Z"),
+    st.sampled_from(ZONES),
+)
+def test_anything_is_in_range_or_rejected(value, zone):
+    try:
+        assert 0 <= parse_time(value, "at", parse_zone(zone)) <= LATEST
+    except Rejected as error:
+        assert "`at`" in error.message
