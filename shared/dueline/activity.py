@@ -80,13 +80,21 @@ class Activity(Generic[P, R]):
             return Any
         # Only this one is resolved: the others may name things imported just for type checkers.
         holder = type("Holder", (), {"__annotations__": {"run": annotation}})
-        module = getattr(inspect.unwrap(self.function), "__globals__", {})
+        module = _globals(self.function)
         hint = typing.get_type_hints(holder, module, {"Run": Run} | module, True)["run"]
         if hint in (Run, Any, object):
             return Any
         if typing.get_origin(hint) is not Run:
             raise TypeError(f"its argument is annotated as {hint}, but it is given a Run")
         return typing.get_args(hint)[0]
+
+
+def _globals(function: Callable[..., Any]) -> dict[str, Any]:
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return _globals(function.func)
+    owner = function if hasattr(function, "__globals__") else type(function).__call__
+    return getattr(owner, "__globals__", {})
 
 
 def _retry(option: RetryOption) -> Retry:

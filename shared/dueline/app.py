@@ -62,7 +62,12 @@ class App:
         def register(function: Callable[[Run[Any]], Any]) -> Activity[Any, Any]:
             if not callable(function):
                 raise SetupError("Give `@app.activity` its options by keyword, as in `name=...`.")
-            activity = Activity(function, name or function.__name__, queue, retry, timeout)
+            if isinstance(function, Activity):  # stacked decorators give it a second name
+                function = function.function
+            own_name = getattr(function, "__name__", None) if name is None else name
+            if own_name is None:
+                raise SetupError(f"{function!r} has no name. Give it `app.activity(name=...)`.")
+            activity = Activity(function, own_name, queue, retry, timeout)
             if activity.name in self.activities:
                 raise SetupError(
                     f"Two activities are named `{activity.name}`. "
@@ -84,7 +89,10 @@ class App:
         return hook
 
     def around(self, hook: AroundHook) -> AroundHook:
-        """Wrap the generator `hook(run)` round each attempt, which happens at its one `yield`."""
+        """Wrap the generator `hook(run)` round each attempt, which happens at its one `yield`.
+
+        The attempt's error is raised there. A hook that swallows it makes the attempt a success.
+        """
         is_generator: bool = inspect.isgeneratorfunction(hook)
         if not is_generator:
             raise SetupError("An `around` hook must be a plain generator: give it one `yield`.")
@@ -98,6 +106,8 @@ class App:
 
 
 def _taking(hook: Callable[..., R], kind: str, *arguments: str) -> Callable[..., R]:
+    if kind != "around" and (inspect.isgeneratorfunction(hook) or inspect.isasyncgenfunction(hook)):
+        raise SetupError(f"An `{kind}` hook cannot be a generator: its body would never run.")
     try:
         inspect.signature(hook).bind(*arguments)
     except TypeError:

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,8 +83,7 @@ class Attempt:
                 await self._await_in_time()
                 self._check_time()
         except BaseException as error:
-            if self._around.hooks.on_error:
-                await asyncio.to_thread(self._tell, error)
+            await self._tell_async(error)
             return self._failure(error)
         return Outcome(self._work.ticket, Kind.SUCCEEDED, self._started_us)
 
@@ -95,6 +94,12 @@ class Attempt:
     def abandon(self) -> None:
         """It will never return, so its hooks hear of the timeout now."""
         self._tell(timed_out(self._timeout_us or 0))
+
+    def abandon_unseen(self) -> None:
+        """Likewise, for an attempt that was made in another process."""
+        with contextlib.suppress(Exception):
+            self._read_payload()
+        self.abandon()
 
     def _wrapped(self) -> contextlib.ExitStack:
         self._read_payload()
@@ -107,7 +112,8 @@ class Attempt:
         try:
             self._run.payload = self._activity.decoder.decode(self._work.payload)
         except msgspec.ValidationError as error:
-            self._run.payload = msgspec.json.decode(self._work.payload)
+            with contextlib.suppress(msgspec.ValidationError):  # a number too large for a float
+                self._run.payload = msgspec.json.decode(self._work.payload)
             cause = str(error).replace("`$", "`payload")
             raise Fail(f"The payload does not fit `{self._activity.name}`: {cause}") from None
 
@@ -125,25 +131,36 @@ class Attempt:
         if self._timeout_us and time.monotonic() - self._began > self._timeout_us / SECOND:
             raise timed_out(self._timeout_us)
 
-    def _tell(self, error: BaseException) -> None:
+    def _untold_hooks(self) -> list[Callable[[Run[Any], BaseException], object]]:
         told, self._error_told = self._error_told, True
-        for hook in () if told else self._around.hooks.on_error:
+        return [] if told else self._around.hooks.on_error
+
+    def _tell(self, error: BaseException) -> None:
+        for hook in self._untold_hooks():
             try:
                 self._around.finish(hook(self._run, error))
             except BaseException:
                 log.exception("an on_error hook failed for run %s", self._run.id)
 
+    async def _tell_async(self, error: BaseException) -> None:
+        for hook in self._untold_hooks():
+            try:
+                # Not awaited from the executor: the hook may itself need a thread of it.
+                result = await asyncio.to_thread(hook, self._run, error)
+                if inspect.isawaitable(result):
+                    await result
+            except BaseException:
+                log.exception("an on_error hook failed for run %s", self._run.id)
+
     def _failure(self, error: BaseException) -> Outcome:
-        # Without this module's own frame, which says nothing about the user's code.
-        frames = error.__traceback__.tb_next if error.__traceback__ else None
-        text = storable("".join(traceback.format_exception(type(error), error, frames)))
+        text, summary = _describe(error)
         log.warning(
             "attempt %d of %s (id %r, run %s) failed: %s",
             self._run.attempt,
             self._activity.name,
             self._run.schedule_id,
             self._run.id,
-            storable("".join(traceback.format_exception_only(error)).strip(), 500),
+            summary,
         )
         return Outcome(
             self._work.ticket,
@@ -153,6 +170,19 @@ class Attempt:
             min(error.wait_us, LONGEST) if isinstance(error, RetryAfter) else None,
             self._policy,
         )
+
+
+def _describe(error: BaseException) -> tuple[str, str]:
+    """Its traceback, and a line for the log."""
+    # Without this module's own frame, which says nothing about the user's code.
+    frames = error.__traceback__.tb_next if error.__traceback__ else None
+    try:
+        lines = traceback.format_exception(type(error), error, frames)
+        summary = "".join(traceback.format_exception_only(error)).strip()
+    except Exception:  # such as from a `__getattr__` that raises KeyError for `__notes__`
+        summary = f"{type(error).__name__}: <it cannot be printed>"
+        lines = ["Traceback (most recent call last):\n", *traceback.format_tb(frames), summary]
+    return storable("".join(lines)), storable(summary, 500)
 
 
 async def _error_of(awaitable: Awaitable[object]) -> BaseException | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import signal
 import socket
@@ -20,6 +21,7 @@ class Child:
         self.retiring = False
         self.stopped = False
         self.jobs: set[int] = set()
+        self.unanswered_pings = 0
         self.pid = 0
         self._writer: asyncio.StreamWriter | None = None
         self._process: asyncio.subprocess.Process | None = None
@@ -33,7 +35,8 @@ class Child:
     ) -> str:
         """Start it, pass on all that it says, and return how it ended."""
         ours, theirs = socket.socketpair()
-        with ours:
+        lifeline, held = (os.fdopen(end, mode) for end, mode in zip(os.pipe(), "rw", strict=True))
+        with ours, lifeline, held:
             with theirs:
                 self._process = await asyncio.create_subprocess_exec(
                     # -P: a file in the user's folder must not stand in for one that we import.
@@ -41,14 +44,17 @@ class Child:
                     *(str(theirs.fileno()), app, str(self.slots)),
                     env=os.environ | environment,
                     stdin=asyncio.subprocess.DEVNULL,
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=[theirs.fileno(), lifeline.fileno()],
                     start_new_session=True,  # a terminal's Ctrl-C is for the runner alone
                 )
             self.pid = self._process.pid
+            _kill_on_hang_up(lifeline.fileno(), self.pid)
             reading = asyncio.create_task(self._read(ours, hear))
             try:
                 code = await self._process.wait()
-                # A process that it forked may hold the socket open.
+                self.ready = False
+                self._kill_group()  # what a run started must not overlap its retry
+                # A process that left the group may hold the socket open.
                 await asyncio.wait([reading], timeout=0.5)
             finally:
                 reading.cancel()
@@ -74,8 +80,11 @@ class Child:
 
     def kill(self) -> None:
         if self._process and self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
+            self._kill_group()
+
+    def _kill_group(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
 
     async def _read(self, link: socket.socket, hear: Callable[[News], None]) -> None:
         reader, self._writer = await asyncio.open_connection(sock=link)
@@ -86,3 +95,15 @@ class Child:
                 (length,) = protocol.LENGTH.unpack(await reader.readexactly(protocol.LENGTH.size))
                 hear(protocol.NEWS.decode(await reader.readexactly(length)))
         self.ready = False
+
+
+def _kill_on_hang_up(pipe: int, group: int) -> None:
+    """Have the kernel kill the group when this process dies, and with it the pipe's other end.
+
+    A worker also watches its socket, but cannot while a run holds the interpreter's lock.
+    """
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)

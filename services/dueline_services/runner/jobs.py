@@ -128,6 +128,8 @@ class Jobs:
         """Only now, with the process gone, may a hung run be tried again."""
         for job in [self._running[number] for number in child.jobs]:
             if job.hung_at is not None and len(job.unfinished) == 1:
+                if not job.hung_at:
+                    self._pool.tell_any(protocol.Lost(job.activity, *job.unfinished.values()))
                 self._settle(job, [self._timeout_outcome(job)])
             else:
                 kind = Kind.CRASHED if child.alone else Kind.INTERRUPTED

@@ -9,12 +9,23 @@ from dueline.errors import SetupError, WrongCall
 from dueline_services.lifecycle import wait_for
 from dueline_services.runner.child import Child
 from dueline_services.runner.options import RunnerOptions
-from dueline_services.runner.protocol import Broken, Hello, Known, News, Progress, Stuck
+from dueline_services.runner.protocol import (
+    Broken,
+    Hello,
+    Known,
+    News,
+    Order,
+    Ping,
+    Pong,
+    Progress,
+    Stuck,
+)
 
 log = logging.getLogger("dueline")
 
 _MOST_ALONE = 4
 _MOST_RETIRING_EACH = 4
+_FROZEN_AFTER_S = 4
 _RESTART_PAUSE_S = 1
 _STOP_PATIENCE_S = 30
 
@@ -61,13 +72,31 @@ class Pool:
         return None
 
     def retire(self, child: Child) -> None:
-        child.retiring = True
-        self._replenish()
+        if not child.retiring:
+            child.retiring = True
+            self._probe(child)
+            self._replenish()
+
+    def tell_any(self, order: Order) -> None:
+        if child := next((each for each in self._children if each.free_slots), None):
+            child.tell(order)
 
     def dismiss_idle_spares(self) -> None:
         for child in self._children:
             if child.alone and child.ready and not child.jobs:
                 child.stop(_STOP_PATIENCE_S)
+
+    def _probe(self, child: Child) -> None:
+        """A hung run may freeze its neighbours too, and waiting for them would never end."""
+        if child.stopped or child not in self._children:
+            return
+        if child.unanswered_pings >= _FROZEN_AFTER_S:
+            log.warning("worker %d is frozen; killing it", child.pid)
+            child.kill()
+            return
+        child.unanswered_pings += 1
+        child.tell(Ping())
+        asyncio.get_running_loop().call_later(1, self._probe, child)
 
     def _replenish(self) -> None:
         ordinary = [child for child in self._children if not child.alone]
@@ -92,6 +121,8 @@ class Pool:
             elif isinstance(news, Hello):
                 greeted = True
                 self._greet(child, news)
+            elif isinstance(news, Pong):
+                child.unanswered_pings = 0
             else:
                 self._listener.on_news(news)
 

@@ -4,7 +4,7 @@ import struct
 
 import msgspec
 
-from dueline.formats import Outcome, Pace, Pack
+from dueline.formats import Outcome, Pace, Pack, Work
 from dueline.retry import Retry
 
 LENGTH = struct.Struct("!I")
@@ -31,6 +31,17 @@ class Overdue(Said):
     """The run is long past its timeout, and this process will be replaced."""
 
     job: int
+
+
+class Lost(Said):
+    """This run timed out in a process too stuck to call the `on_error` hooks. Call them here."""
+
+    activity: str
+    work: Work
+
+
+class Ping(Said):
+    """Answer if any healthy run could still finish in this process."""
 
 
 class Stop(Said):
@@ -65,8 +76,12 @@ class Stuck(Said):
     stack: str
 
 
-Order = Start | Recall | Overdue | Stop
-News = Hello | Broken | Progress | Stuck
+class Pong(Said):
+    pass
+
+
+Order = Start | Recall | Overdue | Lost | Ping | Stop
+News = Hello | Broken | Progress | Stuck | Pong
 ORDERS = msgspec.msgpack.Decoder(Order)
 NEWS = msgspec.msgpack.Decoder(News)
 

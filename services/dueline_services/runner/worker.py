@@ -1,6 +1,7 @@
 """A worker process: it imports the app and runs what its runner hands it."""
 
 import asyncio
+import atexit
 import contextlib
 import inspect
 import logging
@@ -12,7 +13,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import NoReturn
 
 from dueline import App, Client
@@ -20,14 +21,15 @@ from dueline.durations import SECOND
 from dueline.errors import SetupError, WrongCall
 from dueline.formats import Kind, Outcome, Pace, Pack, Work
 from dueline_services import logs
-from dueline_services.runner import protocol
+from dueline_services.runner import protocol, signals
 from dueline_services.runner.attempt import Attempt, Surroundings
 from dueline_services.runner.loading import in_brief, load_app
-from dueline_services.runner.protocol import Broken, Hello, Known, News, Progress, Stuck
+from dueline_services.runner.protocol import Broken, Hello, Known, News, Pong, Progress, Stuck
 
 log = logging.getLogger("dueline")
 
 _ERROR_HOOK_PATIENCE_S = 2
+_ATEXIT_PATIENCE_S = 3
 
 
 class _Job:
@@ -37,6 +39,7 @@ class _Job:
         self.number = number
         self.activity = pack.activity
         self.attempt: Attempt | None = None
+        self.overdue = False
         self._unstarted = deque(pack.runs)
         self._outcomes: list[Outcome] = []
         self._attempts = 0
@@ -83,16 +86,20 @@ class Worker:
         self._tasks: set[asyncio.Task[None]] = set()
         self._unknown: set[str] = set()
         self._stop = asyncio.Event()
-        self._around = Surroundings(app.hooks, Client(), asyncio.get_running_loop())
+        self._late_hooks: list[threading.Thread] = []
+        self._loop_turned = threading.Event()
+        self._loop_turned.set()
+        self._loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self._loop)
+        self._around = Surroundings(app.hooks, Client(), self._loop)
 
-    async def run(self) -> None:
+    def run(self) -> None:
         # First, so that a runner that dies is noticed even while a hook hangs.
         threading.Thread(target=self._read_orders, name="dueline-orders", daemon=True).start()
         for hook in self._app.hooks.on_start:
             try:
-                if inspect.isawaitable(result := hook()):
-                    await result
-            except Exception as error:
+                self._call(hook)
+            except BaseException as error:
                 raise SetupError(f"An on_start hook failed: {in_brief(error)}") from None
         for number in range(self._threads):
             threading.Thread(target=self._run_plain, name=f"dueline-{number}", daemon=True).start()
@@ -101,16 +108,34 @@ class Worker:
             for name, activity in self._app.activities.items()
         }
         self._say(Hello(known))
-        await self._stop.wait()
+        self._complete(self._until_stopped())
         for hook in reversed(self._app.hooks.on_stop):
             try:
-                if inspect.isawaitable(result := hook()):
-                    await result
-            except Exception:
+                self._call(hook)
+            except BaseException:
                 log.exception("an on_stop hook failed")
         self._around.client.close()
 
-    def _read_orders(self) -> NoReturn:
+    def _call(self, hook: Callable[[], object]) -> None:
+        """A plain hook runs outside the loop: `asyncio.run` and Django's ORM insist on that."""
+        if inspect.isawaitable(result := hook()):
+            self._complete(result)
+
+    def _complete(self, awaitable: Awaitable[object]) -> None:
+        task = asyncio.ensure_future(awaitable, loop=self._loop)
+        while not task.done():
+            # asyncio lets these out of any task, but they concern only whoever awaits that one.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_until_complete(task)
+        task.result()
+
+    async def _until_stopped(self) -> None:
+        await self._stop.wait()
+        deadline = time.monotonic() + _ERROR_HOOK_PATIENCE_S
+        while time.monotonic() < deadline and any(each.is_alive() for each in self._late_hooks):
+            await asyncio.sleep(0.01)
+
+    def _read_orders(self) -> None:
         stream = self._link.makefile("rb")
         with contextlib.suppress(OSError):
             while len(head := stream.read(protocol.LENGTH.size)) == protocol.LENGTH.size:
@@ -118,7 +143,7 @@ class Worker:
                 if len(body := stream.read(length)) < length:
                     break
                 self._obey(protocol.ORDERS.decode(body))
-        os._exit(1)  # the runner is gone, and its runs will be sent elsewhere
+        os.killpg(_PID, signal.SIGKILL)  # the runner is gone, and its runs will be sent elsewhere
 
     def _obey(self, order: protocol.Order) -> None:
         match order:
@@ -128,12 +153,30 @@ class Worker:
                 job.give_back(Kind.RETURNED)
                 self._say(job.progress())
             case protocol.Overdue() if (job := self._jobs.get(order.job)) and job.attempt:
+                job.overdue = True
                 self._say(Stuck(order.job, job.attempt.stack()))
-                hooks = threading.Thread(target=job.attempt.abandon, daemon=True)
-                hooks.start()
-                hooks.join(_ERROR_HOOK_PATIENCE_S)
+                self._call_late_hooks(job.attempt.abandon)
+            case protocol.Lost() if activity := self._app.activities.get(order.activity):
+                self._call_late_hooks(Attempt(activity, order.work, self._around).abandon_unseen)
+            case protocol.Ping():
+                self._answer_ping()
             case protocol.Stop():
-                self._around.loop.call_soon_threadsafe(self._stop.set)
+                self._loop.call_soon_threadsafe(self._stop.set)
+
+    def _call_late_hooks(self, call: Callable[[], None]) -> None:
+        thread = threading.Thread(target=call, daemon=True)
+        thread.start()
+        self._late_hooks = [*(each for each in self._late_hooks if each.is_alive()), thread]
+
+    def _answer_ping(self) -> None:
+        """A blocked loop freezes the async runs, but plain ones are still worth waiting for."""
+        if self._loop_turned.is_set() or any(
+            not (job.overdue or self._app.activities[job.activity].is_async)
+            for job in list(self._jobs.values())
+        ):
+            self._say(Pong())
+        self._loop_turned.clear()
+        self._loop.call_soon_threadsafe(self._loop_turned.set)
 
     def _start(self, job: _Job) -> None:
         activity = self._app.activities.get(job.activity)
@@ -146,7 +189,7 @@ class Worker:
             return
         self._jobs[job.number] = job
         if activity.is_async:
-            self._around.loop.call_soon_threadsafe(self._start_task, job)
+            self._loop.call_soon_threadsafe(self._start_task, job)
         else:
             self._plain.put(job)
 
@@ -190,9 +233,12 @@ def _refuse_forked_copy() -> None:
         os._exit(0)
 
 
-async def _serve(link: socket.socket, app: App, threads: int) -> None:
-    await Worker(link, app, threads).run()
-    _exit(0)
+def _run_exit_handlers() -> None:
+    """Libraries flush in them. Not for long: multiprocessing's waits for every child."""
+    limit = threading.Timer(_ATEXIT_PATIENCE_S, _exit, [0])
+    limit.daemon = True
+    limit.start()
+    atexit._run_exitfuncs()
 
 
 def _exit(code: int) -> NoReturn:
@@ -205,18 +251,18 @@ def _exit(code: int) -> NoReturn:
 
 
 def main(descriptor: str, app_name: str, threads: str) -> None:
-    # The runner decides when to stop. Handlers, unlike SIG_IGN, do not pass to subprocesses.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: None)
+    signals.leave_stopping_to_the_runner()
     link = socket.socket(fileno=int(descriptor))
     link.set_inheritable(False)
     try:
         app = load_app(app_name)
         logs.configure()
-        asyncio.run(_serve(link, app, int(threads)))
+        Worker(link, app, int(threads)).run()
     except SetupError as error:
         link.sendall(protocol.frame(Broken(str(error), isinstance(error, WrongCall))))
         _exit(1)
+    _run_exit_handlers()
+    _exit(0)
 
 
 if __name__ == "__main__":
