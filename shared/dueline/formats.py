@@ -119,6 +119,7 @@ class Heartbeat(Record, tag="heartbeat"):
     revision: int  # of the shards, as the sender last read them
     shards: list[int]
     state: NodeState
+    takeover_s: float
     last_dispatch_us: dict[int, int] = {}
 
 
@@ -126,6 +127,12 @@ class RollCall(Record, tag="roll_call"):
     """Asks every node for a heartbeat now, and tells of a revision of the shards."""
 
     revision: int = 0
+
+
+class Presence(Record, tag="presence"):
+    """A recorder's sign of life."""
+
+    recorder: str
 
 
 class Unreadable(ValueError):
@@ -151,4 +158,5 @@ class Format(Generic[T]):
 PACK = Format(msgspec.msgpack.Decoder(Pack))
 REPORT = Format(msgspec.msgpack.Decoder(Report))
 CHANGE = Format(msgspec.msgpack.Decoder(Change))
-GOSSIP: Format[Heartbeat | RollCall] = Format(msgspec.msgpack.Decoder(Heartbeat | RollCall))
+Gossip = Heartbeat | RollCall | Presence
+GOSSIP: Format[Gossip] = Format(msgspec.msgpack.Decoder(Gossip))

@@ -42,6 +42,9 @@ def settle(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> 
 
 
 def _count_attempt(schedule: Schedule, outcome: Outcome) -> None:
+    if not schedule.attempts and outcome.started_us:
+        # A time that was already past when it was recorded meant "now".
+        schedule.late_us = outcome.started_us - max(schedule.due_us, schedule.created_us)
     schedule.attempts += 1
     schedule.interruptions = schedule.deferrals = 0
     schedule.started_us = outcome.started_us

@@ -38,6 +38,8 @@ class Schedule(msgspec.Struct, gc=False):
     interruptions: int = 0  # of the present attempt
     deferrals: int = 0  # times in a row that nobody could take the run
     started_us: int | None = None  # of the last attempt that ended
+    created_us: int = 0
+    late_us: int = 0  # of the first attempt, if it has only just ended; it is not stored
     error: str | None = None  # None also stands for "unchanged": the rules never read it
 
     @property

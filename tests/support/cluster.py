@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from collections import defaultdict
 from pathlib import Path
 
 import msgspec
@@ -160,6 +161,23 @@ class Cluster:
     def show(self, id):
         """What `dueline show --json` prints, or None, without starting a process."""
         return json.loads(msgspec.json.encode(self.ask_ledger(lambda it: reading.describe(it, id))))
+
+    def shards_by_owner(self):
+        owners = defaultdict(set)
+        for shard, owner in self.sql("select shard, owner from {ns}.shards"):
+            owners[owner].add(shard)
+        return dict(owners)
+
+    def wait_for_fair_shares(self, nodes, timeout=30):
+        """Until just these processes own the shards, within one of each other."""
+
+        def fair():
+            owners = self.shards_by_owner()
+            pids = {owner and int(owner.split("-")[-2]) for owner in owners}
+            sizes = [len(shards) for shards in owners.values()]
+            return pids == {node.pid for node in nodes} and max(sizes) - min(sizes) <= 1
+
+        wait_until(fair, timeout, lambda: f"fair shares: {self.shards_by_owner()}")
 
     def counts(self):
         return {state: count for state, count in self.ask_ledger(reading.counts).items() if count}

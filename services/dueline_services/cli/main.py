@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from dueline.errors import DuelineError, Rejected, WrongCall
-from dueline_services.cli import demo, dev, looking, ops, roles, status
+from dueline_services.cli import cluster, demo, dev, looking, ops, roles, status
 from dueline_services.cli.output import plain_lines
 
 _PASSWORD = re.compile(r"(://[^\s:/]*:)\S*@")
@@ -45,10 +45,12 @@ _PANELS: dict[str, list[Any]] = {
     "Run it": [roles.migrate, roles.recorder, roles.node, roles.serve, roles.runner],
     "Send a command": [ops.schedule, ops.cancel, ops.reschedule, ops.retry, ops.get],
     "Look": [looking.show, looking.list_, looking.rejected, status.status],
+    "Look after it": [cluster.recover],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+app.add_typer(cluster.shards, name="shards", rich_help_panel="Look after it")
 
 
 def _print_version(wanted: bool) -> None:

@@ -25,10 +25,15 @@ def private_servers(folder: Path, names: Names) -> Iterator[Settings]:
 
 
 def cluster_roles(settings: Settings, app: str | None) -> list[Role]:
-    from dueline_services.node import Node, NodeOptions
+    from dueline_services.alerts import AlertOptions
+    from dueline_services.node.options import NodeOptions
+    from dueline_services.node.role import Node
     from dueline_services.recorder import Recorder
     from dueline_services.runner.options import RunnerOptions
     from dueline_services.runner.role import Runner
 
-    roles: list[Role] = [Recorder(settings), Node(settings, NodeOptions())]
+    roles: list[Role] = [
+        Recorder(settings, AlertOptions()),
+        Node(settings, NodeOptions(), AlertOptions()),
+    ]
     return [*roles, Runner(settings, RunnerOptions(app))] if app else roles

@@ -14,27 +14,13 @@ from dueline.commands.parse import check_queue
 from dueline.errors import Unavailable
 from dueline.settings import Settings
 from dueline_services import lifecycle, logs
+from dueline_services.alerts import AlertOptions
 from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Namespace, UnusedDatabaseUrl, seconds
+from dueline_services.cli.tuning import Reconcile, alert_options, node_options, with_options
+from dueline_services.node.options import NodeOptions
 from dueline_services.runner.options import RunnerOptions
 
 T = TypeVar("T")
-
-Reconcile = Annotated[
-    str,
-    typer.Option(
-        envvar="DUELINE_RECONCILE", help="How often to check the ledger unasked; 0 for never."
-    ),
-]
-MemoryCap = Annotated[
-    int,
-    typer.Option(min=1, envvar="DUELINE_MEMORY_CAP", help="The most due times to hold in memory."),
-]
-Heartbeat = Annotated[
-    str, typer.Option(envvar="DUELINE_HEARTBEAT", help="How often to tell other nodes it is alive.")
-]
-Takeover = Annotated[
-    str, typer.Option(envvar="DUELINE_TAKEOVER", help="The silence after which a node is replaced.")
-]
 
 
 def migrate(
@@ -71,7 +57,9 @@ def set_up(settings: Settings, wait_s: float = 0) -> str:
     return f"The namespace `{settings.names.namespace}` {done} (schema {schema.VERSION})."
 
 
+@with_options(alerts=alert_options)
 def recorder(
+    alerts: AlertOptions,
     reconcile: Reconcile = "5m",
     amqp_url: AmqpUrl = None,
     database_url: DatabaseUrl = None,
@@ -79,29 +67,27 @@ def recorder(
 ) -> None:
     """Turn commands and outcomes into ledger rows."""
     _obey_sigterm_early()
-    _run(_recorder(Settings.find(amqp_url, database_url, namespace), reconcile))
+    settings = Settings.find(amqp_url, database_url, namespace)
+    _run(_recorder(settings, alerts, seconds(reconcile, "--reconcile", allow_zero=True)))
 
 
+@with_options(options=node_options, alerts=alert_options)
 def node(
-    memory_cap: MemoryCap = 100_000,
-    heartbeat: Heartbeat = "250ms",
-    takeover: Takeover = "2s",
-    reconcile: Reconcile = "5m",
+    options: NodeOptions,
+    alerts: AlertOptions,
     amqp_url: AmqpUrl = None,
     database_url: DatabaseUrl = None,
     namespace: Namespace = None,
 ) -> None:
     """Own shards, and dispatch their runs on time."""
     _obey_sigterm_early()
-    settings = Settings.find(amqp_url, database_url, namespace)
-    _run(_node(settings, memory_cap, heartbeat, takeover, reconcile))
+    _run(_node(Settings.find(amqp_url, database_url, namespace), options, alerts))
 
 
+@with_options(options=node_options, alerts=alert_options)
 def serve(
-    memory_cap: MemoryCap = 100_000,
-    heartbeat: Heartbeat = "250ms",
-    takeover: Takeover = "2s",
-    reconcile: Reconcile = "5m",
+    options: NodeOptions,
+    alerts: AlertOptions,
     amqp_url: AmqpUrl = None,
     database_url: DatabaseUrl = None,
     namespace: Namespace = None,
@@ -109,9 +95,7 @@ def serve(
     """A recorder and a node in one process."""
     _obey_sigterm_early()
     settings = Settings.find(amqp_url, database_url, namespace)
-    _run(
-        _recorder(settings, reconcile), _node(settings, memory_cap, heartbeat, takeover, reconcile)
-    )
+    _run(_recorder(settings, alerts, options.reconcile_s), _node(settings, options, alerts))
 
 
 def runner(
@@ -146,33 +130,18 @@ def runner(
     )
 
 
-def _obey_sigterm_early() -> None:
-    """Importing a role takes a while, and a container's first process ignores what it has no
-    handler for. The role's own handler replaces this one.
-    """
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-
-
-def _recorder(settings: Settings, reconcile: str) -> lifecycle.Role:
+def _recorder(settings: Settings, alerts: AlertOptions, reconcile_s: float) -> lifecycle.Role:
     from dueline_services.recorder import Recorder
 
     check_urls(settings.amqp_urls)
-    return Recorder(settings, seconds(reconcile, "--reconcile", allow_zero=True))
+    return Recorder(settings, alerts, reconcile_s)
 
 
-def _node(
-    settings: Settings, memory_cap: int, heartbeat: str, takeover: str, reconcile: str
-) -> lifecycle.Role:
-    from dueline_services.node import Node, NodeOptions
+def _node(settings: Settings, options: NodeOptions, alerts: AlertOptions) -> lifecycle.Role:
+    from dueline_services.node.role import Node
 
     check_urls(settings.amqp_urls)
-    options = NodeOptions(
-        memory_cap,
-        seconds(heartbeat, "--heartbeat"),
-        seconds(takeover, "--takeover"),
-        seconds(reconcile, "--reconcile", allow_zero=True),
-    )
-    return Node(settings, options)
+    return Node(settings, options, alerts)
 
 
 def _run(*roles: lifecycle.Role) -> None:

@@ -33,7 +33,8 @@ class BrokerBus:
     ) -> None:
         def receive_gossip(delivery: Delivery) -> None:
             with contextlib.suppress(Unreadable):
-                on_gossip(GOSSIP.decode(delivery.body))
+                if isinstance(message := GOSSIP.decode(delivery.body), Heartbeat | RollCall):
+                    on_gossip(message)
 
         def receive_change(delivery: Delivery) -> None:
             with contextlib.suppress(Unreadable):

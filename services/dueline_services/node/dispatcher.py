@@ -58,6 +58,11 @@ class Dispatcher:
         waiting_s = self._loop.time() - self._progress_at if self._in_hand.total() else 0
         return max(waiting_s, self._store.busy_s)
 
+    @property
+    def now_us(self) -> int:
+        """The ledger's clock is no earlier than this."""
+        return self._clock.at_least_us(self._loop.time())
+
     async def run(self) -> None:
         await self.read_clock()
         await together(self._load(), self._claim(), self._send(), self._mark())
@@ -145,7 +150,7 @@ class Dispatcher:
     async def _send(self) -> NoReturn:
         while True:
             self._may_send.clear()
-            now_us, due = self._clock.at_least_us(self._loop.time()), []
+            now_us, due = self.now_us, []
             while self._held and self._held[0][0] <= now_us:
                 due.append(heapq.heappop(self._held)[-1])
                 self.last_dispatch_us[due[-1].shard] = now_us

@@ -10,6 +10,7 @@ class NodeOptions:
     memory_cap: int = 100_000
     heartbeat_s: float = 0.25
     takeover_s: float = 2
+    shard_grace_s: float = 60
     reconcile_s: float = 300
 
     def __post_init__(self) -> None:

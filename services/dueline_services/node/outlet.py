@@ -56,6 +56,7 @@ class BrokerOutlet:
         self._window = asyncio.Semaphore(_WINDOW)
         self._declaring = asyncio.Lock()
         self._pack_sizes: dict[str, int] = {}
+        self.used_queues: set[str] = set()
         self._probes: dict[str, asyncio.Event] = {}
 
     def learn(self, pack_sizes: dict[str, int]) -> None:
@@ -141,6 +142,7 @@ class BrokerOutlet:
             except ChannelClosed as error:
                 problem = Nacked(str(error))
         if problem is None:
+            self.used_queues.add(queue)
             done(claims)
         elif isinstance(problem, Nacked | Unroutable):
             why = f"The queue `{queue}` did not take the run. {problem}"

@@ -30,6 +30,10 @@ class Store(Protocol):
 
     async def set_owner(self, epochs: Mapping[int, int], owner: str | None) -> Layout: ...
 
+    async def move_slots(self, epochs: Mapping[int, int]) -> Layout: ...
+
+    async def delete_retired(self, grace_us: int) -> Layout: ...
+
 
 class Bus(Protocol):
     """The broker, for all but the runs themselves."""

@@ -13,12 +13,14 @@ from dueline.broker import Connection, connect, topology
 from dueline.formats import Change
 from dueline.ledger import Ledger, recovery, schema
 from dueline.settings import Settings
+from dueline_services.alerts import Alerter, AlertOptions
 from dueline_services.lifecycle import Life, together
 from dueline_services.node.bus import BrokerBus
 from dueline_services.node.courier import Courier
 from dueline_services.node.dispatcher import Dispatcher
 from dueline_services.node.options import NodeOptions
 from dueline_services.node.outlet import BrokerOutlet
+from dueline_services.node.queue_watch import watch_queues
 from dueline_services.node.steward import Steward
 from dueline_services.node.store import LedgerStore
 from dueline_services.reporter import Reporter
@@ -27,13 +29,15 @@ log = logging.getLogger("dueline")
 
 
 class Node:
-    def __init__(self, settings: Settings, options: NodeOptions) -> None:
+    def __init__(self, settings: Settings, options: NodeOptions, alerts: AlertOptions) -> None:
         self._settings = settings
         self._options = options
+        self._alerts = alerts
         self._id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
 
     async def __call__(self, stopping: asyncio.Event) -> None:
-        await Life(f"node {self._id}", stopping).live(self._session)
+        async with Alerter(self._alerts, self._settings.names) as self._alerter:
+            await Life(f"node {self._id}", stopping).live(self._session)
 
     async def _session(self, life: Life) -> None:
         names, urls = self._settings.names, self._settings.amqp_urls
@@ -74,6 +78,7 @@ class Node:
                 dispatcher.run(),
                 reporter.run(reporting),
                 _watch_time_of_day(dispatcher),
+                watch_queues(outlet.used_queues, receiving, names, self._alerter),
                 *(each.watch() for each in (listening, gossiping, working, claiming, chores)),
             )
 

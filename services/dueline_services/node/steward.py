@@ -11,7 +11,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NoReturn
 
+from dueline.durations import SECOND
 from dueline.formats import Heartbeat, NodeState, RollCall
+from dueline.ledger import Conflict
 from dueline.shards import Layout, Shard, deal
 from dueline_services.lifecycle import wait_for
 from dueline_services.node.dispatcher import Dispatcher
@@ -20,6 +22,8 @@ from dueline_services.node.peers import Peers
 from dueline_services.node.ports import Bus, Store
 
 log = logging.getLogger("dueline")
+
+_MOVE_PAUSE_S = 1
 
 
 class Steward:
@@ -40,12 +44,15 @@ class Steward:
         self._stale_revision = 0
         self._heard_revision = self._read_for_revision = 0
         self._members: frozenset[str] = frozenset()
+        self._next_move_at = 0.0
         self._news = asyncio.Event()
 
     def hear(self, message: Heartbeat | RollCall) -> None:
         self._heard_revision = max(self._heard_revision, message.revision)
         if isinstance(message, Heartbeat):
             self._peers.hear(message, self._loop.time())
+            if message.node != self._node:  # so that it survives a change of owner
+                self._dispatcher.last_dispatch_us |= message.last_dispatch_us
         else:
             self._beat()
         self._news.set()
@@ -97,6 +104,8 @@ class Steward:
         await self._take([number for number, owner in owners.items() if owner == self._node])
         surplus = [number for number in self._held if owners.get(number, self._node) != self._node]
         await self._release(surplus, f"over the fair share among {len(members)} nodes")
+        await self._move_slots()
+        await self._delete_retired()
 
     async def _take(self, numbers: list[int]) -> None:
         shards = [self._layout.shards[number] for number in numbers if number not in self._held]
@@ -128,6 +137,33 @@ class Steward:
         await self._adopt(await self._store.set_owner(epochs, None), reload=True)
         log.info("node %s released shards %s: %s", self._node, sorted(numbers), reason)
 
+    async def _move_slots(self) -> None:
+        epochs = {number: shard.epoch for number, shard in self._held.items() if shard.moving}
+        if not epochs or self._loop.time() < self._next_move_at:
+            return
+        await self._dispatcher.finish(epochs)
+        try:
+            layout = await self._store.move_slots(epochs)
+        except Conflict:  # a recorder is in a long transaction, and runs must not wait for it
+            layout, self._next_move_at = self._layout, self._loop.time() + _MOVE_PAUSE_S
+        else:
+            log.info("node %s passed on slots of shards %s", self._node, sorted(epochs))
+        await self._adopt(layout, reload=True)
+
+    async def _delete_retired(self) -> None:
+        grace_us = int(self._options.shard_grace_s * SECOND)
+        spent = [
+            number
+            for number, shard in self._held.items()
+            if shard.emptied_us is not None
+            and shard.emptied_us + grace_us < self._dispatcher.now_us
+        ]
+        if spent:
+            await self._adopt(await self._store.delete_retired(grace_us))
+            await self._dispatcher.read_clock()  # had it been set back, we would ask for ever
+            if deleted := sorted(spent - self._layout.shards.keys()):
+                log.info("node %s deleted shards %s: they were retired", self._node, deleted)
+
     async def _adopt(self, layout: Layout, *, reload: bool = False) -> None:
         held = {
             number: shard
@@ -139,7 +175,8 @@ class Steward:
         owners = {shard.owner for shard in layout.shards.values() if shard.owner}
         self._peers.expect(owners, self._loop.time())
         is_news = layout.revision > self._layout.revision
-        changed, self._layout, self._held = held != self._held, layout, held
+        changed = held != self._held or layout.reload_revision != self._layout.reload_revision
+        self._layout, self._held = layout, held
         if is_news:
             self._beat()
         if changed or reload:
@@ -161,6 +198,7 @@ class Steward:
                 self._layout.revision,
                 sorted(self._held),
                 "stuck" if stuck else self._state,
+                self._options.takeover_s,
                 {number: last[number] for number in self._held if number in last},
             )
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from dueline.ledger import Ledger, claims, ownership
+from dueline.ledger import Ledger, claims, ownership, resharding
 from dueline.ledger.claims import Claimed, Timer
 from dueline.shards import Layout
 
@@ -37,3 +37,9 @@ class LedgerStore:
 
     async def set_owner(self, epochs: Mapping[int, int], owner: str | None) -> Layout:
         return await ownership.set_owner(self._chores, epochs, owner)
+
+    async def move_slots(self, epochs: Mapping[int, int]) -> Layout:
+        return await resharding.move_slots(self._chores, epochs)
+
+    async def delete_retired(self, grace_us: int) -> Layout:
+        return await resharding.delete_retired(self._chores, grace_us)

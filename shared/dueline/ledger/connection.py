@@ -161,7 +161,7 @@ class Ledger:
 
     def _translate(self, error: psycopg.Error) -> DuelineError:
         cause, code = _first_line(error), error.sqlstate or ""
-        if code.startswith("40"):
+        if code.startswith("40") or isinstance(error, psycopg.errors.LockNotAvailable):
             return Conflict(cause)
         if code.startswith(("22", "23", "54")) or isinstance(error, psycopg.DataError):
             return Refused(cause)

@@ -8,7 +8,8 @@ from dueline.shards import Layout, Shard
 # Changes take turns on the cluster's row, so that revisions rise in the order of their commits.
 NEXT_REVISION = "update {ns}.cluster set revision = revision + 1;"
 _READ = """
-    select (select revision from {ns}.cluster), shard, owner, epoch, retired, emptied_us,
+    select (select array[revision, reload_revision] from {ns}.cluster),
+           shard, owner, epoch, retired, emptied_us,
            coalesce(slots, '{}'), coalesce(moving, false)
     from {ns}.shards left join (
         select shard, array_agg(slot) as slots, bool_or(moving_to is not null) as moving
@@ -23,7 +24,8 @@ async def read(ledger: Ledger, first: str = "", **parameters: object) -> Layout:
         number: Shard(number, owner, epoch, frozenset(slots), moving, retired, emptied_us)
         for _, number, owner, epoch, retired, emptied_us, slots, moving in rows
     }
-    return Layout(rows[0][0], shards)
+    revision, reload_revision = rows[0][0]
+    return Layout(revision, shards, reload_revision)
 
 
 async def set_owner(ledger: Ledger, epochs: Mapping[int, int], owner: str | None) -> Layout:

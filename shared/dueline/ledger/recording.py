@@ -19,7 +19,7 @@ class Recording:
     ledger: Ledger
     now_us: int = 0
     shard_of_slot: tuple[int, ...] = ()
-    _layout_revision: int = 0
+    _reload_revision: int = 0
 
     @contextlib.asynccontextmanager
     async def batch(self, epoch: int | None = None) -> AsyncIterator[None]:
@@ -27,13 +27,13 @@ class Recording:
         async with self.ledger.transaction(
             SHARE_RECORDING
             + """
-            select {now}, recorder_epoch, layout_revision,
-                   case when layout_revision <> %(known)s
+            select {now}, recorder_epoch, reload_revision,
+                   case when reload_revision <> %(known)s
                         then array(select shard from {ns}.slots order by slot) end
             from {ns}.cluster
             """,
-            known=self._layout_revision,
-        ) as [(self.now_us, active_epoch, self._layout_revision, layout)]:
+            known=self._reload_revision,
+        ) as [(self.now_us, active_epoch, self._reload_revision, layout)]:
             self.shard_of_slot = tuple(layout) if layout else self.shard_of_slot
             if epoch is not None and epoch != active_epoch:
                 raise Unavailable("Another recorder has taken over the commands.")

@@ -32,3 +32,20 @@ async def next_generation(ledger: Ledger, current: int) -> int:
         current=current,
     )
     return int(count)
+
+
+async def recover(ledger: Ledger, queue: str | None = None) -> int:
+    """Send again every run that the broker confirmed and that has no outcome. Count them."""
+    [(count,)] = await ledger.fetch(
+        f"""
+        {STOP_RECORDING}
+        set local enable_seqscan = on;
+        update {{ns}}.cluster set revision = revision + 1, reload_revision = revision + 1;
+        with again as (
+            {_SEND_AGAIN} and wake_us is null and (%(queue)s::text is null or queue = %(queue)s)
+            returning 1)
+        select count(*) from again
+        """,
+        queue=queue,
+    )
+    return int(count)

@@ -14,11 +14,11 @@ from dueline.terms import encode_terms
 # In the order of Schedule's fields.
 _LIVE = """
     serial, id, slot, run_id, due_us, wake_us, state, version, holds_id, stopped, dispatch, epoch,
-    leased, attempts, attempts_forgiven, interruptions, deferrals, started_us
+    leased, attempts, attempts_forgiven, interruptions, deferrals, started_us, created_us
 """
 _ENDED = """
     serial, id, slot, run_id, due_us, null::bigint, state, version, false, false, dispatch,
-    null::bigint, false, attempts, 0, interruptions, 0, started_us
+    null::bigint, false, attempts, 0, interruptions, 0, started_us, created_us
 """
 _GIVEN = """
     json_to_recordset(%(rows)s) given (

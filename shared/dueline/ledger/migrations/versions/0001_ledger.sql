@@ -6,18 +6,18 @@ create table cluster (
     recorder_epoch  bigint not null default 0,  -- raised by each recorder that becomes active
     generation      integer not null default 0, -- of the marker in the broker
     revision        bigint not null default 1,  -- raised by every change to shards or slots
-    layout_revision bigint not null default 1   -- the revision at which slots last moved
+    reload_revision bigint not null default 1   -- at which slots last moved, or runs were recovered
 );
 insert into cluster default values;
 
 create table shards (
-    shard      integer primary key,
+    shard      integer generated always as identity (minvalue 0) primary key,
     owner      text,
     epoch      bigint not null default 0, -- the revision at which the owner last changed
     retired    boolean not null default false,
     emptied_us bigint check (retired or emptied_us is null)
 );
-insert into shards (shard) select generate_series(0, 15);
+insert into shards select from generate_series(1, 16);
 
 create table slots (
     slot      smallint primary key,

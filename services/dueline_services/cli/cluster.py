@@ -1,0 +1,133 @@
+"""The commands that change how the cluster works: `shards` and `recover`."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dueline.broker import connect
+from dueline.commands.parse import check_queue
+from dueline.settings import Settings
+from dueline.shards import Shard
+from dueline.times import format_time
+from dueline.views import View
+from dueline_services.cli.looking import ask
+from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Json, Namespace
+from dueline_services.cli.output import print_json, print_table
+from dueline_services.cli.status import roll_call
+
+if TYPE_CHECKING:
+    from dueline.ledger import Ledger
+
+shards = typer.Typer(no_args_is_help=True, help="List, add and retire shards.")
+
+
+@shards.command("list")
+def list_shards(
+    json: Json = False,
+    amqp_url: AmqpUrl = None,
+    database_url: DatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Show each shard's owner, backlog and last dispatch."""
+    from dueline.ledger import ownership, resharding
+
+    settings = Settings.find(amqp_url, database_url, namespace)
+
+    async def gather(ledger: "Ledger") -> list[View]:
+        async with await connect(settings.amqp_urls, "dueline command") as connection:
+            beats = {beat.node: beat for beat in await roll_call(connection, settings.names)}
+        layout, backlogs = await ownership.read(ledger), await resharding.backlogs(ledger)
+        views = []
+        for number, shard in sorted(layout.shards.items()):
+            beat = beats.get(shard.owner or "")
+            last_us = beat.last_dispatch_us.get(number) if beat else None
+            backlog, overdue = backlogs.get(number, (0, 0))
+            views.append(
+                {
+                    "shard": number,
+                    "state": _state(shard, answers=beat is not None),
+                    "owner": shard.owner,
+                    "slots": len(shard.slots),
+                    "backlog": backlog,
+                    "overdue": overdue,
+                    "last_dispatch": last_us and format_time(last_us),
+                }
+            )
+        return views
+
+    views = ask(settings, gather)
+    if json:
+        print_json(views)
+    else:
+        print_table([key.replace("_", " ") for key in views[0]], [[*v.values()] for v in views])
+
+
+def _state(shard: Shard, *, answers: bool) -> str:
+    if shard.retired:
+        return "retiring" if shard.slots else "retired"
+    return "active" if answers else "owner silent" if shard.owner else "no owner"
+
+
+@shards.command()
+def add(
+    count: Annotated[int, typer.Argument(metavar="N", min=1, help="How many to add.")],
+    amqp_url: AmqpUrl = None,
+    database_url: DatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Add shards. The others pass them a share of their slots."""
+    from dueline.ledger import resharding
+
+    async def change(ledger: "Ledger") -> str:
+        return f"Added shards {', '.join(map(str, await resharding.add(ledger, count)))}."
+
+    _change(Settings.find(amqp_url, database_url, namespace), change)
+
+
+@shards.command()
+def retire(
+    shard: Annotated[int, typer.Argument(metavar="SHARD", min=0)],
+    amqp_url: AmqpUrl = None,
+    database_url: DatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Retire a shard. It passes on what it holds, and is deleted after a grace time."""
+    from dueline.ledger import resharding
+
+    async def change(ledger: "Ledger") -> str:
+        await resharding.retire(ledger, shard)
+        return f"Shard {shard} is retired. Its node will delete it after the grace time."
+
+    _change(Settings.find(amqp_url, database_url, namespace), change)
+
+
+def recover(
+    queue: Annotated[str | None, typer.Option(help="Only the runs of this queue.")] = None,
+    amqp_url: AmqpUrl = None,
+    database_url: DatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Send again every dispatched run that has no outcome. One that is running will run twice."""
+    from dueline.ledger import recovery
+
+    only = None if queue is None else check_queue(queue)
+
+    async def change(ledger: "Ledger") -> str:
+        return f"{await recovery.recover(ledger, only):,} run(s) will be sent again."
+
+    _change(Settings.find(amqp_url, database_url, namespace), change)
+
+
+def _change(settings: Settings, change: "Callable[[Ledger], Awaitable[str]]") -> None:
+    from dueline.ledger import ownership
+
+    async def change_and_tell(ledger: "Ledger") -> None:
+        # The broker first: nodes do not poll, so a change is no use unless they can be told.
+        async with await connect(settings.amqp_urls, "dueline command") as connection:
+            print(await change(ledger))
+            revision = (await ownership.read(ledger)).revision
+            if not await roll_call(connection, settings.names, revision):
+                print("No node answers. This takes effect when one does.")
+
+    ask(settings, change_and_tell)

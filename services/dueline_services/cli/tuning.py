@@ -1,0 +1,94 @@
+"""The settings of nodes and recorders, declared once for the several commands that take them."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from dueline_services.alerts import AlertOptions
+from dueline_services.cli.options import seconds
+from dueline_services.node.options import NodeOptions
+
+Command = Callable[..., None]
+
+
+def _setting(panel: str, name: str, help: str, **more: Any) -> Any:
+    return typer.Option(envvar=f"DUELINE_{name}", help=help, rich_help_panel=panel, **more)
+
+
+_node = functools.partial(_setting, "Node")
+_alerts = functools.partial(_setting, "Alerts")
+
+Reconcile = Annotated[
+    str, _setting("Options", "RECONCILE", "How often to check the ledger unasked; 0 for never.")
+]
+
+
+def node_options(
+    memory_cap: Annotated[
+        int, _node("MEMORY_CAP", "The most due times to hold in memory.", min=1)
+    ] = NodeOptions.memory_cap,
+    heartbeat: Annotated[str, _node("HEARTBEAT", "How often to say that it is alive.")] = "250ms",
+    takeover: Annotated[str, _node("TAKEOVER", "The silence that costs a node its shards.")] = "2s",
+    shard_grace: Annotated[
+        str, _node("SHARD_GRACE", "How long a retired shard stays once it is empty.")
+    ] = "1m",
+    reconcile: Reconcile = "5m",
+) -> NodeOptions:
+    return NodeOptions(
+        memory_cap,
+        seconds(heartbeat, "--heartbeat"),
+        seconds(takeover, "--takeover"),
+        seconds(shard_grace, "--shard-grace", allow_zero=True),
+        seconds(reconcile, "--reconcile", allow_zero=True),
+    )
+
+
+def alert_options(
+    alert_webhook: Annotated[
+        str | None, _alerts("ALERT_WEBHOOK", "A Slack-compatible URL, besides the log.")
+    ] = None,
+    alert_interval: Annotated[
+        str, _alerts("ALERT_INTERVAL", "The least time between alerts of one kind.")
+    ] = "1m",
+    alert_late: Annotated[str, _alerts("ALERT_LATE", "When a run is this late.")] = "10s",
+    alert_unowned: Annotated[
+        str, _alerts("ALERT_UNOWNED", "When a shard has had no owner for this long.")
+    ] = "5s",
+    alert_shards: Annotated[
+        int | None, _alerts("ALERT_SHARDS", "When a node holds more shards than this.", min=1)
+    ] = None,
+) -> AlertOptions:
+    return AlertOptions(
+        alert_webhook or None,
+        seconds(alert_interval, "--alert-interval"),
+        seconds(alert_late, "--alert-late"),
+        seconds(alert_unowned, "--alert-unowned"),
+        alert_shards,
+    )
+
+
+def with_options(**groups: Callable[..., object]) -> Callable[[Command], Command]:
+    """Give a command the parameters of each group, in place of the one that takes its result."""
+
+    def decorate(command: Command) -> Command:
+        members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+        @functools.wraps(command)
+        def expanded(**given: object) -> None:
+            for name, group in groups.items():
+                given[name] = group(**{each: given.pop(each) for each in members[name]})
+            command(**given)
+
+        parameters = [
+            each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for name, own in inspect.signature(command).parameters.items()
+            for each in (members[name].values() if name in groups else [own])
+        ]
+        vars(expanded)["__signature__"] = inspect.Signature(parameters)
+        expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+        return expanded
+
+    return decorate
