@@ -5,12 +5,15 @@ import random
 import time
 
 from dueline.broker import Delivery
+from dueline.durations import SECOND
 from dueline.formats import REPORT, Outcome, Report, Unreadable
 from dueline.ledger import Conflict, Ledger, Refused, rejections, schedules
 from dueline.ledger.recording import Recording
 from dueline.ledger.rejections import Rejection
 from dueline.outcomes import settle
+from dueline.schedule import Schedule
 from dueline.text import storable
+from dueline_services.alerts import Alerter, Topic
 from dueline_services.recorder.announcer import Announcer, Timers, note
 from dueline_services.recorder.inbox import Inbox
 
@@ -23,11 +26,14 @@ _CROWD = 16
 
 
 class OutcomeIntake:
-    def __init__(self, inbox: Inbox, ledger: Ledger, announcer: Announcer) -> None:
+    def __init__(
+        self, inbox: Inbox, ledger: Ledger, announcer: Announcer, alerter: Alerter
+    ) -> None:
         self._inbox = inbox
         self._ledger = ledger
         self._recording = Recording(ledger)
         self._announcer = announcer
+        self._alerter = alerter
 
     async def run(self) -> None:
         while await self._inbox.wait():
@@ -62,14 +68,15 @@ class OutcomeIntake:
         while True:
             try:
                 async with self._recording.batch():
-                    timers = await self._settle(outcomes, self._recording.now_us)
+                    timers, changed = await self._settle(outcomes, self._recording.now_us)
                     rejections.add(self._ledger, refused, self._recording.now_us)
             except Conflict:
                 continue
+            self._raise_alerts(changed)
             await self._announcer.announce(timers, self._recording.shard_of_slot)
             return
 
-    async def _settle(self, outcomes: list[Outcome], now_us: int) -> Timers:
+    async def _settle(self, outcomes: list[Outcome], now_us: int) -> tuple[Timers, list[Schedule]]:
         locked = await schedules.lock_by_serial(
             self._ledger, {outcome.ticket.serial for outcome in outcomes}
         )
@@ -87,7 +94,17 @@ class OutcomeIntake:
         # Unchanged timers too: this may be a second copy, whose first was never announced.
         timers: Timers = {}
         note(timers, (s for s in locked if s.serial in had_timer or (s.live and s.epoch is None)))
-        return timers
+        return timers, changed
+
+    def _raise_alerts(self, changed: list[Schedule]) -> None:
+        for schedule in changed:
+            if schedule.state == "failed":
+                cause = (schedule.error or "").strip().rpartition("\n")[2]
+                self._alerter.alert(Topic.FAILED, f"{schedule.id!r} ({cause})")
+            elif schedule.state == "missed":
+                self._alerter.alert(Topic.MISSED, repr(schedule.id))
+            if (late_s := schedule.late_us / SECOND) > self._alerter.options.late_s:
+                self._alerter.alert(Topic.LATE, f"{schedule.id!r} by {late_s:,.1f} s")
 
 
 def _refusal(delivery: Delivery, error: Exception) -> Rejection:

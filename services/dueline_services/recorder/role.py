@@ -5,13 +5,16 @@ import contextlib
 from dataclasses import dataclass
 
 from dueline.broker import connect, topology
-from dueline.ledger import Ledger, schema
+from dueline.ledger import Ledger, ownership, schema
 from dueline.settings import Settings
+from dueline.shards import Layout
+from dueline_services.alerts import Alerter, AlertOptions
 from dueline_services.lifecycle import Life, together
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.commands import CommandIntake
 from dueline_services.recorder.expired import relay_expired
 from dueline_services.recorder.inbox import Inbox
+from dueline_services.recorder.lookout import keep_lookout
 from dueline_services.recorder.outcomes import OutcomeIntake
 from dueline_services.recorder.replies import Replies
 
@@ -22,10 +25,12 @@ _HEARTBEAT_S = 4
 @dataclass
 class Recorder:
     settings: Settings
+    alerts: AlertOptions
     reconcile_s: float = 300
 
     async def __call__(self, stopping: asyncio.Event) -> None:
-        await Life("recorder", stopping).live(self._session)
+        async with Alerter(self.alerts, self.settings.names) as self._alerter:
+            await Life("recorder", stopping).live(self._session)
 
     async def _session(self, life: Life) -> None:
         names, urls = self.settings.names, self.settings.amqp_urls
@@ -55,7 +60,9 @@ class Recorder:
                             self.reconcile_s
                         )
                     )
-                    group.create_task(OutcomeIntake(outcomes, outcome_ledger, announcer).run())
+                    group.create_task(
+                        OutcomeIntake(outcomes, outcome_ledger, announcer, self._alerter).run()
+                    )
                     group.create_task(relay_expired(expired, publisher, names))
                     await life.stopping.wait()
                     for inbox in (commands, outcomes, expired):
@@ -63,14 +70,22 @@ class Recorder:
                 for inbox in (commands, outcomes, expired):
                     await inbox.channel.round_trip()  # so that the last acks count
 
+            watching = await receiving.channel()
             life.ready()
             await together(
                 record(),
                 *(inbox.channel.watch() for inbox in (commands, outcomes, expired)),
+                keep_lookout(watching, publisher, self._read_layout, names, self._alerter),
+                watching.watch(),
                 publisher.watch(),
                 command_ledger.watch(),
                 outcome_ledger.watch(),
             )
+
+    async def _read_layout(self) -> Layout:
+        """Seldom needed, so it does not earn a standing connection."""
+        async with await self._ledger() as ledger:
+            return await ownership.read(ledger)
 
     async def _ledger(self) -> Ledger:
         return await schema.open_checked(

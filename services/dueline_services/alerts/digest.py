@@ -1,0 +1,59 @@
+"""Groups alerts by topic, and lets each topic speak only so often."""
+
+import enum
+from dataclasses import dataclass, field
+
+from dueline.text import storable
+
+_GATHER_S = 1
+_EXAMPLES = 5
+_EXAMPLE_CHARACTERS = 300
+
+
+class Topic(enum.Enum):
+    NODE_LOST = "node(s) lost"
+    CROWDED = "node(s) hold too many shards"
+    UNOWNED = "shard(s) have no owner"
+    NO_RUNNER = "queue(s) have late runs and no runner"
+    LATE = "run(s) started late"
+    FAILED = "run(s) failed"
+    MISSED = "run(s) missed"
+
+
+@dataclass
+class _Group:
+    speak_at: float
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+
+class Digest:
+    def __init__(self, interval_s: float) -> None:
+        self._interval_s = interval_s
+        self._groups: dict[Topic, _Group] = {}
+        self._quiet_until: dict[Topic, float] = {}
+
+    @property
+    def next_at(self) -> float | None:
+        return min((group.speak_at for group in self._groups.values()), default=None)
+
+    def add(self, topic: Topic, example: str, now: float) -> None:
+        if topic not in self._groups:
+            self._groups[topic] = _Group(max(now + _GATHER_S, self._quiet_until.get(topic, now)))
+        group = self._groups[topic]
+        group.count += 1
+        if len(group.examples) < _EXAMPLES:
+            # On one line, so that a user's text cannot pass for a line of ours.
+            printable = "".join(c if c.isprintable() else " " for c in example[:5000])
+            group.examples.append(storable(printable, _EXAMPLE_CHARACTERS))
+
+    def take(self, now: float) -> list[str]:
+        """The text of each group whose time has come."""
+        texts = []
+        for topic in [topic for topic, group in self._groups.items() if group.speak_at <= now]:
+            group = self._groups.pop(topic)
+            self._quiet_until[topic] = now + self._interval_s
+            more = group.count - len(group.examples)
+            examples = [*group.examples, f"and {more:,} more"] if more else group.examples
+            texts.append(f"{group.count:,} {topic.value}: {'; '.join(examples)}")
+        return texts
