@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from dueline.broker.deep_headers import tolerate_deep_headers
 from dueline.errors import DuelineError, SetupError
 
 log = logging.getLogger("dueline")
@@ -104,6 +105,7 @@ async def wait_for(event: asyncio.Event, timeout_s: float | None) -> bool:
 
 def run(*roles: Role) -> None:
     """Run roles until SIGTERM or SIGINT, and let them drain. A second signal stops them at once."""
+    tolerate_deep_headers()
     # Full collections would pause the loop for tens of milliseconds, mostly over imported modules.
     gc.freeze()
     gc.set_threshold(20_000)

@@ -11,8 +11,10 @@ from dueline import limits
 from dueline.broker import Message, Publisher
 from dueline.formats import REPORT, Outcome, Pace, Report
 from dueline.names import Names
+from dueline_services.lifecycle import wait_for
 
 _STALLED_S = 60
+_BETWEEN_MESSAGES_S = 0.02
 
 
 @dataclass(slots=True)
@@ -26,7 +28,9 @@ class _Entry:
 class Reporter:
     """It outlives a connection: what was not confirmed goes out on the next one."""
 
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: Names, crowd: int) -> None:
+        """Fewer than `crowd` reports wait a moment for more: each message costs a disk sync."""
+        self._crowd = crowd
         self._names = names
         self._entries: deque[_Entry] = deque()
         self._work = asyncio.Event()
@@ -54,17 +58,25 @@ class Reporter:
 
     async def run(self, publisher: Publisher) -> NoReturn:
         """One message at a time: whatever ends while it awaits its confirm shares the next."""
+        sent_at = 0.0
         while True:
             if not self._entries:
                 self.idle.set()
                 self._work.clear()
                 await self._work.wait()
+            await self._wait_for_crowd(sent_at + _BETWEEN_MESSAGES_S)
+            sent_at = time.monotonic()
             count, body = self._next_message()
             await publisher.send(Message(self._names.outcomes, "", body))
             self._progress_at = time.monotonic()
             for _ in range(count):
                 if then := self._entries.popleft().then:
                     then()
+
+    async def _wait_for_crowd(self, until: float) -> None:
+        while len(self._entries) < self._crowd and (left_s := until - time.monotonic()) > 0:
+            self._work.clear()
+            await wait_for(self._work, left_s)
 
     def _add(self, entry: _Entry) -> None:
         if not self._entries:

@@ -77,7 +77,8 @@ class Book:
             due_us,
             due_us,
         )
-        uses.append(new)
+        # Ended uses no longer matter, and one array may use an id thousands of times.
+        uses[:] = [*(use for use in uses if use.live), new] if uses else [new]
         self.created[new.serial] = new, command
         if holder:
             return answer("replaced", new, uses), [holder, new]
@@ -93,7 +94,6 @@ class Book:
             self._note(holder)
             return
         # It never fell due, so it has no history; a debounced id would otherwise leave thousands.
-        uses.remove(holder)
         if not self.created.pop(holder.serial, None):
             self.changed.pop(holder.serial, None)
             self.discarded.append(holder)

@@ -133,6 +133,7 @@ class Presence(Record, tag="presence"):
     """A recorder's sign of life."""
 
     recorder: str
+    busy: bool  # with commands
 
 
 class Unreadable(ValueError):

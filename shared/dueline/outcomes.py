@@ -57,8 +57,7 @@ def _fail(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> F
     if outcome.kind is Kind.GAVE_UP or failures >= outcome.policy.attempts:
         schedule.end("failed")
     elif schedule.stopped:
-        # Whoever replaced the schedule did not ask to forget this failure.
-        schedule.end("cancelled" if schedule.holds_id else "failed")
+        _end_stopped(schedule)
     elif outcome.wait_us is None:
         _wait(schedule, now_us + outcome.policy.wait_us(failures, chance))
     else:
@@ -93,8 +92,9 @@ def _unfinished(schedule: Schedule, outcome: Outcome, now_us: int, chance: float
 def _defer(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> None:
     schedule.deferrals += 1
     schedule.error = storable(outcome.error or "Nobody could take the run.")
-    if schedule.stopped:
-        schedule.end("cancelled")
+    # A first attempt that was answered as out is owed. A second cancel can still end the wait.
+    if schedule.stopped and schedule.attempts > schedule.attempts_forgiven:
+        _end_stopped(schedule)
     else:
         _wait(schedule, now_us + _DEFERRAL.wait_us(schedule.deferrals, chance))
 
@@ -107,6 +107,11 @@ def _interrupt(schedule: Schedule, outcome: Outcome, weight: int, again_us: int)
     cause = outcome.error or "Its runner went away."
     schedule.error = storable(f"The run was interrupted too often. The last time: {cause}")
     schedule.end("failed")
+
+
+def _end_stopped(schedule: Schedule) -> None:
+    # Whoever replaced the schedule did not ask to forget its failure.
+    schedule.end("cancelled" if schedule.holds_id else "failed")
 
 
 def _wait(schedule: Schedule, until_us: int) -> None:

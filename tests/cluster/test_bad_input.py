@@ -202,7 +202,9 @@ def test_amqp_headers_too_deep_for_pika_do_not_lose_the_command(running, monkeyp
     monkeypatch.setattr(pika.data, "_MAX_FIELD_NESTING_DEPTH", 100)
     headers = {"deep": json.loads("[" * 40 + "]" * 40)}
     command = good()
-    running.raw.publish(command, headers=headers)
+    for _ in range(2):
+        answer = running.raw.ask(command, headers=headers, message_id="deep")
+        assert answer["outcome"] == "scheduled"
     assert_each_runs_once(running, [command])
 
 

@@ -65,6 +65,8 @@ def test_the_next_owner_sends_an_unconfirmed_claim_again_but_not_a_confirmed_one
     [first] = claim(cluster, due, take_all(cluster, "a")).claims
     [second] = claim(cluster, due, take_all(cluster, "b")).claims
     assert (second.run_id, second.dispatch) == (first.run_id, first.dispatch + 1)
+    # It may have started, so `expires` must not turn it into a missed run.
+    assert (first.interruptions, second.interruptions) == (0, 1)
 
     mark_sent(cluster, first)  # a thawed node's late word must not cover the newer claim
     [third] = claim(cluster, due, take_all(cluster, "c")).claims

@@ -206,7 +206,7 @@ def test_a_malformed_url_is_refused_without_quoting_it(running):
         ("cancel", "x", "--amqp-url", f"amqp://user:{SECRET}/{SECRET}@127.0.0.1/"),
         ("list", "--database-url", f"postgres://user:{SECRET}@{SECRET}@127.0.0.1/db"),
     ):
-        assert result.returncode in (1, 2)
+        assert result.returncode == 2
         assert_fails(result, result.returncode, "not a valid URL", "percent-encoded")
 
 

@@ -247,3 +247,8 @@ def test_large_payloads_that_fall_due_together_all_run(running, id):
     answers = running.raw.ask([{"op": "get", "id": f"{id}-{n}"} for n in range(10)])
     assert outcomes(answers) == ["found"] * 5 + ["rejected"] * 5
     assert answers[0]["schedule"]["payload"] == payload
+
+
+def test_one_array_may_use_an_id_thousands_of_times(running, id):
+    answers = running.raw.ask([later(id), {"op": "cancel", "id": id}] * 5000)
+    assert outcomes(answers) == ["scheduled", "cancelled"] * 5000

@@ -125,3 +125,16 @@ def test_a_batch_that_was_committed_but_never_announced_or_acked(cluster, crew, 
     cluster.start("recorder")
     cluster.client.get("after both")
     cluster.wait_for_counts(succeeded=1 if with_ids else 2)
+
+
+def test_a_lost_ack_does_not_make_the_next_command_apply_twice(cluster):
+    with Proxy(cluster.amqp_url) as broker:
+        victim = cluster.start("recorder", DUELINE_AMQP_URL=broker.url).wait_ready()
+        cluster.client.schedule("quick", wait=True)
+        broker.mute(b"dueline recorder in")
+        cluster.raw.ask({"activity": "quick"}, message_id="its ack is lost")
+        cluster.raw.publish({"activity": "quick"})
+        victim.wait_for_log("is waiting to try again")
+
+        cluster.client.get("after them all")
+        assert cluster.counts() == {"scheduled": 3}

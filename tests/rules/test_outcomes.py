@@ -92,6 +92,15 @@ def test_a_run_that_nobody_can_take_waits_for_ever_at_no_cost(out):
     assert NOW < out.wake_us <= NOW + 15 * SECOND
 
 
+def test_a_run_that_was_too_late_to_cancel_outlasts_a_runner_that_does_not_know_it(out):
+    out.stopped = True
+    report(out, Kind.DEFERRED)
+    assert out.live
+
+    report(claim(out), Kind.FAILED)
+    assert (out.state, out.attempts) == ("cancelled", 1)
+
+
 def test_a_leased_run_is_not_sent_again_because_the_broker_redelivered_it(out):
     report(out, Kind.LEASED, wait_us=30 * SECOND)
     report(out, Kind.REDELIVERED)

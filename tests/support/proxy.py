@@ -23,11 +23,17 @@ class Proxy:
         self._passing = threading.Event()
         self._passing.set()
         self._sockets = []
+        self._first_bytes = {}
+        self._muted = set()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def black_hole(self):
         """Pass nothing, not even a hang-up, until `heal`."""
         self._passing.clear()
+
+    def mute(self, name):
+        """Drop all that is sent on the open connections that have sent `name`."""
+        self._muted = {source for source, said in self._first_bytes.items() if name in said}
 
     def heal(self):
         self.swallow_replies = False
@@ -70,6 +76,10 @@ class Proxy:
                 self._passing.wait()
                 if to_server:
                     self.bytes_to_server += len(data)
+                    if len(said := self._first_bytes.get(source, b"")) < 1000:
+                        self._first_bytes[source] = said + data
+                if source in self._muted:
+                    continue
                 if to_server or not self.swallow_replies:
                     sink.sendall(data)
         self._passing.wait()

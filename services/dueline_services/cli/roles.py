@@ -144,6 +144,13 @@ def _node(settings: Settings, options: NodeOptions, alerts: AlertOptions) -> lif
     return Node(settings, options, alerts)
 
 
+def _obey_sigterm_early() -> None:
+    """Importing a role takes a while, and a container's first process ignores what it has no
+    handler for. The role's own handler replaces this one.
+    """
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
+
 def _run(*roles: lifecycle.Role) -> None:
     logs.configure()
     lifecycle.run(*roles)

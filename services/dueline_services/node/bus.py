@@ -7,13 +7,14 @@ import secrets
 from collections.abc import Callable, Collection
 
 from dueline.broker import Channel, Delivery, Message, Publisher, topology
-from dueline.formats import CHANGE, GOSSIP, Change, Heartbeat, RollCall, Unreadable
+from dueline.formats import CHANGE, GOSSIP, Change, Heartbeat, Presence, RollCall, Unreadable
 from dueline.names import Names
 from dueline_services.lifecycle import wait_for
 
 log = logging.getLogger("dueline")
 
 _BARRIER_PATIENCE_S = 5
+_STANDBY_ROUNDS = 4  # enough for a standby to replace a frozen recorder
 _MOST_UNCONFIRMED = 20
 
 
@@ -26,20 +27,21 @@ class BrokerBus:
         self._followed: set[int] = set()
         self._barrier = secrets.token_hex(16)
         self._barrier_passed = asyncio.Event()
-        self._recording_advanced = False
+        self._recorders_busy: set[bool] = set()
 
     async def listen(
         self, on_gossip: Callable[[Heartbeat | RollCall], None], on_change: Callable[[Change], None]
     ) -> None:
         def receive_gossip(delivery: Delivery) -> None:
             with contextlib.suppress(Unreadable):
-                if isinstance(message := GOSSIP.decode(delivery.body), Heartbeat | RollCall):
+                if isinstance(message := GOSSIP.decode(delivery.body), Presence):
+                    self._recorders_busy.add(message.busy)
+                else:
                     on_gossip(message)
 
         def receive_change(delivery: Delivery) -> None:
             with contextlib.suppress(Unreadable):
                 change = CHANGE.decode(delivery.body)
-                self._recording_advanced |= bool(change.hints)
                 if change.barrier == self._barrier:
                     self._barrier_passed.set()
                 on_change(change)
@@ -67,20 +69,20 @@ class BrokerBus:
     async def pass_barrier(self) -> None:
         """Wait until the commands queued before now are recorded, so that a cancel comes first."""
         await self._bind(topology.barrier_key(self._barrier))
-        await self._bind(topology.ANY_SHARD_KEY)
         barrier = Message(
             self._names.commands, "", self._barrier.encode(), {"type": topology.BARRIER}
         )
+        standby_rounds = _STANDBY_ROUNDS
         while True:
-            self._recording_advanced = False
+            self._recorders_busy.clear()
             self._publisher.publish(barrier)
             if await wait_for(self._barrier_passed, _BARRIER_PATIENCE_S):
-                break
-            if not self._recording_advanced:
+                return
+            standby_rounds -= True not in self._recorders_busy
+            if not self._recorders_busy or not standby_rounds:
                 log.warning("no recorder answers; dispatching without the commands that wait")
-                break
+                return
             log.info("waiting for the recorder to catch up")
-        await self._unbind(topology.ANY_SHARD_KEY)
 
     async def _bind(self, key: str) -> None:
         await self._channel.bind(self._changes_queue, self._names.changes, key)

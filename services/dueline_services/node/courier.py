@@ -16,6 +16,9 @@ from dueline.broker import (
 from dueline.errors import Unavailable
 
 _MOST_CHANNELS = 200
+_MOST_UNCONFIRMED = 8_000  # twice what a node ever has in hand
+_MOST_ALONE = 8
+_MOST_HARMFUL = 10_000
 _CONFIRM_TIMEOUT_S = 30
 
 
@@ -33,7 +36,9 @@ class Courier:
         self._connecting = asyncio.Lock()
         self._lanes: dict[str, _Lane] = {}
         self._lane_freed = asyncio.Event()
-        self._alone = asyncio.Lock()
+        self._alone = asyncio.Semaphore(_MOST_ALONE)
+        # Routes that closed their channel, which makes the neighbours go twice. Once is enough.
+        self._harmful: set[tuple[str, str | bytes]] = set()
 
     async def open(self) -> Connection:
         async with self._connecting:
@@ -47,22 +52,39 @@ class Courier:
 
     async def deliver(self, message: Message) -> str | None:
         """None once the broker has it, else why not. Raises if the broker itself is gone."""
+        route = message.exchange, message.routing_key
+        if route in self._harmful:
+            problem = await self._publish_alone(message)
+        else:
+            problem = await self._publish_in_lane(message)
+            if problem and not _is_its_own(problem):
+                # It may have lost its channel to a neighbour. Only a try on its own can tell.
+                problem = await self._publish_alone(message)
+        if not problem or _is_its_own(problem):
+            self._harmful.discard(route)
+        elif len(self._harmful) < _MOST_HARMFUL:
+            self._harmful.add(route)
+        return _explain(problem, message) if problem else None
+
+    async def _publish_in_lane(self, message: Message) -> Unavailable | None:
         lane = await self._enter(message.exchange)
         try:
             async with lane.opening:
+                if lane.publisher and lane.publisher.unconfirmed > _MOST_UNCONFIRMED:
+                    lane.publisher.close()  # a stuck queue must not fill our memory
                 if lane.publisher is None or not lane.publisher.is_open:
                     lane.publisher = await (await self.open()).publisher()
-            problem = await self._publish(lane.publisher, message)
+            return await self._publish(lane.publisher, message)
         finally:
             lane.users -= 1
             self._lane_freed.set()
-        if problem and not _is_its_own(problem):
-            # It may have lost its channel to a neighbour. Only a try on its own can tell.
-            async with self._alone:
-                publisher = await (await self.open()).publisher()
-                problem = await self._publish(publisher, message)
-                publisher.close()
-        return _explain(problem, message) if problem else None
+
+    async def _publish_alone(self, message: Message) -> Unavailable | None:
+        async with self._alone:
+            publisher = await (await self.open()).publisher()
+            problem = await self._publish(publisher, message)
+            publisher.close()
+            return problem
 
     async def _enter(self, exchange: str) -> _Lane:
         while exchange not in self._lanes and len(self._lanes) >= _MOST_CHANNELS:
@@ -81,7 +103,6 @@ class Courier:
         while not (await asyncio.wait([confirm], timeout=_CONFIRM_TIMEOUT_S))[0]:
             # In an alarm the broker will get to it. Otherwise one of its queues is stuck.
             if not (self._connection and self._connection.blocked):
-                publisher.close()
                 return Nacked(f"RabbitMQ did not confirm it in {_CONFIRM_TIMEOUT_S} s.")
         return confirm.result()
 

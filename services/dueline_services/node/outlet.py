@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 
 from dueline import limits
@@ -55,6 +55,7 @@ class BrokerOutlet:
         self._tasks = tasks
         self._window = asyncio.Semaphore(_WINDOW)
         self._declaring = asyncio.Lock()
+        self._declarations: Counter[str] = Counter()
         self._pack_sizes: dict[str, int] = {}
         self.used_queues: set[str] = set()
         self._probes: dict[str, asyncio.Event] = {}
@@ -132,12 +133,15 @@ class BrokerOutlet:
     async def _confirm(
         self, confirm: Confirm, message: Message, queue: str, claims: list[Claim], done: Done
     ) -> None:
+        declarations = self._declarations[queue]
         problem = await confirm
         self._window.release()
         if isinstance(problem, Unroutable):
             try:
                 async with self._declaring:
-                    await topology.declare_work_queue(self._connection, self._names, queue)
+                    if self._declarations[queue] == declarations:  # else another message did it
+                        await topology.declare_work_queue(self._connection, self._names, queue)
+                        self._declarations[queue] += 1
                 problem = await self._publisher.publish(message)
             except ChannelClosed as error:
                 problem = Nacked(str(error))

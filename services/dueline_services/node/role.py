@@ -55,7 +55,7 @@ class Node:
 
             listening, gossiping = await receiving.channel(), await sending.publisher()
             working, reporting = await sending.publisher(), await sending.publisher()
-            store, reporter = LedgerStore(claiming, chores), Reporter(names)
+            store, reporter = LedgerStore(claiming, chores), Reporter(names, crowd=16)
             bus = BrokerBus(listening, gossiping, names)
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
             outlet = BrokerOutlet(sending, working, courier, reporter, names, tasks)

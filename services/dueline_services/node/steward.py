@@ -170,7 +170,7 @@ class Steward:
             for number, shard in layout.shards.items()
             if shard.owner == self._node and shard.epoch > self._stale_revision
         }
-        if lost := sorted(self._held.keys() - held.keys() & layout.shards.keys()):
+        if lost := sorted((self._held.keys() - held.keys()) & layout.shards.keys()):
             log.warning("node %s lost shards %s: another node took them over", self._node, lost)
         owners = {shard.owner for shard in layout.shards.values() if shard.owner}
         self._peers.expect(owners, self._loop.time())

@@ -12,6 +12,7 @@ from dueline_services.recorder.applier import Applier
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.incoming import Incoming, key_of, read
 from dueline_services.recorder.replies import Replies
+from dueline_services.recorder.unacked import Forget, when_to_forget
 
 log = logging.getLogger("dueline")
 
@@ -21,13 +22,8 @@ _PRUNE_EVERY_MESSAGES = 2_000
 
 
 class CommandIntake:
-    """A message with a `message_id` has a receipt. Those without one are recognised by position.
-
-    For them the ledger keeps the last batch until it is acked. An ack covers a whole batch, so
-    after a crash the queue either begins with exactly that batch, or holds none of it.
-    """
-
     def __init__(self, inbox: Inbox, ledger: Ledger, announcer: Announcer, replies: Replies):
+        self.is_busy = False
         self._inbox = inbox
         self._ledger = ledger
         self._recording = Recording(ledger)
@@ -35,16 +31,19 @@ class CommandIntake:
         self._replies = replies
         self._epoch: int | None = None
         self._unacked_is_kept = False
+        self._ack_is_in_doubt = False
         self._last_keys: list[bytes] = []
         self._since_pruning = 0
 
     async def run(self, reconcile_s: float) -> None:
         while not self._inbox.stopped:
             if await self._inbox.wait(reconcile_s or None):
+                self.is_busy = True
                 if self._epoch is None:
                     await self._become_active()
                 if batch := await self._take():
                     await self._record(batch)
+                self.is_busy = False
             elif not self._inbox.stopped:
                 await receipts.prune(self._ledger)
 
@@ -114,6 +113,8 @@ class CommandIntake:
 
     async def _commit(self, batch: list[Incoming]) -> tuple[Applier, list[Receipt]]:
         keep = not all(message.has_id or message.barrier for message in batch)
+        if self._ack_is_in_doubt and keep:
+            await self._see_ack_arrive()
         while True:
             try:
                 async with self._recording.batch(self._epoch):
@@ -127,24 +128,23 @@ class CommandIntake:
             return applier, made
 
     async def _ack(self, batch: list[Incoming]) -> None:
-        channel, tag = self._inbox.channel, batch[-1].delivery.tag
-        keys, last_keys = [message.key for message in batch], self._last_keys
+        keys = [message.key for message in batch]
+        forget = None
+        if self._unacked_is_kept:
+            forget = when_to_forget(keys, self._last_keys, map(key_of, self._inbox.waiting))
         self._last_keys = keys
-        if not self._unacked_is_kept:
-            channel.ack(tag, multiple=True)
-            return
-        next_differs = any(
-            key_of(delivery) != key
-            for delivery, key in zip(self._inbox.waiting, keys, strict=False)
-        )
-        # If the same bytes are sent over and over, the next batch would pass for this one. Then
-        # it is forgotten before the ack: a crash may repeat it, but cannot lose the next.
-        if not next_differs and (self._inbox.waiting or keys == last_keys):
+        if forget is Forget.BEFORE_ACK:
             await self._forget_unacked()
-        channel.ack(tag, multiple=True)
-        await channel.round_trip()
-        if self._unacked_is_kept and not next_differs:
+        self._inbox.channel.ack(batch[-1].delivery.tag, multiple=True)
+        self._ack_is_in_doubt = True
+        if self._unacked_is_kept:
+            await self._see_ack_arrive()
+        if forget is Forget.AFTER_ACK:
             await self._forget_unacked()
+
+    async def _see_ack_arrive(self) -> None:
+        await self._inbox.channel.round_trip()
+        self._ack_is_in_doubt = False
 
     async def _forget_unacked(self) -> None:
         async with self._recording.batch(self._epoch):

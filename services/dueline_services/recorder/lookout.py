@@ -88,6 +88,7 @@ async def keep_lookout(
     channel: Channel,
     publisher: Publisher,
     read_layout: Callable[[], Awaitable[Layout]],
+    is_busy: Callable[[], bool],
     names: Names,
     alerter: Alerter,
 ) -> NoReturn:
@@ -100,14 +101,14 @@ async def keep_lookout(
                 lookout.hear(message, loop.time())
 
     await channel.bind(await topology.listen(channel, names, receive), names.heartbeats)
-    presence = Message(
-        names.heartbeats, "", GOSSIP.encode(Presence(me)), mandatory=False, persistent=False
-    )
     read_for_revision = -1
     while True:
         if lookout.revision > read_for_revision:
             read_for_revision = lookout.revision
             layout = await read_layout()
             lookout.shards = [number for number, shard in layout.shards.items() if shard.slots]
-        await publisher.publish(presence)
+        body = GOSSIP.encode(Presence(me, is_busy()))
+        await publisher.publish(
+            Message(names.heartbeats, "", body, mandatory=False, persistent=False)
+        )
         await asyncio.sleep(_LOOK_EVERY_S)

@@ -52,14 +52,11 @@ class Recorder:
             commands = await Inbox.open(receiving, names.commands, prefetch=128)
             outcomes = await Inbox.open(receiving, names.outcomes, prefetch=128)
             expired = await Inbox.open(receiving, names.expired, prefetch=16)
+            intake = CommandIntake(commands, command_ledger, announcer, replies)
 
             async def record() -> None:
                 async with asyncio.TaskGroup() as group:
-                    group.create_task(
-                        CommandIntake(commands, command_ledger, announcer, replies).run(
-                            self.reconcile_s
-                        )
-                    )
+                    group.create_task(intake.run(self.reconcile_s))
                     group.create_task(
                         OutcomeIntake(outcomes, outcome_ledger, announcer, self._alerter).run()
                     )
@@ -75,7 +72,14 @@ class Recorder:
             await together(
                 record(),
                 *(inbox.channel.watch() for inbox in (commands, outcomes, expired)),
-                keep_lookout(watching, publisher, self._read_layout, names, self._alerter),
+                keep_lookout(
+                    watching,
+                    publisher,
+                    self._read_layout,
+                    lambda: intake.is_busy,
+                    names,
+                    self._alerter,
+                ),
                 watching.watch(),
                 publisher.watch(),
                 command_ledger.watch(),

@@ -1,4 +1,4 @@
-"""A runner's consumers: one for each of its queues, never holding more than it can start."""
+"""A runner's consumers: one for each of its queues, each with a prefetch of its free slots."""
 
 import asyncio
 import functools

@@ -24,6 +24,7 @@ from dueline_services.runner.protocol import Progress, Stuck
 log = logging.getLogger("dueline")
 
 _RECALL_AFTER_S = 0.1
+_HOARDING_S = 1
 # A plain function that has only just overrun may return, which spares its process.
 _HUNG_AFTER_S = 2
 _HUNG_STOP_PATIENCE_S = 4
@@ -56,12 +57,16 @@ class Jobs:
         self._waiting: dict[bool, deque[_Job]] = {False: deque(), True: deque()}
         self._running: dict[int, _Job] = {}
         self._draining = False
+        self._saturated = False
+        self._last_start = 0.0
         self.idle = asyncio.Event()
         self.idle.set()
 
     @property
     def prefetch(self) -> int:
         """The slots that are not taken by runs the broker no longer counts."""
+        if self._saturated:
+            return 0
         leased = sum(
             job.ack is None
             and job.child is not None
@@ -112,7 +117,19 @@ class Jobs:
             if not self._waiting[True]:
                 self._pool.dismiss_idle_spares()
 
+    async def avoid_hoarding(self) -> NoReturn:
+        """Each queue has a prefetch of its own, so more can arrive than there is room for."""
+        while True:
+            await asyncio.sleep(_HOARDING_S / 2)
+            waiting, long_ago = self._waiting[False], self._loop.time() - _HOARDING_S
+            if waiting and max(waiting[0].since, self._last_start) < long_ago:
+                self._saturated = True
+                while waiting:
+                    self._give_back(waiting.popleft())
+
     def on_room(self) -> None:
+        if self._saturated and self._pool.roomiest(alone=False):
+            self._saturated = False
         for alone, waiting in self._waiting.items():
             while waiting and (child := self._pool.roomiest(alone=alone)):
                 self._start(waiting.popleft(), child)
@@ -137,7 +154,7 @@ class Jobs:
         self.on_room()
 
     def _start(self, job: _Job, child: Child) -> None:
-        job.child = child
+        job.child, self._last_start = child, self._loop.time()
         child.jobs.add(job.number)
         self._running[job.number] = job
         self.idle.clear()

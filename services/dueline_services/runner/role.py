@@ -26,9 +26,14 @@ class Runner:
 
     async def __call__(self, stopping: asyncio.Event) -> None:
         self._pool = Pool(self._options, self._settings.environment())
-        self._reporter = Reporter(self._settings.names)
+        self._reporter = Reporter(self._settings.names, crowd=self._options.slots // 4)
         self._jobs = Jobs(self._options, self._pool, self._reporter)
-        await together(self._pool.run(self._jobs), self._work(stopping), self._jobs.keep_leases())
+        await together(
+            self._pool.run(self._jobs),
+            self._work(stopping),
+            self._jobs.keep_leases(),
+            self._jobs.avoid_hoarding(),
+        )
 
     async def _work(self, stopping: asyncio.Event) -> None:
         await together(self._pool.started.wait(), stopping.wait())

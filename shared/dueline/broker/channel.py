@@ -65,7 +65,6 @@ class Channel:
             raise Unavailable("RabbitMQ allows no more channels on this connection.") from None
         self._pika.add_on_close_callback(self._on_close)
         self._pika.add_on_cancel_callback(self._on_cancel)
-        _keep_undecodable_deliveries(self._pika)
 
     @property
     def is_open(self) -> bool:
@@ -194,14 +193,3 @@ class Channel:
             cancelled()
         elif not self._cancelled.done():
             self._cancelled.set_result(None)
-
-
-def _keep_undecodable_deliveries(channel: Any) -> None:
-    """pika discards a message whose headers nest too deeply. We want its body all the same."""
-    deliver = channel._on_deliver
-
-    def on_deliver(method: object, header: Any, body: bytes) -> None:
-        header.decode_error = None
-        deliver(method, header, body)
-
-    channel._on_deliver = on_deliver

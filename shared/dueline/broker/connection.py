@@ -13,7 +13,7 @@ from pika.adapters.asyncio_connection import AsyncioConnection
 
 from dueline.broker.channel import Channel
 from dueline.broker.publisher import Publisher
-from dueline.errors import SetupError, Unavailable
+from dueline.errors import SetupError, Unavailable, WrongCall
 
 # Every failure reaches us as an exception; pika would log each one five more times.
 if logging.getLogger("pika").level == logging.NOTSET:
@@ -134,7 +134,7 @@ def _parameters(url: str, name: str, heartbeat_s: int) -> pika.URLParameters:
     except (ssl.SSLError, OSError) as error:
         raise SetupError(f"The TLS files in DUELINE_AMQP_URL cannot be read: {error}.") from None
     except (ValueError, TypeError, SyntaxError):
-        raise SetupError(f"DUELINE_AMQP_URL is not a valid URL. {advice}") from None
+        raise WrongCall(f"DUELINE_AMQP_URL is not a valid URL. {advice}") from None
     parameters.client_properties = {"connection_name": name} | (parameters.client_properties or {})
     if parameters.heartbeat is None:
         parameters.heartbeat = heartbeat_s

@@ -12,7 +12,6 @@ from dueline.names import Names
 BARRIER = "dueline.barrier"
 """The AMQP type of a node's barrier on the commands queue. Its body is the key for the answer."""
 PACE_KEY = "pace"
-ANY_SHARD_KEY = "shard.*"
 
 _PRECONDITION_FAILED = 406
 # Past its delivery limit a message is dropped, and "no limit" is spelt differently by version.

@@ -1,7 +1,8 @@
 """A node's statements: load timers, claim those that are due, and mark them as sent.
 
-A claim leaves `wake_us` as it is, and the broker's confirm clears it. So a claim whose node died is
-simply an overdue timer, which the shard's next owner loads and claims under its higher epoch.
+A claim leaves `wake_us` as it is, and `mark_sent` clears it soon after the broker's confirm. So a
+claim whose node died is simply an overdue timer, which the shard's next owner loads and claims
+under its higher epoch.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -36,6 +37,9 @@ class Claim(msgspec.Struct, gc=False):
     tags: list[str] | None
     terms: str
     payload: bytes
+
+
+_CLAIM_COLUMNS = ", ".join(f"claimed.{name}" for name in Claim.__struct_fields__)
 
 
 @dataclass
@@ -101,18 +105,17 @@ async def claim(
             update {ns}.schedules s
             set state = 'dispatched', version = version + 1, epoch = chosen.epoch,
                 dispatch = dispatch + (not leased)::integer,
+                -- An earlier claim that was never marked may have been sent, and have started.
+                interruptions = greatest(interruptions, (s.epoch is not null and not leased)::int),
                 generation = (select generation from {ns}.cluster)
             from chosen
             where s.serial = any(array(select serial from chosen)) and s.serial = chosen.serial
-            returning s.*
+            returning s.*, chosen.shard
         )
-        select serial, coalesce(claimed.version, seen.version), seen.wake_us, shard, leased, run_id,
-               dispatch, id, due_us, attempts, attempts_forgiven, interruptions, activity, queue,
-               tags, terms, payload, due and not too_much
-        from seen left join claimed using (serial)
-        union all
-        select null, null, {now}, null, null, null, null, null, null, null, null, null, null, null,
-               null, null, null, null
+        select {now}, seen.wake_us, serial, seen.version, due and not too_much, """
+        + _CLAIM_COLUMNS
+        + """
+        from (select) always left join (seen left join claimed using (serial)) on true
         """,
         serials=numbers(serials),
         shards=numbers(epochs.keys()),
@@ -120,15 +123,12 @@ async def claim(
         ahead_us=MAX_AHEAD_US,
         max_bytes=max_bytes,
     )
-    claimed = Claimed([], [], [], 0)
-    for row in rows:
-        serial, version, wake_us = row[:3]
-        if serial is None:
-            claimed.now_us = wake_us
-        elif row[5] is not None:
-            claimed.claims.append(Claim(*row[:-1]))
-        else:
-            (claimed.locked if row[-1] else claimed.waiting).append((wake_us, serial, version))
+    claimed = Claimed([], [], [], rows[-1][0])
+    for _, wake_us, serial, version, was_due, *fields in rows:
+        if fields[0] is not None:
+            claimed.claims.append(Claim(*fields))
+        elif serial is not None:
+            (claimed.locked if was_due else claimed.waiting).append((wake_us, serial, version))
     return claimed
 
 

@@ -17,7 +17,7 @@ import psycopg
 import psycopg.conninfo
 import psycopg.errors
 
-from dueline.errors import DuelineError, SetupError, Unavailable
+from dueline.errors import DuelineError, SetupError, Unavailable, WrongCall
 from dueline.names import Names
 
 Row = tuple[Any, ...]
@@ -195,7 +195,7 @@ def conninfo(url: str, application: str) -> str:
         given = None
     # An unescaped `@` or `/` turns part of a password into a host or a port, which errors quote.
     if given is None or "@" in f"{given.get('host')}{given.get('dbname')}{given.get('port')}":
-        raise SetupError(
+        raise WrongCall(
             "DUELINE_DATABASE_URL is not a valid URL. Write postgresql://user:password@host:port/db,"
             " with special characters percent-encoded."
         )

@@ -7,7 +7,8 @@ from dueline.ledger.recording import STOP_RECORDING
 _SEND_AGAIN = """
     update {ns}.schedules
     set wake_us = case when leased then {now} else coalesce(wake_us, {now}) end,
-        epoch = null, leased = false, version = version + 1
+        epoch = null, leased = false, version = version + 1,
+        interruptions = greatest(interruptions, 1)
     where state = 'dispatched' and not (leased and epoch is null)
 """
 

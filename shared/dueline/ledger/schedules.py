@@ -11,15 +11,18 @@ from dueline.outcomes import Failure
 from dueline.schedule import Schedule
 from dueline.terms import encode_terms
 
-# In the order of Schedule's fields.
-_LIVE = """
-    serial, id, slot, run_id, due_us, wake_us, state, version, holds_id, stopped, dispatch, epoch,
-    leased, attempts, attempts_forgiven, interruptions, deferrals, started_us, created_us
-"""
-_ENDED = """
-    serial, id, slot, run_id, due_us, null::bigint, state, version, false, false, dispatch,
-    null::bigint, false, attempts, 0, interruptions, 0, started_us, created_us
-"""
+_FIELDS = [name for name in Schedule.__struct_fields__ if name not in ("late_us", "error")]
+_NOT_IN_HISTORY = {
+    "wake_us": "null",
+    "epoch": "null",
+    "holds_id": "false",
+    "stopped": "false",
+    "leased": "false",
+    "attempts_forgiven": "0",
+    "deferrals": "0",
+}
+_LIVE = ", ".join(_FIELDS)
+_ENDED = ", ".join(_NOT_IN_HISTORY.get(name, name) for name in _FIELDS)
 _GIVEN = """
     json_to_recordset(%(rows)s) given (
         serial bigint, due_us bigint, wake_us bigint, state text, version bigint, holds_id boolean,

@@ -1,0 +1,31 @@
+"""How a message with no `message_id` is recognised when it comes again: by its position.
+
+The ledger keeps the last such batch until it is acked. An ack covers a whole batch, and is seen to
+arrive before the next is kept. So after a crash the queue either begins with exactly the batch that
+the ledger has, or holds none of it.
+"""
+
+import enum
+from collections.abc import Iterable, Sequence
+
+
+class Forget(enum.Enum):
+    """When the ledger's copy of a batch is deleted."""
+
+    WITH_NEXT = enum.auto()
+    AFTER_ACK = enum.auto()
+    BEFORE_ACK = enum.auto()
+
+
+def when_to_forget(
+    batch: Sequence[bytes], previous: Sequence[bytes], waiting: Iterable[bytes]
+) -> Forget:
+    """Each argument holds the digests of some messages."""
+    same = [ours == next_one for ours, next_one in zip(batch, waiting, strict=False)]
+    if not all(same):
+        return Forget.WITH_NEXT  # what comes next cannot be taken for it
+    # The same bytes are being sent over and over, so the next batch could pass for this one.
+    # A crash may then repeat this batch, but must not lose the next.
+    if same or batch == previous:
+        return Forget.BEFORE_ACK
+    return Forget.AFTER_ACK
