@@ -8,18 +8,23 @@ from tests.support.waiting import sleep_until
 
 
 def steady(cluster):
-    """200 runs a second for 15 s, each scheduled by itself a second before it is due."""
+    """200 runs a second for 15 s, all scheduled beforehand."""
+    first, count = time.time() + 2, 3000
+    cluster.client.schedule_many(
+        {"id": str(n), "at": first + n / 200, "activity": "tick"} for n in range(count)
+    )
+    sleep_until(first + count / 200 + 0.2)
+    return _spread("200 a second", _lateness(cluster, count))
+
+
+def arriving(cluster):
+    """The same, but each is scheduled by a call of its own, a second before it is due."""
     began, count = time.time(), 3000
     for number in range(count):
         sleep_until(began + number / 200)
         cluster.client.schedule("tick", id=str(number), delay="1s")
     sleep_until(time.time() + 1.2)
-    late = _lateness(cluster, count)
-    return {
-        "200 a second: late p50 (ms)": late[count // 2] * 1000,
-        "200 a second: late p99 (ms)": late[count * 99 // 100] * 1000,
-        "200 a second: latest (ms)": late[-1] * 1000,
-    }
+    return _spread("arriving singly", _lateness(cluster, count))
 
 
 def burst(cluster):
@@ -36,6 +41,13 @@ def burst(cluster):
     }
 
 
+def _spread(load, late):
+    return {
+        f"{load}: late p50 (ms)": late[len(late) // 2] * 1000,
+        f"{load}: late p99 (ms)": late[len(late) * 99 // 100] * 1000,
+    }
+
+
 def _lateness(cluster, count):
     cluster.wait_for_counts(succeeded=count)
     cluster.runner.stop()
@@ -47,4 +59,4 @@ def _lateness(cluster, count):
     return late
 
 
-LOADS = {"steady": steady, "burst": burst}
+LOADS = {"steady": steady, "arriving": arriving, "burst": burst}

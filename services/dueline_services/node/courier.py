@@ -16,7 +16,7 @@ from dueline.broker import (
 from dueline.errors import Unavailable
 
 _MOST_CHANNELS = 200
-_MOST_UNCONFIRMED = 8_000  # twice what a node ever has in hand
+_MOST_UNCONFIRMED = 20_000  # twice what a node ever has in hand
 _MOST_ALONE = 8
 _MOST_HARMFUL = 10_000
 _CONFIRM_TIMEOUT_S = 30

@@ -21,11 +21,12 @@ _WAKE_AHEAD_US = 25 * MILLISECOND
 _CLAIM_AHEAD_US = 48 * MILLISECOND
 _CLAIM_RUNS = 1_000
 _CLAIM_BYTES = 4 * limits.MIB
-_IN_HAND_RUNS = 4_000
+_IN_HAND_RUNS = 10_000
 _IN_HAND_BYTES = 32 * limits.MIB
 _LOCKED_PAUSE_S = 0.01
-# Quick runs have ended by then, which leaves nothing to mark.
+# A claim that is not yet marked is sent again if this node dies.
 _MARK_PAUSE_S = 0.05
+_BURST_MARK_PAUSE_S = 0.5
 _CLOCK_AGE_S = 0.5
 
 
@@ -62,6 +63,10 @@ class Dispatcher:
     def now_us(self) -> int:
         """The ledger's clock is no earlier than this."""
         return self._clock.at_least_us(self._loop.time())
+
+    @property
+    def _is_full(self) -> bool:
+        return self._in_hand.total() >= _IN_HAND_RUNS or self._in_hand_bytes >= _IN_HAND_BYTES
 
     async def run(self) -> None:
         await self.read_clock()
@@ -115,15 +120,14 @@ class Dispatcher:
         while True:
             self._may_claim.clear()
             head_us, now_us = self._queue.next_wake_us, self._clock.perhaps_us(self._loop.time())
-            room = min(_IN_HAND_RUNS - self._in_hand.total(), _CLAIM_RUNS)
-            if head_us is None or room <= 0 or self._in_hand_bytes >= _IN_HAND_BYTES:
+            if head_us is None or self._is_full:
                 await self._may_claim.wait()
             elif head_us > now_us + _WAKE_AHEAD_US:
                 # In steps, because the kernel may stretch a sleep by a thousandth of its length.
                 sleep_s = min((head_us - _WAKE_AHEAD_US - now_us) / SECOND, 1)
                 await wait_for(self._may_claim, sleep_s)
             else:
-                serials = self._queue.pop_due(now_us + _CLAIM_AHEAD_US, room)
+                serials = self._queue.pop_due(now_us + _CLAIM_AHEAD_US, _CLAIM_RUNS)
                 self._queue_changed()
                 async with self._claiming:
                     await self._claim_these(serials)
@@ -168,7 +172,7 @@ class Dispatcher:
     async def _mark(self) -> NoReturn:
         while True:
             await self._may_mark.wait()
-            await asyncio.sleep(_LOCKED_PAUSE_S if self._is_busy() else _MARK_PAUSE_S)
+            await self._pause_before_marking()
             self._may_mark.clear()
             confirmed, self._confirmed = self._confirmed, []
             # A run may have been sent twice by now; only its last claim can still stand.
@@ -187,7 +191,11 @@ class Dispatcher:
             if self._loop.time() > self._clock_read_at + _CLOCK_AGE_S:
                 await self.read_clock()
 
-    def _is_busy(self) -> bool:
-        return (
-            self._in_hand.total() > _IN_HAND_RUNS // 2 or self._in_hand_bytes > _IN_HAND_BYTES // 2
-        )
+    async def _pause_before_marking(self) -> None:
+        """Quick runs end meanwhile, which leaves nothing to mark. A burst gets the cores first."""
+        began = self._loop.time()
+        while True:
+            await asyncio.sleep(_MARK_PAUSE_S / 5 if self._is_full else _MARK_PAUSE_S)
+            in_burst = self._claiming.locked() and len(self._confirmed) >= _CLAIM_RUNS // 2
+            if self._is_full or not in_burst or self._loop.time() > began + _BURST_MARK_PAUSE_S:
+                return

@@ -60,7 +60,7 @@ create table schedules (
     constraint never_stranded check (state <> 'scheduled' or wake_us is not null)
 ) with (
     -- Room on each page lets a claim, which changes no indexed column, leave the indexes alone.
-    fillfactor = 70,
+    fillfactor = 48,
     autovacuum_vacuum_scale_factor = 0.02,
     autovacuum_vacuum_threshold = 5000,
     autovacuum_vacuum_cost_delay = 1
