@@ -10,6 +10,8 @@ import pytest
 import typer.main
 
 from dueline.commands import wire
+from dueline_services.alerts.digest import Digest, Topic
+from dueline_services.alerts.webhook import slack_message
 from dueline_services.cli.main import app
 from tests.support.cluster import ROOT, Cluster
 from tests.support.waiting import wait_until
@@ -68,7 +70,7 @@ def test_no_page_has_examples_that_are_not_run_here():
         return {page.stem for page in PAGES if blocks(page, language)}
 
     assert having("python") == {"README", "activities", "client", "messages"}
-    assert having("json") == {"commands", "messages"}
+    assert having("json") == {"alerts", "commands", "messages"}
 
 
 def test_the_readme(serving, tmp_path):
@@ -159,14 +161,46 @@ def test_every_op_and_field_is_documented():
     assert {name for name in names if f"`{name}`" not in text} == set()
 
 
+def options_of(command):
+    yield from command.params
+    for each in getattr(command, "commands", {}).values():
+        yield from options_of(each)
+
+
 def test_the_commands_flags_and_variables_are_the_documented_ones():
-    text = read("docs/cli.md") + read("docs/activities.md")
+    text = "".join(read(f"docs/{page}.md") for page in ("cli", "activities", "cluster", "alerts"))
     commands = typer.main.get_command(app).commands
     assert set(re.findall(r"`dueline ([a-z]+)", text)) == set(commands)
-    options = [option for command in commands.values() for option in command.params]
+    assert set(re.findall(r"`dueline shards ([a-z]+)", text)) == set(commands["shards"].commands)
+    options = [option for command in commands.values() for option in options_of(command)]
     flags = {flag for each in options for flag in each.opts + each.secondary_opts if "--" in flag}
     assert set(re.findall(r"--[a-z][a-z-]+", text)) == flags | {"--help", "--version"}
     assert all(option.envvar in text for option in options if option.envvar)
+
+    rows = re.findall(r"^\| `(--[\w-]+)` \| `(\w+)` \| `?(\w+)`? \|", text, re.MULTILINE)
+    assert rows
+    real = {(each.opts[0], each.envvar, str(each.default).lower()) for each in options}
+    assert set(rows) <= real
+
+
+def test_the_alerts_page():
+    kinds = re.findall(r"^\| `(.*)` \| (?:recorder|node) \|", read("docs/alerts.md"), re.MULTILINE)
+    assert sorted(kinds) == sorted(topic.value for topic in Topic)
+    digest = Digest(interval_s=60)
+    for id in ("invoice-7", "invoice-8"):
+        digest.add(Topic.MISSED, repr(id), now=0)
+    [text], [example] = digest.take(now=1), blocks("docs/alerts.md", "json")
+    assert json.loads(example) == slack_message(f"Dueline (dueline): {text}")
+
+
+def test_each_promise_names_tests_that_exist():
+    promises = re.findall(r"^## \d\..*?(?=^## )", read("docs/guarantees.md"), re.M | re.DOTALL)
+    assert len(promises) == 8
+    for promise in promises:
+        named = re.findall(r"^\| `(\S+\.py)` \| `(\w+)` \|$", promise, re.MULTILINE)
+        assert len(named) == promise.count("`test_") > 0
+        for path, name in named:
+            assert f"def {name}(" in read(f"tests/{path}"), (path, name)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
