@@ -134,6 +134,7 @@ class Presence(Record, tag="presence"):
 
     recorder: str
     busy: bool  # with commands
+    revision: int  # of the last reload that it asked for
 
 
 class Unreadable(ValueError):

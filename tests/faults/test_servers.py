@@ -68,13 +68,14 @@ def test_every_run_that_the_ledger_knew_survives_the_loss_of_the_brokers_data(
 
 def test_a_memory_alarm_holds_things_up_in_bounded_memory(exposed, own_servers, crew):
     client = crew(exposed).client
-    first = time.time() + 12
-    dues = {f"big-{n}": round(first + n / 1000, 6) for n in range(2000)}
-    payload = {"gate": "/", "filler": "x" * 100_000}
+    ids, payload = [f"big-{n}" for n in range(2000)], {"gate": "/", "filler": "x" * 100_000}
     client.schedule_many(
-        ({"id": id, "at": at, "activity": "gated", "payload": payload} for id, at in dues.items()),
-        wait=True,
+        {"id": id, "delay": "1h", "activity": "gated", "payload": payload} for id in ids
     )
+    exposed.wait_for_counts(scheduled=2000)
+    first = round(time.time() + 8, 6)
+    dues = dict.fromkeys(ids, first)
+    client.schedule_many(({"op": "reschedule", "id": id, "at": first} for id in ids), wait=True)
     before = [megabytes(node) for node in exposed.nodes]
 
     own_servers.rabbitmq.ctl("set_vm_memory_high_watermark", "0.000001")
@@ -86,7 +87,7 @@ def test_a_memory_alarm_holds_things_up_in_bounded_memory(exposed, own_servers, 
             for _ in range(1000):
                 impatient.schedule("quick", delay="1h")
         assert time.time() < first, "the alarm came too late to test anything"
-        wait_until(lambda: time.time() > first + 5)
+        wait_until(lambda: time.time() > first + 4)
         assert not exposed.journal.entries()
         # 200 MB has fallen due, half of it on each.
         assert all(megabytes(n) - was < 90 for n, was in zip(exposed.nodes, before, strict=True))
@@ -140,6 +141,8 @@ def test_the_death_of_one_broker_of_three_loses_nothing(servers, crew, tmp_path)
 
         load.tally().assert_none_lost()
         assert all(role.running for role in cluster.roles)
+        # The dead broker's queues linger for a while, and refuse what is announced to them.
+        assert not any("refused the message" in role.log for role in cluster.recorders)
         cluster.settings = type(cluster.settings)(
             cluster.settings.names, brokers[1].url, servers.database_url
         )

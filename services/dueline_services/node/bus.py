@@ -27,6 +27,7 @@ class BrokerBus:
         self._followed: set[int] = set()
         self._barrier = secrets.token_hex(16)
         self._barrier_passed = asyncio.Event()
+        self._asked_revision = 0
         self._recorders_busy: set[bool] = set()
 
     async def listen(
@@ -36,6 +37,9 @@ class BrokerBus:
             with contextlib.suppress(Unreadable):
                 if isinstance(message := GOSSIP.decode(delivery.body), Presence):
                     self._recorders_busy.add(message.busy)
+                    if message.revision > self._asked_revision:
+                        self._asked_revision = message.revision
+                        on_gossip(RollCall(message.revision))
                 else:
                     on_gossip(message)
 

@@ -1,11 +1,14 @@
 """Tells the nodes what changed."""
 
+import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from dueline.broker import Message, Publisher, topology
+from dueline.broker import Message, Nacked, Publisher, topology
 from dueline.formats import CHANGE, Change, Hint, Pace
+from dueline.ledger import ownership
+from dueline.ledger.recording import Recording
 from dueline.names import Names
 from dueline.packs import pack_sizes
 from dueline.schedule import Schedule
@@ -15,6 +18,7 @@ Timers = dict[int, tuple[int, Hint]]
 
 # Sizes are said again this often while an activity runs, for the sake of nodes that have joined.
 _REPEAT_SIZES_S = 1
+_AFTER_NACK_S = 0.1
 
 
 def note(timers: Timers, schedules: Iterable[Schedule]) -> None:
@@ -29,20 +33,27 @@ class Announcer:
     def __init__(self, publisher: Publisher, names: Names) -> None:
         self._publisher = publisher
         self._names = names
+        self.reload_revision = 0
         self._sizes_said: dict[str, int] = {}
         self._sizes_since = 0.0
 
     async def announce(
-        self, timers: Timers, shard_of_slot: Sequence[int], barriers: Iterable[str] = ()
+        self, timers: Timers, recording: Recording, barriers: Iterable[str] = ()
     ) -> None:
-        """Return once the broker has confirmed it all."""
+        """Return once every node is sure to learn of these timers."""
         by_shard: defaultdict[int, list[Hint]] = defaultdict(list)
         for slot, hint in timers.values():
-            by_shard[shard_of_slot[slot]].append(hint)
-        await self._publisher.send(
-            *(self._message(topology.shard_key(n), Change(hints)) for n, hints in by_shard.items()),
-            *(self._message(topology.barrier_key(key), Change(barrier=key)) for key in barriers),
-        )
+            by_shard[recording.shard_of_slot[slot]].append(hint)
+        try:
+            await self._publisher.send(
+                *(self._message(topology.shard_key(n), Change(its)) for n, its in by_shard.items()),
+                *(self._message(topology.barrier_key(k), Change(barrier=k)) for k in barriers),
+            )
+        except Nacked:
+            # Some node's queue is on a broker that is dead or cut off. It may live, and have
+            # missed this, so all are asked to reload. The pause keeps that from being constant.
+            self.reload_revision = await ownership.ask_for_reload(recording.ledger)
+            await asyncio.sleep(_AFTER_NACK_S)
 
     def pass_on_paces(self, paces: Iterable[Pace]) -> None:
         if time.monotonic() > self._sizes_since + _REPEAT_SIZES_S:

@@ -101,9 +101,7 @@ class CommandIntake:
         barriers = [message.barrier for message in batch if message.barrier]
         replies = (message.reply(its.answer) for message, its in zip(batch, made, strict=True))
         async with asyncio.TaskGroup() as group:
-            group.create_task(
-                self._announcer.announce(applier.timers, self._recording.shard_of_slot, barriers)
-            )
+            group.create_task(self._announcer.announce(applier.timers, self._recording, barriers))
             group.create_task(self._replies.send([reply for reply in replies if reply]))
         await self._ack(batch)
         self._since_pruning += len(batch)

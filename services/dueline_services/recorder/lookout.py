@@ -88,7 +88,7 @@ async def keep_lookout(
     channel: Channel,
     publisher: Publisher,
     read_layout: Callable[[], Awaitable[Layout]],
-    is_busy: Callable[[], bool],
+    presence: Callable[[str], Presence],
     names: Names,
     alerter: Alerter,
 ) -> NoReturn:
@@ -107,7 +107,7 @@ async def keep_lookout(
             read_for_revision = lookout.revision
             layout = await read_layout()
             lookout.shards = [number for number, shard in layout.shards.items() if shard.slots]
-        body = GOSSIP.encode(Presence(me, is_busy()))
+        body = GOSSIP.encode(presence(me))
         await publisher.publish(
             Message(names.heartbeats, "", body, mandatory=False, persistent=False)
         )

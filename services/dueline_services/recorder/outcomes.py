@@ -73,7 +73,7 @@ class OutcomeIntake:
             except Conflict:
                 continue
             self._raise_alerts(changed)
-            await self._announcer.announce(timers, self._recording.shard_of_slot)
+            await self._announcer.announce(timers, self._recording)
             return
 
     async def _settle(self, outcomes: list[Outcome], now_us: int) -> tuple[Timers, list[Schedule]]:

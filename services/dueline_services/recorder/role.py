@@ -5,6 +5,7 @@ import contextlib
 from dataclasses import dataclass
 
 from dueline.broker import connect, topology
+from dueline.formats import Presence
 from dueline.ledger import Ledger, ownership, schema
 from dueline.settings import Settings
 from dueline.shards import Layout
@@ -54,6 +55,9 @@ class Recorder:
             expired = await Inbox.open(receiving, names.expired, prefetch=16)
             intake = CommandIntake(commands, command_ledger, announcer, replies)
 
+            def presence(me: str) -> Presence:
+                return Presence(me, intake.is_busy, announcer.reload_revision)
+
             async def record() -> None:
                 async with asyncio.TaskGroup() as group:
                     group.create_task(intake.run(self.reconcile_s))
@@ -76,7 +80,7 @@ class Recorder:
                     watching,
                     publisher,
                     self._read_layout,
-                    lambda: intake.is_busy,
+                    presence,
                     names,
                     self._alerter,
                 ),

@@ -7,6 +7,7 @@ from dueline.shards import Layout, Shard
 
 # Changes take turns on the cluster's row, so that revisions rise in the order of their commits.
 NEXT_REVISION = "update {ns}.cluster set revision = revision + 1;"
+NEXT_RELOAD = "update {ns}.cluster set revision = revision + 1, reload_revision = revision + 1;"
 _READ = """
     select (select array[revision, reload_revision] from {ns}.cluster),
            shard, owner, epoch, retired, emptied_us,
@@ -41,3 +42,9 @@ async def set_owner(ledger: Ledger, epochs: Mapping[int, int], owner: str | None
         shards=numbers(epochs.keys()),
         epochs=numbers(epochs.values()),
     )
+
+
+async def ask_for_reload(ledger: Ledger) -> int:
+    """Return a revision that makes each node that hears of it load its timers again."""
+    [(revision,)] = await ledger.fetch(NEXT_RELOAD + "select revision from {ns}.cluster")
+    return int(revision)

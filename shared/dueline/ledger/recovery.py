@@ -1,6 +1,7 @@
 """Send again the runs that the broker had, and may have lost."""
 
 from dueline.ledger.connection import Ledger
+from dueline.ledger.ownership import NEXT_RELOAD
 from dueline.ledger.recording import STOP_RECORDING
 
 # A lease that is still running needs no help: its runner has the run, or else it will lapse.
@@ -41,7 +42,7 @@ async def recover(ledger: Ledger, queue: str | None = None) -> int:
         f"""
         {STOP_RECORDING}
         set local enable_seqscan = on;
-        update {{ns}}.cluster set revision = revision + 1, reload_revision = revision + 1;
+        {NEXT_RELOAD}
         with again as (
             {_SEND_AGAIN} and wake_us is null and (%(queue)s::text is null or queue = %(queue)s)
             returning 1)

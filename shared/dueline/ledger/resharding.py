@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dueline.errors import DuelineError
 from dueline.ledger import ownership
 from dueline.ledger.connection import Conflict, Ledger, numbers
-from dueline.ledger.ownership import NEXT_REVISION
+from dueline.ledger.ownership import NEXT_RELOAD, NEXT_REVISION
 from dueline.ledger.recording import STOP_RECORDING
 from dueline.shards import MOST_SHARDS, Layout, spread
 
@@ -81,8 +81,8 @@ async def move_slots(ledger: Ledger, epochs: Mapping[int, int]) -> Layout:
         ledger,
         "set local lock_timeout = '300ms';"
         + STOP_RECORDING
+        + NEXT_RELOAD
         + """
-        update {ns}.cluster set revision = revision + 1, reload_revision = revision + 1;
         with moved as (
             update {ns}.slots set shard = moving_to, moving_to = null
             where moving_to is not null and shard = any(array(

@@ -6,7 +6,7 @@ create table cluster (
     recorder_epoch  bigint not null default 0,  -- raised by each recorder that becomes active
     generation      integer not null default 0, -- of the marker in the broker
     revision        bigint not null default 1,  -- raised by every change to shards or slots
-    reload_revision bigint not null default 1   -- at which slots last moved, or runs were recovered
+    reload_revision bigint not null default 1   -- at which nodes last had to load their timers again
 );
 insert into cluster default values;
 
