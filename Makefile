@@ -2,8 +2,9 @@
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PRIVATE := DUELINE_AMQP_URL= DUELINE_DATABASE_URL=
 
-.PHONY: help demo test test-faults lint bench constraints
+.PHONY: help demo test test-faults test-compat test-setup chaos lint bench constraints
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1 \2/p' Makefile | \
@@ -13,10 +14,23 @@ demo: $(INSTALLED) ## Start private servers and show Dueline at work
 	$(BIN)/dueline demo
 
 test: $(INSTALLED) ## Run the tests, on real servers
-	$(BIN)/pytest --ignore=tests/faults
+	$(BIN)/pytest tests/rules tests/cluster
 
 test-faults: $(INSTALLED) ## Run the slow tests that break processes and servers
-	$(BIN)/pytest tests/faults
+	$(BIN)/pytest tests/simulation tests/faults
+
+CORE := $(addprefix tests/cluster/test_,main_job.py commands.py claims.py shards.py)
+
+test-compat: $(INSTALLED) ## Run the core tests on the oldest servers, and through PgBouncer
+	$(PRIVATE) DUELINE_TEST_SERVERS=oldest $(BIN)/pytest $(CORE) \
+		tests/cluster/test_messages.py tests/cluster/test_bad_input.py tests/faults/test_recorders.py
+	$(PRIVATE) DUELINE_TEST_SERVERS=pgbouncer $(BIN)/pytest $(CORE)
+
+test-setup: $(INSTALLED) ## Test the ways to install and start it: wheel, git, dev and Compose
+	$(BIN)/pytest tests/setup
+
+chaos: $(INSTALLED) ## Mix faults at random under load; takes SEED and MINUTES
+	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(MINUTES),--minutes $(MINUTES))
 
 lint: $(INSTALLED) ## Check style, formatting, types and layers
 	$(BIN)/ruff check

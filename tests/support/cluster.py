@@ -87,6 +87,7 @@ class Cluster:
         folder.mkdir(exist_ok=True)
         self.journal = Journal(folder / "journal")
         self.roles = []
+        self.program = DUELINE
         self.queues = {"default"}
         """Work queues to delete at the end. A test adds any other that it uses."""
         self._cleanup = contextlib.ExitStack()
@@ -102,7 +103,7 @@ class Cluster:
     def start(self, *arguments, cwd=ROOT, **environment):
         """Start `dueline ARGUMENTS`, without waiting for it to be ready."""
         log_path = self.folder / f"{len(self.roles)}-{arguments[0]}.log"
-        role = Role([*DUELINE, *arguments], self.environment(**environment), log_path, cwd)
+        role = Role([*self.program, *arguments], self.environment(**environment), log_path, cwd)
         self.roles.append(role)
         return role
 

@@ -12,6 +12,7 @@ import psycopg
 
 from dueline.errors import SetupError
 from dueline_services.local import CURRENT, OLDEST, Servers
+from tests.support.pgbouncer import pgbouncer
 
 _TIMEOUT_SECONDS = 10
 
@@ -44,9 +45,12 @@ def shared_servers(folder: Path) -> Iterator[ServerUrls]:
     elif not kind or kind == "oldest":
         with Servers(folder, OLDEST if kind else CURRENT) as servers:
             yield ServerUrls(servers.amqp_url, servers.database_url)
+    elif kind == "pgbouncer":
+        with Servers(folder) as servers, pgbouncer(servers.database_url) as pooled_url:
+            yield ServerUrls(servers.amqp_url, pooled_url)
     else:
         raise SetupError(
-            f"DUELINE_TEST_SERVERS is {kind!r}. Use containers or oldest, or unset it."
+            f"DUELINE_TEST_SERVERS is {kind!r}. Use containers, oldest or pgbouncer, or unset it."
         )
 
 

@@ -11,7 +11,7 @@ import pytest
 
 pytestmark = pytest.mark.timeout(900)
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 LEFT_OUT = shutil.ignore_patterns(".git", ".venv", ".dueline", ".*_cache", "__pycache__", "dist")
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from dueline_services.local import install_program
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 ROLES = ["recorder", "node", "runner"]
 
 

@@ -1,0 +1,31 @@
+"""Mix faults at random on private servers, and count the runs lost, early and repeated."""
+
+import argparse
+import contextlib
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+from dueline_services.local import Servers
+from tests.chaos.sabotage import GUARDS
+from tests.chaos.storm import storm
+
+parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+parser.add_argument("--minutes", type=float, default=3)
+parser.add_argument("--break", dest="guard", choices=list(GUARDS), help="a guard to break")
+arguments = parser.parse_args()
+
+logs = Path(tempfile.mkdtemp(prefix="dueline-chaos-"))
+print(f"Seed {arguments.seed}. The roles' logs are in {logs}.", flush=True)
+with (
+    tempfile.TemporaryDirectory() as data,
+    Servers(Path(data)) as servers,
+    (logs / "summary.log").open("w") as summary,
+    contextlib.redirect_stdout(summary),
+):
+    seconds = min(arguments.minutes, 50) * 60
+    tally = storm(servers, logs, arguments.seed, seconds, broken_guard=arguments.guard)
+print(tally)
+sys.exit(1 if tally.lost or tally.early or tally.renamed else 0)

@@ -1,0 +1,72 @@
+"""The faults to choose from. Each breaks one thing, and has mended it when it returns."""
+
+import time
+
+from tests.support.cluster import APP
+from tests.support.proxy import Proxy
+
+CREW = {"node": 3, "recorder": 2, "runner": 2}
+
+
+class Havoc:
+    def __init__(self, cluster, servers, chance):
+        self._cluster, self._servers, self._chance = cluster, servers, chance
+        self.roles = {kind: [self._start(kind) for _ in range(n)] for kind, n in CREW.items()}
+        for role in cluster.roles:
+            role.wait_ready()
+
+    def stop(self, kind):
+        self._replace(kind, lambda role: role.stop())
+
+    def kill(self, kind):
+        self._replace(kind, lambda role: role.kill())
+
+    def freeze(self, kind):
+        role = self._chance.choice(self.roles[kind])
+        role.freeze()
+        self._a_while()
+        role.thaw()
+
+    def black_hole(self, variable):
+        with Proxy(self._cluster.environment()[variable]) as proxy:
+            node = self._start("node", **{variable: proxy.url}).wait_ready()
+            time.sleep(1)
+            proxy.black_hole()
+            self._a_while()
+            proxy.heal()
+            time.sleep(1)
+            node.stop()
+
+    def kill_server(self, name):
+        server = getattr(self._servers, name)
+        server.kill()
+        self._a_while()
+        server.start()
+
+    def reshard(self, how):
+        in_use = self._cluster.sql("select shard from {ns}.shards where not retired order by 1")
+        number = self._chance.choice(in_use)[0] if how == "retire" else self._chance.randint(1, 3)
+        self._cluster.cli("shards", how, str(number))
+
+    def _replace(self, kind, end):
+        end(self.roles[kind].pop(self._chance.randrange(len(self.roles[kind]))))
+        time.sleep(self._chance.uniform(0, 3))
+        self.roles[kind].append(self._start(kind).wait_ready())
+
+    def _start(self, kind, **environment):
+        arguments = (kind, APP) if kind == "runner" else (kind,)
+        return self._cluster.start(*arguments, DUELINE_SHARD_GRACE="5s", **environment)
+
+    def _a_while(self):
+        time.sleep(self._chance.uniform(0.5, 10))
+
+
+FAULTS = [
+    *((how, kind) for how in ("stop", "kill", "freeze") for kind in CREW),
+    ("black_hole", "DUELINE_DATABASE_URL"),
+    ("black_hole", "DUELINE_AMQP_URL"),
+    ("kill_server", "postgres"),
+    ("kill_server", "rabbitmq"),
+    ("reshard", "add"),
+    ("reshard", "retire"),
+]

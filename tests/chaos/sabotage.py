@@ -1,0 +1,28 @@
+"""The command line with one guard broken on purpose, to show that the checker can fail."""
+
+import sys
+
+from dueline.ledger import Ledger
+from dueline_services.cli import main
+from dueline_services.node.dispatcher import Dispatcher
+
+
+def unconfirmed_claims():
+    """A new owner does not send again what the old one had claimed."""
+    render, guard = Ledger._render, "coalesce(s.epoch, 0) < mine.epoch"
+    Ledger._render = lambda self, sql, given: render(
+        self, sql.replace(guard, "s.epoch is null"), given
+    )
+
+
+def due_time():
+    """A node publishes a claim at once, without holding it."""
+    now_us = Dispatcher.now_us.fget
+    Dispatcher.now_us = property(lambda self: now_us(self) + 50_000)
+
+
+GUARDS = {guard.__name__: guard for guard in (unconfirmed_claims, due_time)}
+
+if __name__ == "__main__":
+    GUARDS[sys.argv.pop(1)]()
+    main()
