@@ -101,7 +101,9 @@ class Steward:
             self._members, self._read_for_revision = members, self._heard_revision
             await self._adopt(await self._store.layout())
         owners = deal(self._layout, members)
-        await self._take([number for number, owner in owners.items() if owner == self._node])
+        # Also those still in its name from before a reconnect: nobody else would free them.
+        shards = self._layout.shards
+        await self._take([n for n in owners if self._node in (owners[n], shards[n].owner)])
         surplus = [number for number in self._held if owners.get(number, self._node) != self._node]
         await self._release(surplus, f"over the fair share among {len(members)} nodes")
         await self._move_slots()
