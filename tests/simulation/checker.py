@@ -1,0 +1,56 @@
+"""The promises: those that hold at every moment, and those that hold once all has healed."""
+
+from collections import Counter
+
+from dueline.durations import SECOND
+from tests.simulation.workload import FAR_US
+
+MOST_LATE_US = SECOND
+
+
+class Checker:
+    def __init__(self, world, ledger, is_calm):
+        self.sent = Counter()  # by run and attempt
+        self._world = world
+        self._ledger = ledger
+        self._is_calm = is_calm
+        self._due_us = {}  # of each attempt, as last recorded; None once called off
+
+    def recorded(self, row):
+        if row.state == "scheduled":
+            self._due_us[row.run_id, row.attempts] = row.wake_us
+        elif not row.live and not row.may_have_run:
+            self._due_us[row.run_id, 0] = None
+
+    def published(self, claim):
+        require, attempt = self._world.require, (claim.run_id, claim.attempts)
+        self._world.tell(f"sent {claim.run_id} of {claim.id} in shard {claim.shard}")
+        self.sent[attempt] += 1
+        if (due_us := self._due_us[attempt]) is None:
+            require(False, f"called off, yet sent: {claim.run_id}")
+            return
+        late_us = self._world.now_us - due_us
+        require(late_us >= 0, f"early: {claim.run_id} by {-late_us} us")
+        if self._is_calm:
+            require(self.sent[attempt] == 1, f"repeated: {claim.run_id}")
+            require(late_us <= MOST_LATE_US, f"late: {claim.run_id} by {late_us} us")
+
+    def unsettled(self, nodes):
+        """What keeps the cluster from being at rest, if anything."""
+        if leaving := [node.name for node in nodes if node.stopping.is_set()]:
+            return f"not stopped: {leaving}"
+        shards = self._ledger.layout().shards.values()
+        shares = {node.name: 0 for node in nodes}
+        for shard in shards:
+            if shard.owner not in shares:
+                return f"no live owner: shard {shard.number} has {shard.owner}"
+            if shard.retired or shard.moving:
+                return f"resharding unfinished: shard {shard.number}"
+            shares[shard.owner] += 1
+        if max(shares.values()) - min(shares.values()) > 1:
+            return f"unfair shares: {shares}"
+        # A run leaves the ledger only once a runner has had it, or it is called off.
+        for row in self._ledger.rows.values():
+            if row.wake_us is None or row.wake_us < self._world.now_us + FAR_US // 2:
+                return f"lost: {row.run_id} of {row.id} is still {row.state}"
+        return None

@@ -1,0 +1,66 @@
+"""Records commands and outcomes by the real rules, a batch at a time, and announces the changes."""
+
+import itertools
+from collections import defaultdict
+
+from dueline.book import Book
+from dueline.formats import Outcome
+from dueline.outcomes import settle
+from tests.simulation.ledger import slot
+
+
+class Recorder:
+    def __init__(self, world, ledger, broker, checker):
+        self._world = world
+        self._ledger = ledger
+        self._broker = broker
+        self._checker = checker
+        self._inbox = []
+        self._serials = itertools.count(1)
+        self._tokens = (f"run-{number}" for number in itertools.count(1))
+        self.is_busy = False
+        self.down_until = 0.0
+
+    def take(self, item):
+        self._inbox.append(item)
+        if not self.is_busy:
+            self.is_busy = True
+            self._world.after(self._world.delay(), self._begin)
+
+    def _begin(self):
+        world = self._world
+        if world.now < self.down_until:
+            world.after(self.down_until - world.now + world.delay(), self._begin)
+            return
+        batch, self._inbox = self._inbox, []
+        serials = {item.ticket.serial for item in batch if isinstance(item, Outcome)}
+        ids = {item.id for item in batch if not isinstance(item, Outcome)}
+        rows = [row for row in self._ledger.rows.values() if row.serial in serials or row.id in ids]
+        self._ledger.recording, self._ledger.locked = True, {row.serial for row in rows}
+        # Now and then long enough for a move of slots to give up.
+        length_s = 0.35 if world.random.random() < 0.005 else world.delay()
+        world.after(length_s, self._commit, batch, rows)
+
+    def _commit(self, batch, rows):
+        ledger, now_us = self._ledger, self._world.now_us
+        touched = {row.serial: row for row in rows}
+        for item in batch:
+            if not isinstance(item, Outcome):
+                book = Book(touched.values(), now_us, self._serials, self._tokens)
+                touched |= {row.serial: row for row in book.apply(item)[1]}
+            elif row := touched.get(item.ticket.serial):
+                settle(row, item, now_us, 0)
+        hints = defaultdict(list)
+        for serial, row in touched.items():
+            self._checker.recorded(row)
+            hints[ledger.shard_of_slot[slot(row)]].append((serial, row.version, row.wake_us))
+            if row.live:
+                ledger.rows[serial] = row
+            else:
+                ledger.rows.pop(serial, None)
+        ledger.recording, ledger.locked = False, set()
+        for shard, group in hints.items():
+            self._broker.announce(shard, group)
+        self.is_busy = bool(self._inbox)
+        if self.is_busy:
+            self._world.after(self._world.delay(), self._begin)

@@ -1,0 +1,75 @@
+"""One seed from start to end: trouble, healing, rest and silence. Even seeds are calm."""
+
+import contextlib
+import logging
+
+from tests.simulation.cluster import Cluster
+from tests.simulation.workload import LONGEST_DELAY_S
+from tests.simulation.world import Violation, World
+
+_TROUBLE_S = 3
+_PATIENCE_S = 10
+_IDLE_S = 2
+
+
+def simulate(seed, world=None):
+    """Return the story of a seed, or raise the first `Violation` in it."""
+    world = world or World(seed)
+    cluster = Cluster(world, is_calm=seed % 2 == 0)
+    with _log_to_story(world):
+        try:
+            _play(world, cluster)
+        except Violation as violation:
+            raise Violation(f"{violation}. To see it: python -m tests.simulation {seed}") from None
+        finally:
+            for node in cluster.nodes:
+                node.crash()
+    return world.story
+
+
+def _play(world, cluster):
+    for _ in range(world.random.randint(1, 3)):
+        cluster.join()
+    world.run_for(0.3)
+    cluster.workload.plan(_TROUBLE_S)
+    cluster.plan(_TROUBLE_S)
+    world.run_for(_TROUBLE_S + 0.01)
+    world.run_for(max(cluster.healed_at - world.now, 0))
+    world.tell("all has healed")
+    if not cluster.staying:
+        cluster.join()
+    # Time for the last death to be noticed, and for the last stale hint to cost its empty claim.
+    world.run_for(max(cluster.options.takeover_s, LONGEST_DELAY_S) + 0.5)
+    _settle(world, cluster)
+    world.run_for(1)
+
+    world.tell("idle")
+    statements = cluster.ledger.statements
+    world.run_for(_IDLE_S)
+    if extra := cluster.ledger.statements - statements:
+        raise Violation(f"not silent: {extra} statements while idle")
+
+    cluster.workload.probe(cluster.ledger.shard_of_slot)
+    _settle(world, cluster)
+
+
+def _settle(world, cluster):
+    deadline = world.now + _PATIENCE_S
+    while cluster.recorder.is_busy or (problem := cluster.checker.unsettled(cluster.nodes)):
+        if world.now > deadline:
+            raise Violation("the recorder never rests" if cluster.recorder.is_busy else problem)
+        world.run_for(0.1)
+
+
+@contextlib.contextmanager
+def _log_to_story(world):
+    log, handler = logging.getLogger("dueline"), logging.Handler()
+    handler.emit = lambda record: world.tell(record.getMessage())
+    before = log.handlers, log.propagate, log.level
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.handlers, log.propagate, level = before
+        log.setLevel(level)

@@ -1,0 +1,70 @@
+"""Producers and runners."""
+
+import itertools
+
+from dueline.commands import Cancel, Create, Reschedule
+from dueline.commands.model import Due
+from dueline.durations import SECOND
+from dueline.formats import Kind, Outcome, Ticket
+from dueline.schedule import slot_of
+from tests.simulation.ledger import SLOTS
+
+LONGEST_DELAY_S = 1.5
+FAR_US = 3600 * SECOND  # never due within a simulation, but it takes room in memory
+
+
+class Workload:
+    def __init__(self, world, recorder):
+        self._world = world
+        self._random = world.random
+        self._recorder = recorder
+        self._bursts = itertools.count()
+
+    def plan(self, seconds):
+        # Few ids, so that commands meet each other and their runs.
+        ids = [f"id-{number}" for number in range(self._random.choice([5, 20, 60]))]
+        for _ in range(self._random.choice([15, 50, 100])):
+            self._world.after(self._random.uniform(0, seconds), self._command, ids)
+        for _ in range(self._random.randrange(3)):
+            self._world.after(self._random.uniform(0, seconds), self._burst)
+
+    def probe(self, shard_of_slot):
+        """One run in each shard, which shows that somebody listens to it."""
+        unprobed = set(shard_of_slot)
+        for number in itertools.count():
+            if not unprobed:
+                return
+            if (shard := shard_of_slot[slot_of(f"probe-{number}") % SLOTS]) in unprobed:
+                unprobed.remove(shard)
+                self._create(f"probe-{number}", Due())
+
+    def run(self, claim):
+        """A failure sets a new timer on the same row, perhaps before the old claim is marked."""
+        ticket = Ticket(claim.serial, claim.run_id, claim.dispatch)
+        outcome = Outcome(ticket, Kind.SUCCEEDED)
+        if not claim.attempts and self._random.random() < 0.2:
+            outcome = Outcome(ticket, Kind.FAILED, wait_us=self._random.choice([0, SECOND // 5]))
+        self._world.after(self._random.choice([0.001, 0.05, 0.4]), self._recorder.take, outcome)
+
+    def _command(self, ids):
+        name, chance = self._random.choice(ids), self._random.random()
+        if chance < 0.65:
+            self._create(name, self._due(), replace=chance < 0.4)
+        elif chance < 0.88:
+            self._recorder.take(Reschedule(name, self._due()))
+        else:
+            self._recorder.take(Cancel(name))
+
+    def _burst(self):
+        burst, due = next(self._bursts), self._due()
+        for number in range(self._random.randrange(5, 25)):
+            self._create(f"burst-{burst}-{number}", due)
+
+    def _due(self):
+        if self._random.random() < 0.1:
+            return Due(delay_us=FAR_US)
+        longest_s = self._random.choice([0, 0.08, 0.5, LONGEST_DELAY_S])
+        return Due(delay_us=int(self._random.uniform(0, longest_s) * SECOND))
+
+    def _create(self, name, due, replace=False):
+        self._recorder.take(Create(name, replace, due, "work", "default", [], None, b""))
