@@ -67,12 +67,10 @@ class Steward:
         """Hold a fair share until `stopping`, then hand it over."""
         self._layout = await self._store.layout()
         self._stale_revision = self._layout.revision
+        # Before the others count on this node: a stop until now ends it without a hand-over.
+        on_ready()
         self._state = "serving"
         self._beat()
-        while not self._members:
-            await self._wait_for_news()
-            await self._balance()
-        on_ready()
         reconciled_at = self._loop.time()
         while not stopping.is_set():
             await self._wait_for_news()
