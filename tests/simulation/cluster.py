@@ -43,7 +43,7 @@ class Cluster:
         return [node for node in self.nodes if not node.stopping.is_set()]
 
     def plan(self, seconds):
-        kinds = [self.join, self._stop, self._add_shards, self._retire_shard]
+        kinds = [self.join, self._visit, self._stop, self._add_shards, self._retire_shard]
         if not self._is_calm:
             faults = [self._crash, self._freeze, self._black_hole, self._lose_connections]
             faults += [self._lose_heartbeats, self._ledger_outage]
@@ -65,11 +65,18 @@ class Cluster:
             self.world.tell(f"{name} joins")
             self._nodes.append(Node(name, self))
 
-    def _stop(self):
+    def _visit(self):
+        """A node is stopped while it is still starting."""
+        before = len(self._nodes)
+        self.join()
+        for node in self._nodes[before:]:
+            self.world.after(self._random.uniform(0.01, 0.12), self._stop, node)
+
+    def _stop(self, only=None):
         nodes = self.staying
         if self._is_calm:  # somebody must be left to serve
             nodes = [n for n in nodes if any(each.is_ready for each in nodes if each is not n)]
-        if node := self._pick("is stopped", nodes):
+        if node := self._pick("is stopped", [n for n in nodes if only in (None, n)]):
             node.stop()
 
     def _add_shards(self):
@@ -101,7 +108,7 @@ class Cluster:
         seconds, server = self._fault_length(), self._random.choice(["ledger", "broker"])
         if node := self._pick(f"cannot reach the {server} for {seconds:.3f} s", self.nodes):
             self._block(node.to_ledger if server == "ledger" else node.to_broker, seconds)
-            if self._random.random() < 0.3:
+            if self._random.random() < 0.5:
                 self.world.after(self._random.uniform(0, seconds), node.lose_connections)
 
     def _lose_connections(self):

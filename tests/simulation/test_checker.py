@@ -11,7 +11,7 @@ from tests.simulation.broker import Outlet
 from tests.simulation.scenario import simulate
 from tests.simulation.world import Violation
 
-CALM, STORMY = range(0, 200, 2), range(1, 200, 2)
+CALM, STORMY = range(0, 1000, 2), range(1, 1000, 2)
 
 
 def assert_caught(seeds, complaint):
