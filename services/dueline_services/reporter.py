@@ -50,6 +50,8 @@ class Reporter:
         then: Callable[[], None] | None = None,
     ) -> None:
         """`then` is called once the broker has these outcomes, and all that came before them."""
+        for outcome in outcomes:
+            outcome.ended_us = time.time_ns() // 1000
         self._add(_Entry(outcomes, pace, then))
 
     def pass_on(self, unreadable: bytes, then: Callable[[], None]) -> None:

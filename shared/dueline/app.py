@@ -1,15 +1,22 @@
 """An application: its activities, and the hooks that run around them."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, Unpack, overload
 
+import msgspec
+
+from dueline import payloads
 from dueline.activity import Activity, RetryOption
+from dueline.client.repeat import RepeatOptions, repeat_field
+from dueline.commands.parse import check_version, parse_declared
 from dueline.durations import Duration
-from dueline.errors import SetupError
-from dueline.names import DEFAULT_QUEUE
+from dueline.errors import Rejected, SetupError
+from dueline.names import DEFAULT_QUEUE, Names
 from dueline.run import Run
+from dueline.text import check_name
+from dueline.times import Time
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -27,9 +34,22 @@ class Hooks:
 
 
 class App:
-    """Start its activities with `dueline runner MODULE:APP`."""
+    """Start its activities with `dueline runner MODULE:APP`.
 
-    def __init__(self) -> None:
+    `name` and `version` matter to the schedules that it declares: the highest version wins, and
+    removes those that it no longer has.
+    """
+
+    def __init__(self, name: str | None = None, version: str | int | None = None) -> None:
+        self.name, self.version = name, None if version is None else str(version)
+        try:
+            if name is not None:
+                check_name(name, "name")
+            if self.version is not None:
+                check_version(self.version, name)
+        except Rejected as error:
+            raise SetupError(f"The app is set up wrongly. {error}") from None
+        self._declared: dict[str, bytes] = {}
         self.activities: dict[str, Activity[Any, Any]] = {}
         self.hooks = Hooks()
 
@@ -77,6 +97,63 @@ class App:
             return activity
 
         return register if function is None else register(function)
+
+    def schedule(
+        self,
+        activity: Activity[Any, Any] | str,
+        payload: object = None,
+        *,
+        id: str | None = None,
+        at: Time | None = None,
+        delay: Duration | None = None,
+        timezone: str | None = None,
+        queue: str | None = None,
+        tags: Collection[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        retry: RetryOption | None = None,
+        timeout: Duration | None = None,
+        expires: Duration | None = None,
+        **repeat: Unpack[RepeatOptions],
+    ) -> None:
+        """Declare a repeating schedule, which runners register. `id` defaults to its name."""
+        known = self.activities.get(activity) if isinstance(activity, str) else activity
+        if known is not None and not isinstance(known, Activity):
+            raise SetupError("`app.schedule` needs a function that has `@app.activity`, or a name.")
+        name = known.name if known else str(activity)
+        id = name if id is None else id
+        if id in self._declared:
+            raise SetupError(f"Two schedules are declared as `{id}`. Give each an `id` of its own.")
+        try:
+            fields = {
+                "id": id,
+                "activity": name,
+                "payload": payload,
+                "at": at,
+                "delay": delay,
+                "timezone": timezone,
+                "queue": queue or (known and known.queue),
+                "tags": tags,
+                "headers": headers,
+                "retry": retry,
+                "timeout": timeout,
+                "expires": expires,
+                "repeat": repeat_field(repeat),
+            }
+            given = {field: value for field, value in fields.items() if value is not None}
+            text = payloads.encode(given, sort=True)
+            parse_declared(text, Names())
+        except Rejected as error:
+            raise SetupError(f"The schedule `{id}` is declared wrongly. {error}") from None
+        self._declared[id] = text
+
+    def _declaration(self) -> bytes | None:
+        """The command that a runner sends at its start. A version matters even with no schedule."""
+        if not self._declared and self.version is None:
+            return None
+        schedules = [msgspec.Raw(text) for text in self._declared.values()]
+        return msgspec.json.encode(
+            {"op": "declare", "app": self.name, "version": self.version, "schedules": schedules}
+        )
 
     def on_start(self, hook: ProcessHook) -> ProcessHook:
         """Call `hook()` in each runner process, before it takes any run. It may be async."""

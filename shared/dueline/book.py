@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from dueline.commands import Cancel, Create, Reschedule
+from dueline import repeating
+from dueline.commands import ById, Cancel, Create, Pause, Reschedule, Resume, Trigger
+from dueline.rows import Rows
 from dueline.schedule import Schedule, slot_of
 
 Answer = dict[str, Any]
@@ -12,7 +14,7 @@ Answer = dict[str, Any]
 class Book:
     """The schedules that some commands name. It applies them in order and notes what changed.
 
-    It must be given every live use of those ids, and the latest ended use where a command is not
+    It must be given every live row of those ids, and the latest ended use where a command is not
     a `Create`. `serials` rises, and `tokens` yields random text that never repeats.
     """
 
@@ -22,36 +24,141 @@ class Book:
         self._now_us = now_us
         self._serials = serials
         self._tokens = tokens
-        self._uses: dict[str, list[Schedule]] = {}
+        self._rows: dict[str, Rows] = {}
         for schedule in sorted(known, key=lambda schedule: schedule.serial):
-            self._uses.setdefault(schedule.id, []).append(schedule)
+            self._rows.setdefault(schedule.id, Rows()).add(schedule)
         self.created: dict[int, tuple[Schedule, Create]] = {}
+        self.triggered: list[Schedule] = []  # new runs, which copy the terms of a stored series
         self.changed: dict[int, Schedule] = {}
         self.discarded: list[Schedule] = []
+        self._touched: list[Schedule] = []
 
-    def apply(self, command: Create | Cancel | Reschedule) -> tuple[Answer, list[Schedule]]:
+    def apply(self, command: Create | ById) -> tuple[Answer, list[Schedule]]:
         """The answer, and the schedules that the nodes should hear about."""
+        self._touched = []
         if isinstance(command, Create):
-            return self._create(command)
-        uses = self._uses.get(command.id)
-        if not uses:
-            return {"id": command.id, "outcome": "not_found"}, []
-        latest = uses[-1]
-        if isinstance(command, Cancel):
-            for use in uses:
-                self.cancel(use)
-            never_ran = latest.state == "cancelled" and not latest.may_have_run
-            outcome = "cancelled" if never_ran else "too_late"
-        elif latest.live and not latest.may_have_run:
-            latest.due_us = command.due.resolve(self._now_us)
-            latest.wake_at(latest.due_us)
-            self._note(latest)
-            outcome = "rescheduled"
+            schedule_id = command.id or next(self._tokens)
+            rows = self._rows.setdefault(schedule_id, Rows())
+            outcome = self._create(schedule_id, command, rows)
         else:
-            outcome = "too_late"
-        return answer(outcome, latest, uses), list(uses)
+            rows = self._rows.get(command.id) or Rows()
+            if rows.latest is None:
+                return {"id": command.id, "outcome": "not_found"}, []
+            outcome = self._change(command, rows.latest, rows)
+        assert rows.latest
+        return answer(outcome, rows.latest, rows.in_flight), [rows.latest, *self._touched]
 
     def cancel(self, schedule: Schedule) -> None:
+        """Cancel one row, and the runs of a series with it."""
+        rows = self._rows[schedule.id]
+        self._stop(schedule)
+        for run in rows.runs_of(schedule):
+            self._stop(run)
+        if (series := rows.holder) and series.repeat and not schedule.live:
+            repeating.run_ended(series, schedule, self._now_us, self._now_us)
+            self._note(series)
+
+    def _change(self, command: ById, latest: Schedule, rows: Rows) -> str:
+        match command:
+            case Cancel():
+                for row in [latest, *rows.others]:
+                    self._stop(row)
+                rows.forget_ended()
+                never_ran = latest.state == "cancelled" and not latest.may_have_run
+                return "cancelled" if never_ran else "too_late"
+            case Trigger():
+                return self._trigger(latest, rows) if latest.live else "not_found"
+            case _ if not latest.live or latest.may_have_run:
+                return "too_late"
+            case Reschedule():
+                self._reschedule(latest, command.due.resolve(self._now_us), rows)
+                return "rescheduled"
+            case Pause():
+                self._withdraw_ticks(latest, rows)
+                latest.pause()
+                self._note(latest)
+                return "paused"
+            case Resume():
+                if latest.state == "paused":
+                    self._resume(latest)
+                return "resumed"
+
+    def _create(self, schedule_id: str, command: Create, rows: Rows) -> str:
+        holder = rows.holder
+        if holder and not command.replace:
+            return "exists"
+        stays_paused = command.keeps_pause and holder is not None and holder.state == "paused"
+        if holder:
+            self._displace(holder, rows)
+        at_us = command.due.resolve(self._now_us) if command.due else None
+        new = self._new_row(schedule_id, self._now_us if at_us is None else at_us)
+        if command.repeat:
+            repeating.start(new, command.repeat, at_us, self._now_us)
+        if stays_paused:
+            new.pause()
+        rows.add(new)
+        self.created[new.serial] = new, command
+        return "replaced" if holder else "scheduled"
+
+    def _displace(self, holder: Schedule, rows: Rows) -> None:
+        for row in [holder, *rows.runs_of(holder)]:
+            row.holds_id = False
+            # Whoever replaced the schedule did not ask to forget its failure.
+            if not row.in_flight and row.attempts > row.attempts_forgiven:
+                row.end("failed")
+            self._stop(row)
+            self._note(row)
+        # It never fell due, so it has no history; a debounced id would otherwise leave thousands.
+        if not (holder.dispatch or holder.repeat or self.created.pop(holder.serial, None)):
+            self.discarded.append(self.changed.pop(holder.serial))
+        rows.forget_ended()
+
+    def _reschedule(self, schedule: Schedule, at_us: int, rows: Rows) -> None:
+        was_paused = schedule.state == "paused"
+        if schedule.repeat:
+            self._withdraw_ticks(schedule, rows)
+            repeating.restart(schedule, at_us, self._now_us)
+        else:
+            schedule.due_us = at_us
+            schedule.wake_at(at_us)
+        if was_paused:
+            schedule.pause()
+        self._note(schedule)
+
+    def _resume(self, schedule: Schedule) -> None:
+        schedule.state = "scheduled"
+        if schedule.repeat:
+            repeating.resume(schedule, self._now_us)
+        else:
+            schedule.wake_at(schedule.due_us)
+        self._note(schedule)
+
+    def _trigger(self, schedule: Schedule, rows: Rows) -> str:
+        if schedule.repeat:
+            run = self._new_row(schedule.id, self._now_us)
+            run.series, run.holds_id = schedule.serial, False
+            rows.add(run)
+            self._touched.append(run)
+            if parent := self.created.get(schedule.serial):
+                self.created[run.serial] = run, parent[1]
+            else:
+                self.triggered.append(run)
+        elif not schedule.in_flight:
+            if not schedule.may_have_run:
+                schedule.due_us = self._now_us
+            schedule.state = "scheduled"
+            schedule.wake_at(self._now_us)
+            self._note(schedule)
+        return "triggered"
+
+    def _withdraw_ticks(self, series: Schedule, rows: Rows) -> None:
+        """A tick becomes a row just before it is claimed. Until then it is not out."""
+        for run in rows.ticks:
+            if run.series == series.serial and run.live and not run.may_have_run:
+                self._stop(run)
+                repeating.uncount(series)
+
+    def _stop(self, schedule: Schedule) -> None:
         if schedule.in_flight:
             schedule.stopped = True
         elif schedule.live:
@@ -60,56 +167,18 @@ class Book:
             return
         self._note(schedule)
 
-    def _create(self, command: Create) -> tuple[Answer, list[Schedule]]:
-        schedule_id = command.id or next(self._tokens)
-        uses = self._uses.setdefault(schedule_id, [])
-        holder = next((use for use in uses if use.live and use.holds_id), None) if uses else None
-        if holder and not command.replace:
-            return answer("exists", holder, uses), [holder]
-        if holder:
-            self._displace(holder, uses)
-        due_us = command.due.resolve(self._now_us)
-        new = Schedule(
-            next(self._serials),
-            schedule_id,
-            slot_of(schedule_id),
-            next(self._tokens),
-            due_us,
-            due_us,
-        )
-        # Ended uses no longer matter, and one array may use an id thousands of times.
-        uses[:] = [*(use for use in uses if use.live), new] if uses else [new]
-        self.created[new.serial] = new, command
-        if holder:
-            return answer("replaced", new, uses), [holder, new]
-        return answer("scheduled", new, uses), [new]
-
-    def _displace(self, holder: Schedule, uses: list[Schedule]) -> None:
-        holder.holds_id = False
-        if holder.in_flight:
-            holder.stopped = True
-        else:
-            holder.end("failed" if holder.attempts > holder.attempts_forgiven else "cancelled")
-        if holder.dispatch:
-            self._note(holder)
-            return
-        # It never fell due, so it has no history; a debounced id would otherwise leave thousands.
-        if not self.created.pop(holder.serial, None):
-            self.changed.pop(holder.serial, None)
-            self.discarded.append(holder)
+    def _new_row(self, schedule_id: str, due_us: int) -> Schedule:
+        serial, run_id = next(self._serials), next(self._tokens)
+        return Schedule(serial, schedule_id, slot_of(schedule_id), run_id, due_us, due_us)
 
     def _note(self, schedule: Schedule) -> None:
+        self._touched.append(schedule)
         if schedule.serial not in self.created:
             self.changed[schedule.serial] = schedule
 
 
-def answer(outcome: str, schedule: Schedule, uses: Iterable[Schedule]) -> Answer:
-    return {
-        "id": schedule.id,
-        "outcome": outcome,
-        "state": schedule.state,
-        "in_flight": any(use.state == "dispatched" for use in uses),
-    }
+def answer(outcome: str, schedule: Schedule, in_flight: bool) -> Answer:
+    return {"id": schedule.id, "outcome": outcome, "state": schedule.state, "in_flight": in_flight}
 
 
 def revive(failed: Schedule, now_us: int, *, is_latest: bool) -> None:

@@ -69,6 +69,26 @@ def parse_span(value: object, field: str, *, allow_zero: bool = False) -> int:
     return micros
 
 
+def calendar_step(value: object, field: str) -> tuple[int, int] | None:
+    """Months and days, if `value` is written in nothing but whole days, weeks, months and years."""
+    if not isinstance(value, str) or len(value) > _MAX_CHARACTERS or "-" in value:
+        return None
+    months = days = 0
+    for amount, unit in _parts(value.strip(), field):
+        size = _UNITS.get(unit.lower(), 0)
+        if amount.denominator != 1 or (
+            amount and size < DAY and unit.lower() not in _CALENDAR_UNITS
+        ):
+            return None
+        if size:
+            days += int(amount) * size // DAY
+        else:
+            months += int(amount) * (12 if unit[0] in "yY" else 1)
+    if (months * 28 + days) * DAY > LONGEST:
+        raise _out_of_range(value, field)
+    return (months, days) if months or days else None
+
+
 def format_duration(micros: int) -> str:
     """The short form, such as "1h30m", which `parse_duration` reads back exactly."""
     parts = []

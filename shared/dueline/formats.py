@@ -79,6 +79,7 @@ class Outcome(Record):
     error: str | None = None
     wait_us: Whole | None = None  # until the next attempt, or the end of the lease
     policy: Policy = DEFAULT_POLICY
+    ended_us: Whole | None = None
 
 
 class Pace(Record):

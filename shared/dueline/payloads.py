@@ -44,12 +44,13 @@ def _load(kind: Any, value: Any) -> Any:
 
 
 _encoder = msgspec.json.Encoder(enc_hook=_dump)
+_sorting_encoder = msgspec.json.Encoder(enc_hook=_dump, order="deterministic")
 
 
-def encode(value: object) -> bytes:
-    """A command's JSON, or `Rejected`."""
+def encode(value: object, *, sort: bool = False) -> bytes:
+    """A command's JSON, or `Rejected`. With `sort`, equal values give equal bytes anywhere."""
     try:
-        text = _encoder.encode(value)
+        text = (_sorting_encoder if sort else _encoder).encode(value)
         # The encoder writes NaN as null, which would change the payload in silence.
         if b"null" in text:
             plain = msgspec.to_builtins(value, enc_hook=_dump_floats)

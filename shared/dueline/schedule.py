@@ -18,7 +18,7 @@ def slot_of(name: str) -> int:
 
 
 class Schedule(msgspec.Struct, gc=False):
-    """One use of an id, with its run. The terms and the payload are kept apart."""
+    """One use of an id with its run, or one run of a series. Terms and payload are kept apart."""
 
     serial: int  # names this use of the id, and orders it among the others
     id: str
@@ -28,7 +28,7 @@ class Schedule(msgspec.Struct, gc=False):
     wake_us: int | None  # when a node must next act; None once the broker has the run
     state: State = "scheduled"
     version: int = 1  # rises whenever the timer is set or claimed
-    holds_id: bool = True  # false once replaced, while the run that was out finishes
+    holds_id: bool = True  # false for the run of a series, and once replaced
     stopped: bool = False  # cancelled or replaced: the attempt that is out is the last
     dispatch: int = 0  # how often the run has been claimed
     epoch: int | None = None  # of the shard, when the timer was claimed; None until then
@@ -39,6 +39,9 @@ class Schedule(msgspec.Struct, gc=False):
     deferrals: int = 0  # times in a row that nobody could take the run
     started_us: int | None = None  # of the last attempt that ended
     created_us: int = 0
+    repeat: str | None = None  # a Series as JSON. Such a row has no run: its ticks become rows.
+    series: int = 0  # the serial of the row whose run this is, if any
+    is_tick: bool = False  # as opposed to a run that a command triggered
     late_us: int = 0  # of the first attempt, if it has only just ended; it is not stored
     error: str | None = None  # None also stands for "unchanged": the rules never read it
 
@@ -57,6 +60,10 @@ class Schedule(msgspec.Struct, gc=False):
     def wake_at(self, wake_us: int, *, leased: bool = False) -> None:
         """Set the timer. Whatever claim a node made on the old one is void."""
         self.wake_us, self.leased, self.epoch = wake_us, leased, None
+        self.version += 1
+
+    def pause(self) -> None:
+        self.state, self.wake_us = "paused", None
         self.version += 1
 
     def end(self, state: State) -> None:

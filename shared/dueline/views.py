@@ -1,15 +1,21 @@
 """A schedule as people see it: in `dueline show`, `dueline list` and the answer to `get`."""
 
 import base64
+from itertools import islice
 from typing import Any
 
 import msgspec
 
 from dueline.durations import format_duration
+from dueline.recurrence import Repeat, Ticks
+from dueline.series import decode_series
 from dueline.terms import Terms, decode_terms
-from dueline.times import format_time
+from dueline.times import LATEST, format_time
 
 View = dict[str, Any]
+
+_EARLIER_RUNS = 10
+_NEXT_TICKS = 5
 
 
 class Stored(msgspec.Struct):
@@ -31,6 +37,8 @@ class Stored(msgspec.Struct):
     attempts: int
     interruptions: int
     error: str | None
+    series: int
+    repeat: str | None
 
 
 def summary(stored: Stored) -> View:
@@ -44,6 +52,7 @@ def summary(stored: Stored) -> View:
         "attempts": stored.attempts,
         "created_at": _time(stored.created_us),
         "ended_at": _time(stored.ended_us),
+        "repeat": stored.repeat and _repeat(decode_series(stored.repeat).repeat),
     }
 
 
@@ -52,25 +61,69 @@ def detail(
     terms_text: str,
     payload: bytes,
     failures: list[tuple[int, int | None, int, str]],
-    earlier: list[Stored],
+    skips: list[tuple[int, int, int | None, str]],
+    others: list[Stored],
 ) -> View:
-    """The payload stays raw, so that it is shown exactly as it was sent."""
-    terms = decode_terms(terms_text)
-    run = _run(stored) | {
-        "failures": [
+    """`others` are the id's other rows, newest first. The payload stays exactly as it was sent."""
+    runs = [_run(row) for row in reversed(others) if row.series == stored.serial]
+    if stored.dispatch:
+        attempts = [
             {"attempt": number, "started_at": _time(start), "ended_at": _time(end), "error": error}
             for number, start, end, error in failures
         ]
-    }
+        runs = [_run(stored) | {"failures": attempts}]
+    earlier = [row for row in others if row.dispatch and row.series != stored.serial]
     return (
         summary(stored)
-        | _terms(terms, payload)
+        | _terms(decode_terms(terms_text), payload)
         | {
-            "in_flight": any(use.state == "dispatched" for use in [stored, *earlier]),
-            "runs": [run] if stored.dispatch else [],
-            "earlier_runs": [_run(use) for use in earlier if use.dispatch],
+            "in_flight": any(row.state == "dispatched" for row in [stored, *others]),
+            "runs": runs,
+            "earlier_runs": [_run(row) for row in earlier[:_EARLIER_RUNS]],
+            "next_ticks": _next_ticks(stored),
+            "skipped": [
+                {"reason": reason, "first_at": _time(first), "last_at": _time(last), "ticks": ticks}
+                for first, last, ticks, reason in skips
+            ],
         }
     )
+
+
+def _repeat(repeat: Repeat) -> View:
+    """In the words of the command."""
+    steps = [
+        f"{n} {unit}{'s' * (n > 1)}"
+        for n, unit in ((repeat.months, "month"), (repeat.days, "day"))
+        if n
+    ]
+    rhythm = {
+        "cron": repeat.cron,
+        "every": " ".join(steps) or _span(repeat.every_us or None),
+        "factor": repeat.factor if repeat.factor != 1 else None,
+        "max_every": _span(repeat.max_every_us),
+        "times": repeat.times,
+        "until": _time(repeat.until_us),
+        "jitter": _span(repeat.jitter_us or None),
+    }
+    return {name: value for name, value in rhythm.items() if value is not None} | {
+        "timezone": repeat.timezone,
+        "misfire": repeat.misfire,
+        "grace": _span(repeat.grace_us),
+        "max_catch_up": repeat.max_catch_up,
+        "overlap": repeat.overlap,
+        "dst_gap": repeat.dst_gap,
+        "dst_fold": repeat.dst_fold,
+    }
+
+
+def _next_ticks(stored: Stored) -> list[str]:
+    series = decode_series(stored.repeat) if stored.repeat else None
+    if series is None or series.upcoming_us is None or stored.state != "scheduled":
+        return []
+    times = series.repeat.times
+    count = min(times - series.ran, _NEXT_TICKS) if times else _NEXT_TICKS
+    ticks = Ticks(series.repeat).between(series.upcoming_us, LATEST)
+    return [format_time(tick) for tick in islice(ticks, count)]
 
 
 def body_fields(body: bytes) -> View:

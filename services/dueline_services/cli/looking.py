@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_RUNS_SHOWN = 20
+
 
 def ask(settings: Settings, question: "Callable[[Ledger], Awaitable[T]]") -> T:
     from dueline.ledger import schema
@@ -59,6 +61,7 @@ def print_schedule(view: View) -> None:
     hidden = (
         "runs",
         "earlier_runs",
+        "skipped",
         "attempts",
         "in_flight",
         *(["payload"] if view["message"] else []),
@@ -71,7 +74,7 @@ def print_schedule(view: View) -> None:
             if name not in hidden and value not in (None, [], {})
         ],
     )
-    if runs := view["runs"] + view["earlier_runs"]:
+    if runs := view["runs"][: -_RUNS_SHOWN - 1 : -1] + view["earlier_runs"]:
         print()
         print_table(
             ("run", "due at", "state", "attempts", "started at", "next attempt at"),
@@ -83,9 +86,17 @@ def print_schedule(view: View) -> None:
                 for run in runs
             ],
         )
-    for run in view["runs"]:
-        if run["error"]:
-            print(f"\n{plain_lines(run['error'])}")
+    if view["skipped"]:
+        print()
+        print_table(
+            ("skipped for", "from", "to", "ticks"),
+            [
+                (skip["reason"], skip["first_at"], skip["last_at"], skip["ticks"] or "many")
+                for skip in reversed(view["skipped"])
+            ],
+        )
+    if errors := [run["error"] for run in view["runs"] if run["error"]]:
+        print(f"\n{plain_lines(errors[-1])}")
 
 
 def list_(
@@ -122,6 +133,7 @@ def list_(
             "state": lambda view: view["state"],
             "due at": lambda view: view["due_at"],
             "activity": lambda view: view["activity"] or "(a message)",
+            "repeats": lambda view: (it := view["repeat"]) and (it.get("cron") or it["every"]),
             "attempts": lambda view: view["attempts"],
             "tags": lambda view: ", ".join(view["tags"]),
         },

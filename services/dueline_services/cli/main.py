@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from dueline.errors import DuelineError, Rejected, WrongCall
-from dueline_services.cli import cluster, demo, dev, looking, ops, roles, status
+from dueline_services.cli import cluster, demo, dev, looking, ops, repeats, roles, status
 from dueline_services.cli.output import plain_lines
 
 _PASSWORD = re.compile(r"(://[^\s:/]*:)\S*@")
@@ -43,8 +43,17 @@ app = typer.Typer(
 _PANELS: dict[str, list[Any]] = {
     "Try it": [demo.demo, dev.dev],
     "Run it": [roles.migrate, roles.recorder, roles.node, roles.serve, roles.runner],
-    "Send a command": [ops.schedule, ops.cancel, ops.reschedule, ops.retry, ops.get],
-    "Look": [looking.show, looking.list_, looking.rejected, status.status],
+    "Send a command": [
+        ops.schedule,
+        ops.cancel,
+        ops.reschedule,
+        ops.pause,
+        ops.resume,
+        ops.trigger,
+        ops.retry,
+        ops.get,
+    ],
+    "Look": [looking.show, looking.list_, looking.rejected, status.status, repeats.preview],
     "Look after it": [cluster.recover],
 }
 for panel, commands in _PANELS.items():

@@ -1,6 +1,7 @@
 """One command for each op. They talk only to the broker, as any producer does."""
 
 import os
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
@@ -10,8 +11,9 @@ from dueline import Client, NoAnswer, Receipt, Rejected
 from dueline.errors import WrongCall
 from dueline.text import quoted
 from dueline_services.cli import looking
-from dueline_services.cli.options import AmqpUrl, Json, Namespace, UnusedDatabaseUrl
+from dueline_services.cli.options import AmqpUrl, Json, Namespace, UnusedDatabaseUrl, with_options
 from dueline_services.cli.output import plain, print_json
+from dueline_services.cli.repeats import repeat_options
 
 _MESSAGE = "A message instead of an activity"
 _DID_NOTHING = ("not_found", "too_late")
@@ -19,12 +21,16 @@ _DID_NOTHING = ("not_found", "too_late")
 Id = Annotated[str, typer.Argument(metavar="ID")]
 At = Annotated[str | None, typer.Option(help="An RFC 3339 time, or Unix seconds.")]
 Delay = Annotated[str | None, typer.Option(help='From now: 90, "1h30m", "2 days".')]
-Timezone = Annotated[str | None, typer.Option(help="An IANA name, for an --at without an offset.")]
+Timezone = Annotated[
+    str | None, typer.Option(help="An IANA name, for --cron, --every, or a time with no offset.")
+]
 Wait = Annotated[bool, typer.Option(help="Wait for the recorder's answer.")]
 Deadline = Annotated[str, typer.Option(help="How long to keep trying, and to wait.")]
 
 
+@with_options(repeat=repeat_options)
 def schedule(
+    repeat: dict[str, Any],
     activity: Annotated[str | None, typer.Argument(help="The activity's name.")] = None,
     payload: Annotated[str | None, typer.Option(help="Any JSON.")] = None,
     id: Annotated[str | None, typer.Option(help="Names it; generated if absent.")] = None,
@@ -50,7 +56,7 @@ def schedule(
     database_url: UnusedDatabaseUrl = None,
     namespace: Namespace = None,
 ) -> None:
-    """Run an activity, or publish a message, at a later time."""
+    """Run an activity, or publish a message, later or again and again."""
     message = _given(exchange=exchange, routing_key=routing_key, body=body)
     command = _given(
         activity=activity,
@@ -67,6 +73,7 @@ def schedule(
         retry=_given(attempts=attempts, backoff=backoff, max_backoff=max_backoff) or None,
         timeout=timeout,
         expires=expires,
+        repeat=repeat or None,
     )
     with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
         try:
@@ -107,6 +114,28 @@ def reschedule(
     """Move a schedule to another time."""
     with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
         _report(client.reschedule(id, at=at, delay=delay, timezone=timezone, wait=wait), json)
+
+
+def _by_id(op: str, help: str) -> Callable[..., None]:
+    def command(
+        id: Id,
+        wait: Wait = True,
+        deadline: Deadline = "10s",
+        json: Json = False,
+        amqp_url: AmqpUrl = None,
+        database_url: UnusedDatabaseUrl = None,
+        namespace: Namespace = None,
+    ) -> None:
+        with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
+            _report(getattr(client, op)(id, wait=wait), json)
+
+    command.__name__, command.__doc__ = op, help
+    return command
+
+
+pause = _by_id("pause", "Hold a schedule until it is resumed.")
+resume = _by_id("resume", "Let a paused schedule go on. The pause is not replayed.")
+trigger = _by_id("trigger", "Run a schedule now. A repeating one keeps its times.")
 
 
 def retry(

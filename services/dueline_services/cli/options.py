@@ -1,10 +1,15 @@
 """The options that several commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from dueline.durations import SECOND, parse_span
+
+Command = Callable[..., None]
 
 _SERVERS = "Servers"
 
@@ -44,3 +49,27 @@ Limit = Annotated[int, typer.Option(min=1, max=10_000_000, help="The most rows t
 
 def seconds(text: str, flag: str, *, allow_zero: bool = False) -> float:
     return parse_span(text, flag, allow_zero=allow_zero) / SECOND
+
+
+def with_options(**groups: Callable[..., object]) -> Callable[[Command], Command]:
+    """Give a command the parameters of each group, in place of the one that takes its result."""
+
+    def decorate(command: Command) -> Command:
+        members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+        @functools.wraps(command)
+        def expanded(**given: object) -> None:
+            for name, group in groups.items():
+                given[name] = group(**{each: given.pop(each) for each in members[name]})
+            command(**given)
+
+        parameters = [
+            each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for name, own in inspect.signature(command).parameters.items()
+            for each in (members[name].values() if name in groups else [own])
+        ]
+        vars(expanded)["__signature__"] = inspect.Signature(parameters)
+        expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+        return expanded
+
+    return decorate

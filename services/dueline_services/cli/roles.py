@@ -15,8 +15,15 @@ from dueline.errors import Unavailable
 from dueline.settings import Settings
 from dueline_services import lifecycle, logs
 from dueline_services.alerts import AlertOptions
-from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Namespace, UnusedDatabaseUrl, seconds
-from dueline_services.cli.tuning import Reconcile, alert_options, node_options, with_options
+from dueline_services.cli.options import (
+    AmqpUrl,
+    DatabaseUrl,
+    Namespace,
+    UnusedDatabaseUrl,
+    seconds,
+    with_options,
+)
+from dueline_services.cli.tuning import Reconcile, alert_options, node_options
 from dueline_services.node.options import NodeOptions
 from dueline_services.runner.options import RunnerOptions
 

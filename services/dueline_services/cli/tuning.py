@@ -1,8 +1,6 @@
 """The settings of nodes and recorders, declared once for the several commands that take them."""
 
 import functools
-import inspect
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -10,8 +8,6 @@ import typer
 from dueline_services.alerts import AlertOptions
 from dueline_services.cli.options import seconds
 from dueline_services.node.options import NodeOptions
-
-Command = Callable[..., None]
 
 
 def _setting(panel: str, name: str, help: str, **more: Any) -> Any:
@@ -68,27 +64,3 @@ def alert_options(
         seconds(alert_unowned, "--alert-unowned"),
         alert_shards,
     )
-
-
-def with_options(**groups: Callable[..., object]) -> Callable[[Command], Command]:
-    """Give a command the parameters of each group, in place of the one that takes its result."""
-
-    def decorate(command: Command) -> Command:
-        members = {name: inspect.signature(group).parameters for name, group in groups.items()}
-
-        @functools.wraps(command)
-        def expanded(**given: object) -> None:
-            for name, group in groups.items():
-                given[name] = group(**{each: given.pop(each) for each in members[name]})
-            command(**given)
-
-        parameters = [
-            each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-            for name, own in inspect.signature(command).parameters.items()
-            for each in (members[name].values() if name in groups else [own])
-        ]
-        vars(expanded)["__signature__"] = inspect.Signature(parameters)
-        expanded.__annotations__ = {each.name: each.annotation for each in parameters}
-        return expanded
-
-    return decorate

@@ -9,8 +9,9 @@ from typing import NoReturn
 from dueline import limits
 from dueline.durations import MILLISECOND, SECOND
 from dueline.formats import Hint
-from dueline.ledger.claims import Claim, Timer
+from dueline.ledger.claims import Claim, DueSeries, Timer
 from dueline_services.lifecycle import together, wait_for
+from dueline_services.node import ticker
 from dueline_services.node.clock import LedgerClock
 from dueline_services.node.due_queue import DueQueue
 from dueline_services.node.ports import Outlet, Store
@@ -146,6 +147,16 @@ class Dispatcher:
         self._put_back(claimed.waiting)
         if claimed.locked:
             self._loop.call_later(_LOCKED_PAUSE_S, self._put_back, claimed.locked)
+        if claimed.series:
+            await self._tick(claimed.series, claimed.now_us)
+
+    async def _tick(self, due: list[DueSeries], now_us: int) -> None:
+        ticked = await self._store.tick(await ticker.plan(due, now_us), self._epochs)
+        self._put_back(ticked.timers)
+        if left := [
+            (s.wake_us, s.serial, s.version) for s in due if s.serial not in ticked.advanced
+        ]:
+            self._loop.call_later(_LOCKED_PAUSE_S, self._put_back, left)
 
     def _put_back(self, timers: list[Timer]) -> None:
         self._queue.offer_timers(timers)

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
-from dueline.ledger import Ledger, claims, ownership, resharding
+from dueline.ledger import Ledger, claims, ownership, resharding, ticking
 from dueline.ledger.claims import Claimed, Timer
+from dueline.ledger.ticking import Advance, Ticked
 from dueline.shards import Layout
 
 
@@ -43,3 +44,6 @@ class LedgerStore:
 
     async def delete_retired(self, grace_us: int) -> Layout:
         return await resharding.delete_retired(self._chores, grace_us)
+
+    async def tick(self, advances: list[Advance], epochs: Mapping[int, int]) -> Ticked:
+        return await ticking.tick(self._claiming, advances, epochs)

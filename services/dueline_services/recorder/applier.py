@@ -8,11 +8,13 @@ import msgspec
 
 from dueline import limits
 from dueline.book import Answer, Book, answer, revive
-from dueline.commands import Cancel, CancelTag, Create, Get, Reschedule, RetryRun
+from dueline.commands import ById, Cancel, CancelTag, Create, Declare, Get, RetryRun, Trigger
+from dueline.declarations import differences, is_outdated
 from dueline.errors import Rejected
-from dueline.ledger import Ledger, reading, receipts, rejections, schedules
+from dueline.ledger import Ledger, declarations, reading, receipts, rejections, schedules
 from dueline.ledger.receipts import Receipt
 from dueline.ledger.rejections import Rejection
+from dueline.schedule import Schedule
 from dueline_services.recorder.announcer import Timers, note
 from dueline_services.recorder.incoming import Incoming
 
@@ -44,7 +46,7 @@ class Applier:
     def __init__(self, ledger: Ledger, now_us: int) -> None:
         self._ledger = ledger
         self._now_us = now_us
-        self._gathered: list[tuple[Create | Cancel | Reschedule, _Result, int]] = []
+        self._gathered: list[tuple[Create | ById, _Result, int]] = []
         self.rejections: list[Rejection] = []
         self.timers: Timers = {}
 
@@ -74,7 +76,7 @@ class Applier:
     async def _apply_message(self, message: Incoming) -> _Result:
         result = _Result(message)
         for position, item in enumerate(message.items):
-            if isinstance(item, Create | Cancel | Reschedule):
+            if isinstance(item, Create | ById):
                 self._gathered.append((item, result, position))
                 result.answers.append({})
             elif isinstance(item, Rejection):
@@ -89,7 +91,7 @@ class Applier:
             return
         gathered, self._gathered = self._gathered, []
         commands = [command for command, _, _ in gathered]
-        creates = sum(isinstance(command, Create) for command in commands)
+        creates = sum(isinstance(command, Create | Trigger) for command in commands)
         live = await schedules.lock_by_id(self._ledger, {c.id for c in commands if c.id})
         ended = await schedules.latest_ended(
             self._ledger,
@@ -106,12 +108,16 @@ class Applier:
         schedules.write_book(self._ledger, book, self._now_us)
         note(self.timers, touched)
 
-    async def _apply_alone(self, command: CancelTag | RetryRun | Get, result: _Result) -> Answer:
+    async def _apply_alone(
+        self, command: CancelTag | RetryRun | Get | Declare, result: _Result
+    ) -> Answer:
         match command:
             case CancelTag():
                 return await self._cancel_tag(command.tag)
             case RetryRun():
                 return await self._retry(command, result)
+            case Declare():
+                return await self._declare(command, result)
             case Get():
                 return await self._get(command.id, result)
 
@@ -122,35 +128,54 @@ class Applier:
             tagged = await schedules.lock_by_serial(
                 self._ledger, serials[start : start + _TAGGED_AT_ONCE]
             )
-            book = Book([], self._now_us, iter(()), iter(()))
+            tagged_serials = {schedule.serial for schedule in tagged}
+            kin = await schedules.lock_by_id(
+                self._ledger, {each.id for each in tagged if each.repeat or not each.holds_id}
+            )
+            kin = [schedule for schedule in kin if schedule.serial not in tagged_serials]
+            book = Book(tagged + kin, self._now_us, iter(()), iter(()))
             for schedule in tagged:
                 book.cancel(schedule)
-                count += not schedule.may_have_run
+                count += not (schedule.may_have_run or schedule.series)
                 found, in_flight = True, in_flight or schedule.in_flight
             schedules.write_book(self._ledger, book, self._now_us)
             if not start:  # to keep memory bounded; a stale timer costs only an empty claim
                 note(self.timers, tagged)
+            note(self.timers, (each for each in kin if each.live))
+            in_flight |= any(each.in_flight and each.stopped for each in kin)
         outcome = "cancelled" if count else "too_late" if found else "not_found"
         return {"id": None, "tag": tag, "outcome": outcome, "count": count, "in_flight": in_flight}
 
     async def _retry(self, command: RetryRun, result: _Result) -> Answer:
-        uses = await schedules.lock_by_id(self._ledger, [command.id])
-        uses += await schedules.latest_ended(self._ledger, [command.id])
-        if not uses:
+        rows = await schedules.lock_by_id(self._ledger, [command.id])
+        in_flight = any(row.in_flight for row in rows)
+        rows += await schedules.latest_ended(self._ledger, [command.id])
+        latest = max((row for row in rows if not row.series), key=lambda r: r.serial, default=None)
+        if latest is None:
             return {"id": command.id, "outcome": "not_found"}
-        latest = max(uses, key=lambda use: use.serial)
-        failed = latest
+        failed: Schedule | None = latest
         if command.run_id and command.run_id != latest.run_id:
-            if not (named := await schedules.ended_run(self._ledger, command.id, command.run_id)):
-                return answer("not_found", latest, uses)
-            failed = named
-        if failed.state != "failed":
-            return answer("not_found", failed, uses)
+            failed = await schedules.ended_run(self._ledger, command.id, command.run_id)
+        elif latest.repeat:
+            failed = await schedules.last_failed_run(self._ledger, latest)
+        if failed is None or failed.state != "failed":
+            return answer("not_found", latest, in_flight)
         revive(failed, self._now_us, is_latest=failed is latest)
         schedules.restore(self._ledger, failed)
         result.serials.append(failed.serial)
         note(self.timers, [failed])
-        return answer("retried", failed, uses)
+        return answer("retried", failed, in_flight)
+
+    async def _declare(self, command: Declare, result: _Result) -> Answer:
+        if is_outdated(command, await declarations.highest_version(self._ledger, command.app)):
+            return {"id": None, "outcome": "outdated"}
+        install, gone = differences(command, await declarations.known(self._ledger, command))
+        changes: list[Create | ById] = [*install, *map(Cancel, gone)]
+        own = _Result(result.incoming, [{} for _ in changes], result.serials)
+        self._gathered += ((change, own, position) for position, change in enumerate(changes))
+        await self._flush()
+        declarations.save(self._ledger, command, gone)
+        return {"id": None, "outcome": "declared", "count": len(changes)}
 
     async def _get(self, schedule_id: str, result: _Result) -> Answer:
         if result.shown_bytes > _ANSWER_BYTES:

@@ -11,6 +11,7 @@ from dueline.ledger import Conflict, Ledger, Refused, rejections, schedules
 from dueline.ledger.recording import Recording
 from dueline.ledger.rejections import Rejection
 from dueline.outcomes import settle
+from dueline.repeating import run_ended
 from dueline.schedule import Schedule
 from dueline.text import storable
 from dueline_services.alerts import Alerter, Topic
@@ -77,17 +78,23 @@ class OutcomeIntake:
             return
 
     async def _settle(self, outcomes: list[Outcome], now_us: int) -> tuple[Timers, list[Schedule]]:
-        locked = await schedules.lock_by_serial(
+        locked = await schedules.lock_with_series(
             self._ledger, {outcome.ticket.serial for outcome in outcomes}
         )
         by_serial = {schedule.serial: schedule for schedule in locked}
+        series_by_id = {schedule.id: schedule for schedule in locked if schedule.repeat}
         versions = {schedule.serial: schedule.version for schedule in locked}
         had_timer = {schedule.serial for schedule in locked if schedule.epoch is None}
         failures = []
         for outcome in outcomes:
             schedule = by_serial.get(outcome.ticket.serial)
-            if schedule and (failure := settle(schedule, outcome, now_us, random.random())):
+            if schedule is None or not schedule.live or schedule.repeat:
+                continue
+            if failure := settle(schedule, outcome, now_us, random.random()):
                 failures.append(failure)
+            if not schedule.live and (series := series_by_id.get(schedule.id)):
+                # By the runner's clock, which knows better than a recorder that was away.
+                run_ended(series, schedule, min(outcome.ended_us or now_us, now_us), now_us)
         changed = [each for each in locked if each.version != versions[each.serial]]
         schedules.save(self._ledger, changed, now_us)
         schedules.add_failures(self._ledger, failures, now_us)

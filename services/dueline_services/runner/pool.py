@@ -47,6 +47,7 @@ class Pool:
         self._listener: Listener
         self._closing = asyncio.Event()
         self.activities: dict[str, Known] = {}
+        self.declaration: bytes | None = None
         self.started = asyncio.Event()
 
     async def run(self, listener: Listener) -> None:
@@ -140,6 +141,7 @@ class Pool:
 
     def _greet(self, child: Child, hello: Hello) -> None:
         child.ready, self.activities = True, hello.activities
+        self.declaration = hello.declaration
         if all(each.ready for each in self._children):
             self.started.set()
         self._listener.on_room()

@@ -56,6 +56,7 @@ class Known(Said):
 
 class Hello(Said):
     activities: dict[str, Known]
+    declaration: bytes | None
 
 
 class Broken(Said):

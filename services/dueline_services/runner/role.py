@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import secrets
 
-from dueline.broker import connect, topology
+from dueline.broker import Message, Publisher, connect, topology
 from dueline.errors import Unavailable
 from dueline.settings import Settings
 from dueline_services.lifecycle import Life, together, wait_for
@@ -23,6 +24,8 @@ class Runner:
     def __init__(self, settings: Settings, options: RunnerOptions) -> None:
         self._settings = settings
         self._options = options
+        self._has_declared = False
+        self._message_id = secrets.token_hex(16)
 
     async def __call__(self, stopping: asyncio.Event) -> None:
         self._pool = Pool(self._options, self._settings.environment())
@@ -62,6 +65,7 @@ class Runner:
 
             async def consume() -> None:
                 await intake.subscribe()
+                await self._declare(publisher)
                 life.ready(
                     f": queues {', '.join(queues)}; "
                     f"{self._options.processes} process(es) of {self._options.threads} thread(s)"
@@ -75,6 +79,14 @@ class Runner:
             await together(
                 consume(), self._reporter.run(publisher), channel.watch(), publisher.watch()
             )
+
+    async def _declare(self, publisher: Publisher) -> None:
+        """Once for each runner: on every reconnect, an old one would undo what a new one did."""
+        if self._pool.declaration and not self._has_declared:
+            properties = {"content_type": "application/json", "message_id": self._message_id}
+            names = self._settings.names
+            await publisher.send(Message(names.commands, "", self._pool.declaration, properties))
+        self._has_declared = True
 
     def _queues(self) -> list[str]:
         own = {known.queue for known in self._pool.activities.values()}

@@ -107,7 +107,7 @@ class Worker:
             name: Known(activity.queue, activity.retry, activity.timeout_us)
             for name, activity in self._app.activities.items()
         }
-        self._say(Hello(known))
+        self._say(Hello(known, self._app._declaration()))
         self._complete(self._until_stopped())
         for hook in reversed(self._app.hooks.on_stop):
             try:

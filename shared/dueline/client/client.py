@@ -3,11 +3,12 @@
 import time
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, Unpack
 
 from dueline.activity import Activity, RetryOption
 from dueline.broker import check_urls
 from dueline.client.background import Background
+from dueline.client.repeat import RepeatOptions, repeat_field
 from dueline.client.request import Receipt, Request, message_target, prepare
 from dueline.client.sender import Sender
 from dueline.durations import SECOND, Duration, parse_span
@@ -57,8 +58,9 @@ class Client:
         timeout: Duration | None = None,
         expires: Duration | None = None,
         wait: bool = False,
+        **repeat: Unpack[RepeatOptions],
     ) -> Receipt:
-        """Run an activity `at` a time, after a `delay`, or now."""
+        """Run an activity `at` a time, after a `delay`, or now. `every` or `cron` repeats it."""
         return self._send(
             wait,
             activity=activity,
@@ -74,6 +76,7 @@ class Client:
             retry=retry,
             timeout=timeout,
             expires=expires,
+            repeat=repeat_field(repeat),
         )
 
     def send_later(
@@ -93,6 +96,7 @@ class Client:
         retry: RetryOption | None = None,
         expires: Duration | None = None,
         wait: bool = False,
+        **repeat: Unpack[RepeatOptions],
     ) -> Receipt:
         """Publish a message later. With `wait`, its exchange must exist now."""
         return self._send(
@@ -106,6 +110,7 @@ class Client:
             tags=tags,
             retry=retry,
             expires=expires,
+            repeat=repeat_field(repeat),
         )
 
     def schedule_many(
@@ -134,6 +139,18 @@ class Client:
     ) -> Receipt:
         """Move a schedule whose run has not gone out."""
         return self._send(wait, op="reschedule", id=id, at=at, delay=delay, timezone=timezone)
+
+    def pause(self, id: str, *, wait: bool = True) -> Receipt:
+        """Hold a schedule until it is resumed. A run that is out finishes."""
+        return self._send(wait, op="pause", id=id)
+
+    def resume(self, id: str, *, wait: bool = True) -> Receipt:
+        """A repeating schedule goes on from its next tick; the pause is not replayed."""
+        return self._send(wait, op="resume", id=id)
+
+    def trigger(self, id: str, *, wait: bool = True) -> Receipt:
+        """Run it now. A repeating schedule keeps its times."""
+        return self._send(wait, op="trigger", id=id)
 
     def retry(self, id: str, *, run_id: str | None = None, wait: bool = True) -> Receipt:
         """Run a failed run again, under the same run id."""

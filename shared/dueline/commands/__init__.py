@@ -1,27 +1,37 @@
 """Commands: their JSON on the wire, and the one set of rules that checks it."""
 
 from dueline.commands.model import (
+    ById,
     Cancel,
     CancelTag,
     Command,
     Create,
+    Declare,
     Due,
     Get,
+    Pause,
     Reschedule,
+    Resume,
     RetryRun,
+    Trigger,
 )
 from dueline.commands.parse import id_of, parse_command, parse_retry
 from dueline.commands.split import split_message
 
 __all__ = [
+    "ById",
     "Cancel",
     "CancelTag",
     "Command",
     "Create",
+    "Declare",
     "Due",
     "Get",
+    "Pause",
     "Reschedule",
+    "Resume",
     "RetryRun",
+    "Trigger",
     "id_of",
     "parse_command",
     "parse_retry",

@@ -18,6 +18,10 @@ _ESCAPE = re.compile(
 )
 _REMEDIES = {
     "if_exists": 'Use "keep" or "replace".',
+    "repeat.misfire": 'Use "once", "skip" or "all".',
+    "repeat.overlap": 'Use "skip", "wait" or "allow".',
+    "repeat.dst_gap": 'Use "shift" or "skip".',
+    "repeat.dst_fold": 'Use "first", "second" or "both".',
     "tags": "Give a list of strings.",
     "headers": "Give an object whose values are strings.",
     "retry": "Give a number of attempts, or an object with `attempts` and `backoff`.",

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from dueline.recurrence import Repeat
 from dueline.terms import Terms
 from dueline.times import LATEST
 
@@ -21,12 +22,14 @@ class Create(msgspec.Struct, frozen=True, gc=False):
 
     id: str | None
     replace: bool
-    due: Due
+    due: Due | None
     activity: str | None
     queue: str | None
     tags: list[str]
     terms: Terms
     payload: bytes
+    repeat: Repeat | None = None
+    keeps_pause: bool = False  # of the schedule that it replaces
 
 
 class Cancel(msgspec.Struct, frozen=True):
@@ -51,4 +54,25 @@ class Get(msgspec.Struct, frozen=True):
     id: str
 
 
-Command = Create | Cancel | CancelTag | Reschedule | RetryRun | Get
+class Pause(msgspec.Struct, frozen=True):
+    id: str
+
+
+class Resume(msgspec.Struct, frozen=True):
+    id: str
+
+
+class Trigger(msgspec.Struct, frozen=True):
+    id: str
+
+
+class Declare(msgspec.Struct, frozen=True):
+    """All the repeating schedules in an app's code: by id, each with a digest of its JSON."""
+
+    app: str | None
+    version: str | None
+    schedules: dict[str, tuple[str, Create]]
+
+
+ById = Cancel | Reschedule | Pause | Resume | Trigger
+Command = Create | ById | CancelTag | RetryRun | Get | Declare

@@ -1,6 +1,9 @@
 """Check one command's JSON. The client and the recorder both call this, so they always agree."""
 
+import hashlib
+
 import msgspec
+from packaging.version import InvalidVersion, Version
 
 from dueline import limits
 from dueline.commands import wire
@@ -11,11 +14,16 @@ from dueline.commands.model import (
     CancelTag,
     Command,
     Create,
+    Declare,
     Due,
     Get,
+    Pause,
     Reschedule,
+    Resume,
     RetryRun,
+    Trigger,
 )
+from dueline.commands.repeat import parse_repeat
 from dueline.commands.values import check_headers, check_payload
 from dueline.durations import parse_duration, parse_span
 from dueline.errors import Rejected
@@ -28,7 +36,12 @@ from dueline.times import check_range, parse_time, parse_zone
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _head = msgspec.json.Decoder(wire.Head)
 _decoders = {op: msgspec.json.Decoder(shape) for op, shape in wire.OPS.items()}
-_NOW = Due()
+_ONLY_AN_ID: dict[type[wire.Op], type[Get | Pause | Resume | Trigger]] = {
+    wire.Get: Get,
+    wire.Pause: Pause,
+    wire.Resume: Resume,
+    wire.Trigger: Trigger,
+}
 
 
 class _Named(msgspec.Struct):
@@ -36,7 +49,7 @@ class _Named(msgspec.Struct):
 
 
 def parse_command(text: bytes, names: Names, now_us: int) -> Command:
-    """Return the checked command, or raise `Rejected`. `now_us` only bounds a delay."""
+    """Return the checked command, or raise `Rejected`. `now_us` serves only the checks."""
     shape: type[msgspec.Struct] = wire.Head
     try:
         op = _op(_head.decode(text))
@@ -84,11 +97,13 @@ def _check(command: wire.Op, names: Names, now_us: int) -> Command:
         case wire.Reschedule(at=None, delay=None):
             raise Rejected("missing_field", "`reschedule` needs `at` or `delay`. Give one.")
         case wire.Reschedule():
-            return Reschedule(check_name(command.id, "id"), _due(command, now_us))
+            return Reschedule(check_name(command.id, "id"), _due(command, now_us) or Due())
         case wire.Retry():
             return RetryRun(check_name(command.id, "id"), _optional(command.run_id, "run_id"))
-        case wire.Get():
-            return Get(check_name(command.id, "id"))
+        case wire.Get() | wire.Pause() | wire.Resume() | wire.Trigger():
+            return _ONLY_AN_ID[type(command)](check_name(command.id, "id"))
+        case wire.Declare():
+            return _declare(command, names)
     raise AssertionError(f"no check for {type(command)}")
 
 
@@ -106,16 +121,62 @@ def _create(command: wire.Schedule, names: Names, now_us: int) -> Create:
     else:
         check_payload(payload)
         queue = DEFAULT_QUEUE if command.queue is None else check_queue(command.queue)
+    due, terms, repeat = _due(command, now_us), _terms(command, envelope), None
+    if command.repeat:
+        zone = parse_zone(command.timezone) if command.timezone else None
+        repeat = parse_repeat(command.repeat, zone, due.resolve(now_us) if due else None, now_us)
+        if terms.expires_us and terms.expires_us <= repeat.jitter_us:
+            raise Rejected(
+                "conflicting_fields",
+                "`expires` counts from the tick, so `repeat.jitter` alone could miss the run. "
+                "Make `expires` the longer.",
+            )
     return Create(
         id=_optional(command.id, "id"),
         replace=command.if_exists == "replace",
-        due=_due(command, now_us),
+        due=due,
         activity=_optional(command.activity, "activity"),
         queue=queue,
         tags=_tags(command.tags) if command.tags else [],
-        terms=_terms(command, envelope),
+        terms=terms,
         payload=payload,
+        repeat=repeat,
     )
+
+
+def _declare(command: wire.Declare, names: Names) -> Declare:
+    if command.version is not None:
+        check_version(command.version, command.app)
+    schedules = {}
+    for raw in command.schedules:
+        text = bytes(raw)
+        schedule = parse_declared(text, names)
+        schedules[schedule.id or ""] = hashlib.sha256(text).hexdigest()[:32], schedule
+    return Declare(_optional(command.app, "app"), command.version, schedules)
+
+
+def parse_declared(text: bytes, names: Names) -> Create:
+    is_schedule = text.startswith(b"{") and _head.decode(text).op in (None, "schedule")
+    # As at the dawn of time: code stays in place after its `until`, and must still be accepted.
+    schedule = parse_command(text, names, 0) if is_schedule else None
+    if not (isinstance(schedule, Create) and schedule.id and schedule.repeat):
+        raise Rejected(
+            "missing_field", "A declared schedule needs an `id`, and `every` or `cron`. Give them."
+        )
+    return msgspec.structs.replace(schedule, replace=True, keeps_pause=True)
+
+
+def check_version(version: str, app: str | None) -> None:
+    if app is None:
+        raise Rejected("missing_field", "A `version` belongs to an app. Give the app a name.")
+    try:
+        Version(check_name(version, "version"))
+    except InvalidVersion:
+        raise Rejected(
+            "invalid_field",
+            f"`version` is {quoted(version)}, which cannot be put in order. "
+            'Use a number, or one such as "1.10.2".',
+        ) from None
 
 
 def check_queue(queue: str) -> str:
@@ -164,10 +225,10 @@ def parse_retry(given: int | wire.RetryPolicy) -> Retry:
     return Retry(policy.attempts, backoff, cap)
 
 
-def _due(command: wire.Timed, now_us: int) -> Due:
+def _due(command: wire.Timed, now_us: int) -> Due | None:
     zone = None if command.timezone is None else parse_zone(command.timezone)
     if command.delay is None:
-        return _NOW if command.at is None else Due(parse_time(command.at, "at", zone))
+        return None if command.at is None else Due(parse_time(command.at, "at", zone))
     if command.at is not None:
         raise Rejected("conflicting_fields", "Both `at` and `delay` are given. Keep one.")
     delay_us = max(parse_duration(command.delay, "delay"), 0)

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from dueline.recurrence.repeat import DstFold, DstGap, Misfire, Overlap
+
 VERSION = 1
 
 Seconds = int | float | str
@@ -49,6 +51,22 @@ class Message(Shape):
     properties: Properties | None = None
 
 
+class Repeat(Shape):
+    every: Seconds | None = None
+    factor: float | None = None
+    max_every: Seconds | None = None
+    cron: str | None = None
+    times: int | None = None
+    until: Seconds | None = None
+    jitter: Seconds | None = None
+    misfire: Misfire | None = None
+    grace: Seconds | None = None
+    max_catch_up: int | None = None
+    overlap: Overlap | None = None
+    dst_gap: DstGap | None = None
+    dst_fold: DstFold | None = None
+
+
 class Op(Shape):
     op: str | None = None
     v: int | None = None
@@ -72,6 +90,7 @@ class Schedule(Timed):
     retry: int | RetryPolicy | None = None
     timeout: Seconds | None = None
     expires: Seconds | None = None
+    repeat: Repeat | None = None
 
 
 class Cancel(Op):
@@ -92,15 +111,38 @@ class Get(Op, kw_only=True):
     id: str
 
 
+class Pause(Op, kw_only=True):
+    id: str
+
+
+class Resume(Op, kw_only=True):
+    id: str
+
+
+class Trigger(Op, kw_only=True):
+    id: str
+
+
+class Declare(Op, kw_only=True):
+    app: str | None = None
+    version: str | None = None
+    schedules: list[msgspec.Raw]
+
+
 OPS: dict[str, type[Op]] = {
     "schedule": Schedule,
     "cancel": Cancel,
     "reschedule": Reschedule,
     "retry": Retry,
     "get": Get,
+    "pause": Pause,
+    "resume": Resume,
+    "trigger": Trigger,
+    "declare": Declare,
 }
 NESTED: dict[str, type[Shape]] = {
     "retry": RetryPolicy,
+    "repeat": Repeat,
     "message": Message,
     "message.properties": Properties,
 }

@@ -6,7 +6,7 @@ under its higher epoch.
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -42,12 +42,22 @@ class Claim(msgspec.Struct, gc=False):
 _CLAIM_COLUMNS = ", ".join(f"claimed.{name}" for name in Claim.__struct_fields__)
 
 
+class DueSeries(msgspec.Struct, gc=False):
+    serial: int
+    version: int
+    wake_us: int
+    id: str
+    repeat: str
+    busy: bool  # an earlier run under its id has yet to end
+
+
 @dataclass
 class Claimed:
     claims: list[Claim]
     waiting: list[Timer]  # still ours to claim, but not yet due, or over the bytes allowed
     locked: list[Timer]  # due, but in another transaction's hands
     now_us: int
+    series: list[DueSeries] = field(default_factory=list)  # due, and for `ticking` to advance
 
 
 async def clock(ledger: Ledger) -> int:
@@ -86,7 +96,7 @@ async def claim(
             from unnest(%(shards)s::integer[], %(epochs)s::bigint[]) held (shard, epoch)
             join {ns}.shards using (shard, epoch) join {ns}.slots using (shard)
         ), seen as materialized (
-            select serial, version, wake_us, mine.shard, mine.epoch,
+            select serial, version, wake_us, mine.shard, mine.epoch, id, repeat,
                    wake_us <= (select {now}) + %(ahead_us)s as due,
                    sum(octet_length(payload) + octet_length(terms)) over (
                        order by wake_us, serial rows between unbounded preceding and 1 preceding
@@ -96,7 +106,8 @@ async def claim(
               and wake_us + 0 is not null and coalesce(s.epoch, 0) < mine.epoch
         ), held as materialized (
             select serial, version from {ns}.schedules
-            where serial = any(array(select serial from seen where due and not too_much))
+            where serial = any(array(select serial from seen
+                                     where due and not too_much and repeat is null))
             for update skip locked
         ), chosen as materialized (
             -- The same version: nobody has touched the timer since it was seen.
@@ -112,7 +123,13 @@ async def claim(
             where s.serial = any(array(select serial from chosen)) and s.serial = chosen.serial
             returning s.*, chosen.shard
         )
-        select {now}, seen.wake_us, serial, seen.version, due and not too_much, """
+        select {now}, seen.wake_us, serial, seen.version, due and not too_much,
+               case when seen.repeat is not null then seen.id end, seen.repeat,
+               case when seen.repeat is not null then (
+                   select count(*) > 0 from (
+                       select from {ns}.schedules run
+                       where run.id = seen.id and run.serial <> seen.serial limit 1) runs) end,
+        """
         + _CLAIM_COLUMNS
         + """
         from (select) always left join (seen left join claimed using (serial)) on true
@@ -124,9 +141,11 @@ async def claim(
         max_bytes=max_bytes,
     )
     claimed = Claimed([], [], [], rows[-1][0])
-    for _, wake_us, serial, version, was_due, *fields in rows:
+    for _, wake_us, serial, version, was_due, series_id, repeat, busy, *fields in rows:
         if fields[0] is not None:
             claimed.claims.append(Claim(*fields))
+        elif repeat and was_due:
+            claimed.series.append(DueSeries(serial, version, wake_us, series_id, repeat, busy))
         elif serial is not None:
             (claimed.locked if was_due else claimed.waiting).append((wake_us, serial, version))
     return claimed

@@ -9,11 +9,13 @@ from dueline.views import Stored, View
 
 _EARLIER_USES = 10
 _FAILURES = 20
+_RUNS = 100
+_SKIPS = 50
 
 # In the order of Stored's fields.
 _COLUMNS = """
     serial, id, state, run_id, activity, queue, tags, due_us, {wake_us}, created_us, started_us,
-    {ended_us}, dispatch, attempts, interruptions, error
+    {ended_us}, dispatch, attempts, interruptions, error, series, repeat
 """
 _LIVE = _COLUMNS.format(wake_us="wake_us", ended_us="null::bigint as ended_us")
 _ENDED = _COLUMNS.format(wake_us="null::bigint as wake_us", ended_us="ended_us")
@@ -23,29 +25,41 @@ async def describe(ledger: Ledger, schedule_id: str) -> View | None:
     """The latest use of an id. One statement, so that a schedule cannot move between reads."""
     rows = await ledger.fetch(
         f"""
-        with uses as (
-            select {_LIVE}, terms, payload from {{ns}}.schedules where id = %(id)s
+        with found as (
+            (select {_LIVE}, terms, payload from {{ns}}.schedules where id = %(id)s
+             order by series = 0 desc, state = 'dispatched' desc, serial limit %(runs)s)
             union all
-            (select {_ENDED}, terms, payload from {{ns}}.history where id = %(id)s
-             order by id desc, serial desc limit %(uses)s)
+            (select {_ENDED}, terms, payload from {{ns}}.history where id = %(id)s and series = 0
+             order by serial desc limit %(uses)s)
+            union all
+            (select {_ENDED}, null, null from {{ns}}.history where id = %(id)s and series > 0
+             order by series desc, serial desc limit %(runs)s)
+        ), marked as (
+            select *, serial = (select max(serial) from found where series = 0) as latest from found
         )
-        select {", ".join(Stored.__struct_fields__)}, terms,
-               case when serial = (select max(serial) from uses) then payload end,
-               case when serial = (select max(serial) from uses) then array(
+        select {", ".join(Stored.__struct_fields__)},
+               case when latest then terms end, case when latest then payload end,
+               case when latest then array(
                    select json_build_array(attempt, started_us, ended_us, error)
-                   from {{ns}}.failures where failures.serial = uses.serial
-                   order by attempt desc limit %(failures)s) end
-        from uses order by serial desc limit %(uses)s
+                   from {{ns}}.failures where failures.serial = marked.serial
+                   order by attempt desc limit %(failures)s) end,
+               case when latest then array(
+                   select json_build_array(first_us, last_us, ticks, reason)
+                   from {{ns}}.skips where skips.series = marked.serial
+                   order by first_us desc limit %(skips)s) end
+        from marked order by latest desc, serial desc
         """,
         id=schedule_id,
         uses=_EARLIER_USES + 1,
+        runs=_RUNS,
         failures=_FAILURES,
+        skips=_SKIPS,
     )
     if not rows:
         return None
-    latest, *earlier = (Stored(*row[:-3]) for row in rows)
-    terms, payload, failures = rows[0][-3:]
-    return views.detail(latest, terms, payload, failures[::-1], earlier)
+    latest, *others = (Stored(*row[:-4]) for row in rows)
+    terms, payload, failures, skips = rows[0][-4:]
+    return views.detail(latest, terms, payload, failures[::-1], skips[::-1], others)
 
 
 async def search(
@@ -56,10 +70,14 @@ async def search(
     activity: str | None = None,
     limit: int,
 ) -> list[View]:
-    """Live schedules, soonest first; then ended ones, the latest first."""
+    """Live schedules, soonest first; then ended ones, the latest first.
+
+    The runs of repeating schedules would crowd out the rest, so they show only by their state.
+    """
     matching = """
         state = any(%(states)s) and (%(tag)s::text is null or tags @> array[%(tag)s::text])
         and (%(activity)s::text is null or activity = %(activity)s)
+        and (series = 0 or %(with_runs)s)
     """
     rows = await ledger.fetch(
         f"""
@@ -74,6 +92,7 @@ async def search(
         order by ended_us desc nulls first, due_us, serial limit %(limit)s
         """,
         states=list(states or (*LIVE_STATES, *ENDED_STATES)),
+        with_runs=bool(states),
         tag=tag,
         activity=activity,
         limit=limit,

@@ -18,6 +18,7 @@ _NOT_IN_HISTORY = {
     "holds_id": "false",
     "stopped": "false",
     "leased": "false",
+    "is_tick": "false",
     "attempts_forgiven": "0",
     "deferrals": "0",
 }
@@ -27,7 +28,7 @@ _GIVEN = """
     json_to_recordset(%(rows)s) given (
         serial bigint, due_us bigint, wake_us bigint, state text, version bigint, holds_id boolean,
         stopped boolean, epoch bigint, leased boolean, attempts integer, attempts_forgiven integer,
-        interruptions integer, deferrals integer, started_us bigint, error text)
+        interruptions integer, deferrals integer, started_us bigint, error text, repeat text)
 """
 _IDS = "array(select json_array_elements_text(%(ids)s))"
 
@@ -38,12 +39,14 @@ class _New(msgspec.Struct, omit_defaults=True, gc=False):
     slot: int
     run_id: str
     due_us: int
+    wake_us: int
     terms: str
     payload: bytes
     activity: str | None = None
     queue: str | None = None
     tags: list[str] | None = None
-    version: int = 1
+    repeat: str | None = None
+    series: int = 0
     holds_id: bool = True
 
 
@@ -51,8 +54,27 @@ async def lock_by_serial(ledger: Ledger, serials: Iterable[int]) -> list[Schedul
     return await _lock(ledger, "serial = any(%(serials)s::bigint[])", serials=numbers(serials))
 
 
+async def lock_with_series(ledger: Ledger, serials: Iterable[int]) -> list[Schedule]:
+    """These runs, and each series that has the id of one of them and so may be waiting for it."""
+    return await _lock(
+        ledger,
+        """serial = any(%(serials)s::bigint[] || array(
+            select serial from {ns}.schedules
+            where holds_id and repeat is not null and id = any(array(
+                select id from {ns}.schedules
+                where serial = any(%(serials)s::bigint[]) and not holds_id))))""",
+        serials=numbers(serials),
+    )
+
+
 async def lock_by_id(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
-    return await _lock(ledger, f"id = any({_IDS})", ids=as_json(ids)) if ids else []
+    if not ids:
+        return []
+    rows = await _lock(ledger, f"id = any({_IDS})", ids=as_json(ids))
+    if any(row.repeat for row in rows):
+        # While we waited for a series, a node may have added a run that we could not yet see.
+        rows = await _lock(ledger, f"id = any({_IDS})", ids=as_json(ids))
+    return rows
 
 
 async def serials_with_tag(ledger: Ledger, tag: str) -> list[int]:
@@ -84,7 +106,7 @@ async def latest_ended(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
     rows = await ledger.fetch(
         f"""
         select {_ENDED} from {{ns}}.history where serial = any(array(
-            select (select max(serial) from {{ns}}.history where id = wanted)
+            select (select max(serial) from {{ns}}.history where id = wanted and series = 0)
             from unnest({_IDS}) wanted))
         """,
         ids=as_json(ids),
@@ -97,6 +119,19 @@ async def ended_run(ledger: Ledger, schedule_id: str, run_id: str) -> Schedule |
         f"select {_ENDED} from {{ns}}.history where id = %(id)s and run_id = %(run_id)s",
         id=schedule_id,
         run_id=run_id,
+    )
+    return Schedule(*rows[0]) if rows else None
+
+
+async def last_failed_run(ledger: Ledger, series: Schedule) -> Schedule | None:
+    rows = await ledger.fetch(
+        f"""
+        select {_ENDED} from {{ns}}.history
+        where id = %(id)s and series = %(series)s and state || '' = 'failed'
+        order by serial desc limit 1
+        """,
+        id=series.id,
+        series=series.serial,
     )
     return Schedule(*rows[0]) if rows else None
 
@@ -125,6 +160,8 @@ async def reserve_serials(ledger: Ledger, count: int) -> list[int]:
 
 def write_book(ledger: Ledger, book: Book, now_us: int) -> None:
     """Old uses of an id go before new ones, because only one may hold it at a time."""
+    if book.triggered:
+        _insert_triggered(ledger, book.triggered, now_us)
     if book.discarded:
         ledger.write(
             "delete from {ns}.schedules where serial = any(%(serials)s::bigint[])",
@@ -133,7 +170,7 @@ def write_book(ledger: Ledger, book: Book, now_us: int) -> None:
     save(ledger, book.changed.values(), now_us)
     if book.created:
         _insert(ledger, book, now_us)
-        save(ledger, [new for new, _ in book.created.values() if not new.live], now_us)
+        save(ledger, [new for new, _ in book.created.values() if new.version > 1], now_us)
 
 
 def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
@@ -144,12 +181,14 @@ def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
             new.slot,
             new.run_id,
             new.due_us,
+            new.due_us if new.wake_us is None else new.wake_us,
             encode_terms(command.terms),
             command.payload,
             command.activity,
             command.queue,
             command.tags or None,
-            new.version,
+            new.repeat,
+            new.series,
             new.holds_id and new.live,
         )
         for new, command in book.created.values()
@@ -157,15 +196,33 @@ def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
     ledger.write(
         """
         insert into {ns}.schedules (serial, id, slot, run_id, due_us, wake_us, created_us, terms,
-                                    payload, activity, queue, tags, version, holds_id)
-        select serial, id, slot, run_id, due_us, due_us, %(now_us)s, terms,
-               decode(payload, 'base64'), activity, queue, tags, coalesce(version, 1),
+                                    payload, activity, queue, tags, repeat, series, holds_id)
+        select serial, id, slot, run_id, due_us, wake_us, %(now_us)s, terms,
+               decode(payload, 'base64'), activity, queue, tags, repeat, coalesce(series, 0),
                coalesce(holds_id, true)
         from json_to_recordset(%(rows)s) given (
-            serial bigint, id text, slot smallint, run_id text, due_us bigint, terms text,
-            payload text, activity text, queue text, tags text[], version bigint, holds_id boolean)
+            serial bigint, id text, slot smallint, run_id text, due_us bigint, wake_us bigint,
+            terms text, payload text, activity text, queue text, tags text[], repeat text,
+            series bigint, holds_id boolean)
         """,
         rows=as_json(rows),
+        now_us=now_us,
+    )
+
+
+def _insert_triggered(ledger: Ledger, runs: list[Schedule], now_us: int) -> None:
+    ledger.write(
+        """
+        insert into {ns}.schedules (serial, series, holds_id, run_id, due_us, wake_us, created_us,
+                                    id, slot, activity, queue, tags, terms, payload)
+        select run.serial, run.series, false, run.run_id, %(now_us)s, %(now_us)s, %(now_us)s,
+               id, slot, activity, queue, tags, terms, payload
+        from json_to_recordset(%(rows)s) run (serial bigint, series bigint, run_id text)
+        join {ns}.schedules s on s.serial = run.series
+        where s.serial = any(%(series)s::bigint[])
+        """,
+        rows=as_json(runs),
+        series=numbers({run.series for run in runs}),
         now_us=now_us,
     )
 
@@ -183,10 +240,11 @@ def _update(ledger: Ledger, schedules: list[Schedule]) -> None:
         f"""
         update {{ns}}.schedules s
         set (due_us, wake_us, state, version, holds_id, stopped, epoch, leased, attempts,
-             attempts_forgiven, interruptions, deferrals, started_us, error)
+             attempts_forgiven, interruptions, deferrals, started_us, error, repeat)
           = (given.due_us, given.wake_us, given.state, given.version, given.holds_id, given.stopped,
              given.epoch, given.leased, given.attempts, given.attempts_forgiven,
-             given.interruptions, given.deferrals, given.started_us, coalesce(given.error, s.error))
+             given.interruptions, given.deferrals, given.started_us, coalesce(given.error, s.error),
+             given.repeat)
         from {_GIVEN}
         where s.serial = any(%(serials)s::bigint[]) and s.serial = given.serial
         """,
@@ -202,12 +260,12 @@ def _end(ledger: Ledger, schedules: list[Schedule], now_us: int) -> None:
             delete from {{ns}}.schedules where serial = any(%(serials)s::bigint[]) returning *)
         insert into {{ns}}.history (serial, version, due_us, created_us, started_us, ended_us,
                                     dispatch, attempts, interruptions, slot, state, id, run_id,
-                                    activity, queue, tags, error, terms, payload)
+                                    activity, queue, tags, error, terms, payload, series, repeat)
         select serial, given.version, given.due_us, created_us, given.started_us, %(now_us)s,
                dispatch, given.attempts, given.interruptions, slot, given.state, id, run_id,
                activity, queue, tags,
                case when given.state <> 'succeeded' then coalesce(given.error, gone.error) end,
-               terms, payload
+               terms, payload, series, given.repeat
         from gone join {_GIVEN} using (serial)
         """,
         rows=as_json(schedules),
@@ -223,10 +281,10 @@ def restore(ledger: Ledger, schedule: Schedule) -> None:
         with gone as (delete from {ns}.history where serial = %(serial)s returning *)
         insert into {ns}.schedules (serial, version, due_us, wake_us, created_us, started_us,
                                     dispatch, attempts, attempts_forgiven, slot, holds_id, id,
-                                    run_id, activity, queue, tags, error, terms, payload)
+                                    run_id, activity, queue, tags, error, terms, payload, series)
         select serial, %(version)s, due_us, %(wake_us)s, created_us, started_us,
                dispatch, %(attempts)s, %(attempts_forgiven)s, slot, %(holds_id)s, id,
-               run_id, activity, queue, tags, error, terms, payload
+               run_id, activity, queue, tags, error, terms, payload, series
         from gone
         """,
         **msgspec.structs.asdict(schedule),

@@ -28,7 +28,8 @@ insert into slots (slot, shard) select slot, slot % 16 from generate_series(0, 1
 
 create sequence serials;
 
--- Live schedules. A row is one use of an id, with its run; dueline.schedule explains the columns.
+-- Live schedules. A row is one use of an id, or one run of a repeating schedule (a series).
+-- dueline.schedule explains the columns.
 create table schedules (
     serial            bigint primary key,
     version           bigint not null default 1,
@@ -36,6 +37,7 @@ create table schedules (
     wake_us           bigint,
     created_us        bigint not null,
     started_us        bigint,
+    series            bigint not null default 0,
     epoch             bigint,
     generation        integer,
     dispatch          integer not null default 0,
@@ -47,6 +49,7 @@ create table schedules (
     holds_id          boolean not null default true,
     stopped           boolean not null default false,
     leased            boolean not null default false,
+    is_tick           boolean not null default false,
     state             text not null default 'scheduled',
     id                text collate "C" not null,
     run_id            text not null,
@@ -54,6 +57,7 @@ create table schedules (
     queue             text,
     tags              text[] collate "C",
     error             text,
+    repeat            text,
     terms             text not null,
     payload           bytea not null,
     constraint live check (state in ('scheduled', 'paused', 'dispatched')),
@@ -67,6 +71,7 @@ create table schedules (
 );
 create unique index one_holder_of_an_id
     on schedules (id, (case when holds_id then 0 else serial end));
+create unique index one_run_of_a_tick on schedules (series, due_us) where is_tick;
 create index schedules_by_wake on schedules (wake_us, serial) where wake_us is not null;
 create index schedules_by_tag on schedules using gin (tags) where tags is not null;
 
@@ -78,6 +83,7 @@ create table history (
     created_us    bigint not null,
     started_us    bigint,
     ended_us      bigint not null,
+    series        bigint not null default 0,
     dispatch      integer not null,
     attempts      integer not null,
     interruptions integer not null,
@@ -89,11 +95,12 @@ create table history (
     queue         text,
     tags          text[] collate "C",
     error         text,
+    repeat        text,
     terms         text not null,
     payload       bytea not null,
     constraint ended check (state in ('succeeded', 'failed', 'cancelled', 'missed'))
 );
-create index history_by_id on history (id, serial);
+create index history_by_id on history (id, series, serial);
 create index history_by_end on history (state, ended_us);
 
 -- Attempts that failed, of live and ended schedules alike.
@@ -105,6 +112,28 @@ create table failures (
     error      text not null,
     primary key (serial, attempt)
 );
+
+-- Stretches of ticks that did not run. `ticks` is null where they were too many to count.
+create table skips (
+    series   bigint not null,
+    first_us bigint not null,
+    last_us  bigint not null,
+    ticks    bigint,
+    reason   text not null,
+    primary key (series, first_us)
+);
+
+-- The highest version of each app that has declared schedules in its code, and what it declared.
+create table apps (
+    app     text primary key,
+    version text not null
+);
+create table declarations (
+    id     text primary key,
+    app    text,
+    digest text not null
+);
+create index declarations_by_app on declarations (app);
 
 -- The answer to each message that had a message_id. `key` is a digest of that id and the body.
 create table receipts (

@@ -1,0 +1,45 @@
+"""Turns the repeating schedules that have fallen due into runs, which are then claimed as usual."""
+
+import asyncio
+import logging
+import secrets
+import time
+
+from dueline.ledger.claims import MAX_AHEAD_US, DueSeries
+from dueline.ledger.ticking import Advance, NewRun
+from dueline.series import advance, decode_series
+
+log = logging.getLogger("dueline")
+
+_MOST_RUNS = 2_000
+_BETWEEN_PAUSES_S = 0.005
+_MOST_WORK_S = 0.2
+_AFTER_A_BUG_US = 60_000_000
+
+
+async def plan(due: list[DueSeries], now_us: int) -> list[Advance]:
+    """Advance as many as one statement should carry. The rest can be claimed again at once."""
+    advances, runs = [], 0
+    began = paused_at = time.process_time()
+    for each in due:
+        advances.append(_advance(each, now_us))
+        runs += len(advances[-1].runs)
+        if runs >= _MOST_RUNS or time.process_time() > began + _MOST_WORK_S:
+            break
+        if time.process_time() > paused_at + _BETWEEN_PAUSES_S:
+            await asyncio.sleep(0)  # claims in hand may be due
+            paused_at = time.process_time()
+    return advances
+
+
+def _advance(due: DueSeries, now_us: int) -> Advance:
+    try:
+        series = decode_series(due.repeat)
+        step = advance(series, due.id, due.wake_us, now_us, now_us + MAX_AHEAD_US, busy=due.busy)
+    except Exception:  # a zone that this machine lacks, say. It must not stop the others.
+        log.exception("the ticks of %r cannot be worked out; trying again in a minute", due.id)
+        return Advance(due.serial, due.version, due.repeat, None, now_us + _AFTER_A_BUG_US, [], [])
+    runs = [NewRun(secrets.token_hex(16), tick, out_us) for tick, out_us in step.runs]
+    return Advance(
+        due.serial, due.version, series.encode(), series.upcoming_us, step.wake_us, runs, step.skips
+    )

@@ -1,0 +1,36 @@
+"""The keywords that make a schedule repeat."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+from dueline.commands import wire
+from dueline.durations import Duration
+from dueline.errors import Rejected
+from dueline.recurrence.repeat import DstFold, DstGap, Misfire, Overlap
+from dueline.text import suggestion
+from dueline.times import Time
+
+
+class RepeatOptions(TypedDict, total=False):
+    every: Duration | None
+    factor: float | None
+    max_every: Duration | None
+    cron: str | None
+    times: int | None
+    until: Time | None
+    jitter: Duration | None
+    misfire: Misfire | None
+    grace: Duration | None
+    max_catch_up: int | None
+    overlap: Overlap | None
+    dst_gap: DstGap | None
+    dst_fold: DstFold | None
+
+
+def repeat_field(options: Mapping[str, object]) -> dict[str, Any] | None:
+    """Any mistyped keyword of the call ends up here too."""
+    for name in options.keys() - RepeatOptions.__annotations__.keys():
+        known = {*RepeatOptions.__annotations__, *wire.Schedule.__struct_fields__, "wait"}
+        advice = suggestion(name, known - {"op", "v", "repeat", "message", name})
+        raise Rejected("unknown_field", f"`{name}` is not a keyword of this call. {advice}")
+    return {name: value for name, value in options.items() if value is not None} or None

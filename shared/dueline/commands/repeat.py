@@ -1,0 +1,115 @@
+"""Checks on `repeat`."""
+
+import math
+from datetime import tzinfo
+from typing import Any
+
+from dueline.commands import wire
+from dueline.durations import MILLISECOND, calendar_step, format_duration, parse_span
+from dueline.errors import Rejected
+from dueline.recurrence import Repeat, Ticks
+from dueline.recurrence.cron import NICKNAMES
+from dueline.text import check_text, quoted, suggestion
+from dueline.times import format_time, parse_time
+
+_LEAST_EVERY_US = 100 * MILLISECOND
+_MOST_CATCH_UP = 10_000
+_MOST_TIMES = 2**53
+_FACTORS = 1.001, 1000
+_CRON_BYTES = 1_000
+_CRON_FIELDS = "minute, hour, day of month, month and day of week, with seconds first if six"
+
+
+def parse_repeat(given: wire.Repeat, zone: tzinfo | None, at_us: int | None, now_us: int) -> Repeat:
+    """Its start is left open: that is fixed when it is recorded."""
+    fields: dict[str, Any] = _rhythm(given)
+    for name in ("misfire", "overlap", "dst_gap", "dst_fold"):
+        if policy := getattr(given, name):
+            fields[name] = policy
+    for name, most in (("times", _MOST_TIMES), ("max_catch_up", _MOST_CATCH_UP)):
+        if (number := getattr(given, name)) is not None:
+            fields[name] = _in_range(number, name, 1, most)
+    if zone:
+        fields["timezone"] = str(zone)
+    if given.until is not None:
+        fields["until_us"] = parse_time(given.until, "repeat.until", zone)
+    if given.jitter is not None:
+        fields["jitter_us"] = parse_span(given.jitter, "repeat.jitter", allow_zero=True)
+    if given.grace is not None:
+        fields["grace_us"] = parse_span(given.grace, "repeat.grace")
+    repeat = Repeat(**fields)
+    _check_it_ticks(repeat, at_us, now_us)
+    return repeat
+
+
+def _rhythm(given: wire.Repeat) -> dict[str, Any]:
+    if given.cron is None and given.every is None:
+        raise Rejected("missing_field", "`repeat` needs `every` or `cron`. Give one.")
+    if given.cron is not None:
+        for name in ("every", "factor", "max_every"):
+            if getattr(given, name) is not None:
+                raise Rejected(
+                    "conflicting_fields", f"`repeat` has both `cron` and `{name}`. Keep one."
+                )
+        return {"cron": " ".join(check_text(given.cron, "repeat.cron", _CRON_BYTES).split()) or "?"}
+    grows = given.factor not in (None, 1)
+    if given.max_every is not None and given.factor is None:
+        raise Rejected("missing_field", "`repeat.max_every` limits growing gaps. Give a `factor`.")
+    if not grows and (step := calendar_step(given.every, "repeat.every")):
+        return {"months": step[0], "days": step[1]}
+    every_us = parse_span(given.every, "repeat.every")
+    if every_us < _LEAST_EVERY_US:
+        raise Rejected(
+            "invalid_duration", f"`repeat.every` is {quoted(given.every)}. Make it at least 100ms."
+        )
+    return {"every_us": every_us} | (_growth(given, every_us) if grows else {})
+
+
+def _growth(given: wire.Repeat, every_us: int) -> dict[str, Any]:
+    factor = float(_in_range(given.factor or 0, "factor", *_FACTORS))
+    if given.max_every is None:
+        return {"factor": factor}
+    max_every_us = parse_span(given.max_every, "repeat.max_every")
+    if max_every_us < every_us:
+        raise Rejected(
+            "conflicting_fields",
+            f"`repeat.max_every` is less than `every`. Give {format_duration(every_us)} or more.",
+        )
+    return {"factor": factor, "max_every_us": max_every_us}
+
+
+def _in_range(number: float, name: str, least: float, most: float) -> float:
+    if not least <= number <= most or math.isnan(number):
+        raise Rejected(
+            "invalid_field",
+            f"`repeat.{name}` is {quoted(number)}. It must be from {least:,} to {most:,}.",
+        )
+    return number
+
+
+def _check_it_ticks(repeat: Repeat, at_us: int | None, now_us: int) -> None:
+    try:
+        first = Ticks.starting(repeat, at_us, now_us).first
+    except ValueError as error:
+        raise _bad_cron(repeat.cron or "", str(error)) from None
+    if first is not None:
+        return
+    if repeat.until_us is not None:
+        raise Rejected(
+            "never_ticks",
+            f"`repeat.until` is {format_time(repeat.until_us)}, before the first tick. "
+            "Make it later.",
+        )
+    raise Rejected(
+        "never_ticks", f"`repeat.cron` is {quoted(repeat.cron)}, a date that never comes. Mend it."
+    )
+
+
+def _bad_cron(expression: str, cause: str) -> Rejected:
+    if expression.startswith("@"):
+        advice = f"no such name. {suggestion(expression, NICKNAMES)}"
+    elif cause == "Bad day-of-month":
+        advice = "bad day of month. It must be one that the months given have, from 1 to 31, or L."
+    else:
+        advice = f"{cause.lower().replace('-', ' ')[:100]}. The fields are {_CRON_FIELDS}."
+    return Rejected("invalid_cron", f"`repeat.cron` is {quoted(expression)}: {advice}")

@@ -1,0 +1,103 @@
+"""Write down what a node made of the repeating schedules that fell due."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from dueline.ledger.claims import Timer
+from dueline.ledger.connection import Ledger, as_json, numbers
+from dueline.series import Skip
+
+
+class NewRun(msgspec.Struct, gc=False):
+    run_id: str
+    due_us: int
+    wake_us: int
+
+
+class Advance(msgspec.Struct, gc=False):
+    serial: int
+    version: int  # as it was read
+    repeat: str
+    due_us: int | None  # None if no tick is left
+    wake_us: int | None  # None if it has ended
+    runs: list[NewRun]
+    skips: list[Skip]
+
+
+@dataclass
+class Ticked:
+    timers: list[Timer]  # of the new runs, and of the series that go on
+    advanced: set[int]
+
+
+async def tick(ledger: Ledger, advances: list[Advance], epochs: Mapping[int, int]) -> Ticked:
+    """Apply each advance whose series nobody has touched since it was read.
+
+    Only this node hears of the new runs. So, unlike a claim, this locks its shards: a node that
+    takes them over waits for the commit, and then loads the runs.
+    """
+    rows = await ledger.fetch(
+        """
+        with mine as materialized (
+            select shard from {ns}.shards
+            join unnest(%(shards)s::integer[], %(epochs)s::bigint[]) held (shard, epoch)
+                using (shard, epoch)
+            for share of shards
+        ), held as materialized (
+            select * from {ns}.schedules
+            where serial = any(%(serials)s::bigint[])
+              and slot in (select slot from {ns}.slots where shard = any(array(table mine)))
+            for update skip locked
+        ), given as materialized (
+            select given.*, held.id, held.slot, held.activity, held.queue, held.tags, held.terms,
+                   held.payload
+            from json_to_recordset(%(rows)s) given (serial bigint, version bigint, repeat text,
+                due_us bigint, wake_us bigint, runs json, skips json)
+            join held using (serial, version)
+        ), advanced as (
+            update {ns}.schedules s
+            set repeat = given.repeat, due_us = coalesce(given.due_us, s.due_us),
+                wake_us = given.wake_us, version = s.version + 1
+            from given
+            where s.serial = any(%(serials)s::bigint[]) and s.serial = given.serial
+              and given.wake_us is not null
+            returning s.wake_us, s.serial, s.version
+        ), gone as (
+            delete from {ns}.schedules
+            where serial = any(array(select serial from given where wake_us is null)) returning *
+        ), ended as (
+            insert into {ns}.history (serial, version, due_us, created_us, ended_us, dispatch,
+                                      attempts, interruptions, slot, state, id, run_id, activity,
+                                      queue, tags, terms, payload, repeat)
+            select serial, gone.version + 1, gone.due_us, created_us, {now}, 0, 0, 0, gone.slot,
+                   'succeeded', gone.id, run_id, gone.activity, gone.queue, gone.tags, gone.terms,
+                   gone.payload, given.repeat
+            from gone join given using (serial)
+        ), born as (
+            insert into {ns}.schedules (serial, series, is_tick, holds_id, run_id, due_us, wake_us,
+                                        created_us, id, slot, activity, queue, tags, terms, payload)
+            select nextval('{ns}.serials'), serial, true, false, run.run_id, run.due_us,
+                   run.wake_us, (select {now}), id, slot, activity, queue, tags, terms, payload
+            from given, json_to_recordset(runs) run (run_id text, due_us bigint, wake_us bigint)
+            on conflict do nothing
+            returning wake_us, serial, version
+        ), skipped as (
+            insert into {ns}.skips (series, first_us, last_us, reason, ticks)
+            select serial, first_us, last_us, reason, ticks
+            from given, json_to_recordset(skips)
+                skip (first_us bigint, last_us bigint, reason text, ticks bigint)
+            on conflict (series, first_us) do update
+            set (last_us, reason, ticks) = (excluded.last_us, excluded.reason, excluded.ticks)
+        )
+        table advanced union all table born union all select null, serial, null from given
+        """,
+        rows=as_json(advances),
+        serials=numbers(advance.serial for advance in advances),
+        shards=numbers(epochs.keys()),
+        epochs=numbers(epochs.values()),
+    )
+    return Ticked(
+        [row for row in rows if row[0] is not None], {row[1] for row in rows if row[0] is None}
+    )
