@@ -6,7 +6,7 @@ from typing import Any
 from dueline import repeating
 from dueline.commands import ById, Cancel, Create, Pause, Reschedule, Resume, Trigger
 from dueline.rows import Rows
-from dueline.schedule import Schedule, slot_of
+from dueline.schedule import Schedule, Stop, slot_of
 
 Answer = dict[str, Any]
 
@@ -106,7 +106,7 @@ class Book:
             # Whoever replaced the schedule did not ask to forget its failure.
             if not row.in_flight and row.attempts > row.attempts_forgiven:
                 row.end("failed")
-            self._stop(row)
+            self._stop(row, "replace")
             self._note(row)
         # It never fell due, so it has no history; a debounced id would otherwise leave thousands.
         if not (holder.dispatch or holder.repeat or self.created.pop(holder.serial, None)):
@@ -158,9 +158,9 @@ class Book:
                 self._stop(run)
                 repeating.uncount(series)
 
-    def _stop(self, schedule: Schedule) -> None:
+    def _stop(self, schedule: Schedule, by: Stop = "cancel") -> None:
         if schedule.in_flight:
-            schedule.stopped = True
+            schedule.stopped_by = by
         elif schedule.live:
             schedule.end("cancelled")
         else:
@@ -183,7 +183,7 @@ def answer(outcome: str, schedule: Schedule, in_flight: bool) -> Answer:
 
 def revive(failed: Schedule, now_us: int, *, is_latest: bool) -> None:
     """Give a failed run its attempts afresh. Their numbers go on from where they stopped."""
-    failed.state, failed.stopped, failed.holds_id = "scheduled", False, is_latest
+    failed.state, failed.stopped_by, failed.holds_id = "scheduled", None, is_latest
     # An attempt that was interrupted to the end counts as made, so that `expires` is over with.
     failed.attempts_forgiven = failed.attempts = max(failed.attempts, 1)
     failed.interruptions = failed.deferrals = 0

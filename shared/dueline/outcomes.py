@@ -56,7 +56,7 @@ def _fail(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> F
     failures = schedule.attempts - schedule.attempts_forgiven
     if outcome.kind is Kind.GAVE_UP or failures >= outcome.policy.attempts:
         schedule.end("failed")
-    elif schedule.stopped:
+    elif schedule.stopped_by:
         _end_stopped(schedule)
     elif outcome.wait_us is None:
         _wait(schedule, now_us + outcome.policy.wait_us(failures, chance))
@@ -93,7 +93,7 @@ def _defer(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> 
     schedule.deferrals += 1
     schedule.error = storable(outcome.error or "Nobody could take the run.")
     # A first attempt that was answered as out is owed. A second cancel can still end the wait.
-    if schedule.stopped and schedule.attempts > schedule.attempts_forgiven:
+    if schedule.stopped_by and schedule.attempts > schedule.attempts_forgiven:
         _end_stopped(schedule)
     else:
         _wait(schedule, now_us + _DEFERRAL.wait_us(schedule.deferrals, chance))
@@ -111,7 +111,7 @@ def _interrupt(schedule: Schedule, outcome: Outcome, weight: int, again_us: int)
 
 def _end_stopped(schedule: Schedule) -> None:
     # Whoever replaced the schedule did not ask to forget its failure.
-    schedule.end("cancelled" if schedule.holds_id else "failed")
+    schedule.end("cancelled" if schedule.stopped_by == "cancel" else "failed")
 
 
 def _wait(schedule: Schedule, until_us: int) -> None:

@@ -8,6 +8,7 @@ import msgspec
 SLOTS = 1024
 
 State = Literal["scheduled", "paused", "dispatched", "succeeded", "failed", "cancelled", "missed"]
+Stop = Literal["cancel", "replace"]
 LIVE_STATES: tuple[State, ...] = ("scheduled", "paused", "dispatched")
 ENDED_STATES: tuple[State, ...] = ("succeeded", "failed", "cancelled", "missed")
 
@@ -29,7 +30,7 @@ class Schedule(msgspec.Struct, gc=False):
     state: State = "scheduled"
     version: int = 1  # rises whenever the timer is set or claimed
     holds_id: bool = True  # false for the run of a series, and once replaced
-    stopped: bool = False  # cancelled or replaced: the attempt that is out is the last
+    stopped_by: Stop | None = None  # then the attempt that is out is the last
     dispatch: int = 0  # how often the run has been claimed
     epoch: int | None = None  # of the shard, when the timer was claimed; None until then
     leased: bool = False  # a runner holds the run, and `wake_us` is the end of its lease

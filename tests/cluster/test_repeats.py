@@ -92,7 +92,7 @@ def test_nothing_goes_out_after_a_cancel_that_races_a_tick(running, id):
     sleep_until(first + 0.3)
     for each in ids:
         assert running.client.cancel(each).outcome == "cancelled"
-        unstopped = "select count(*) from {ns}.schedules where id = %s and not stopped"
+        unstopped = "select count(*) from {ns}.schedules where id = %s and stopped_by is null"
         assert running.sql(unstopped, each) == [(0,)]
 
 

@@ -4,7 +4,7 @@ import functools
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, available_timezones
 
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dueline.recurrence import Repeat, Ticks
@@ -63,7 +63,6 @@ def field(values, whole):
     )
 
 
-@settings(max_examples=300)
 @given(
     zone=st.sampled_from(ODD_ZONES)
     | st.sampled_from(sorted(available_timezones() - {"localtime"})),

@@ -65,7 +65,7 @@ def test_failures_back_off_until_the_attempts_run_out(out):
 
 @pytest.mark.parametrize("kind", [Kind.RETURNED, Kind.REDELIVERED, Kind.INTERRUPTED, Kind.CRASHED])
 def test_an_attempt_that_did_not_end_goes_again_for_free_even_after_a_cancel(out, kind):
-    out.stopped = True
+    out.stopped_by = "cancel"
 
     report(out, kind)
 
@@ -93,7 +93,7 @@ def test_a_run_that_nobody_can_take_waits_for_ever_at_no_cost(out):
 
 
 def test_a_run_that_was_too_late_to_cancel_outlasts_a_runner_that_does_not_know_it(out):
-    out.stopped = True
+    out.stopped_by = "cancel"
     report(out, Kind.DEFERRED)
     assert out.live
 

@@ -142,7 +142,7 @@ class Applier:
             if not start:  # to keep memory bounded; a stale timer costs only an empty claim
                 note(self.timers, tagged)
             note(self.timers, (each for each in kin if each.live))
-            in_flight |= any(each.in_flight and each.stopped for each in kin)
+            in_flight |= any(each.in_flight and each.stopped_by is not None for each in kin)
         outcome = "cancelled" if count else "too_late" if found else "not_found"
         return {"id": None, "tag": tag, "outcome": outcome, "count": count, "in_flight": in_flight}
 

@@ -16,7 +16,7 @@ _NOT_IN_HISTORY = {
     "wake_us": "null",
     "epoch": "null",
     "holds_id": "false",
-    "stopped": "false",
+    "stopped_by": "null",
     "leased": "false",
     "is_tick": "false",
     "attempts_forgiven": "0",
@@ -27,7 +27,7 @@ _ENDED = ", ".join(_NOT_IN_HISTORY.get(name, name) for name in _FIELDS)
 _GIVEN = """
     json_to_recordset(%(rows)s) given (
         serial bigint, due_us bigint, wake_us bigint, state text, version bigint, holds_id boolean,
-        stopped boolean, epoch bigint, leased boolean, attempts integer, attempts_forgiven integer,
+        stopped_by text, epoch bigint, leased boolean, attempts integer, attempts_forgiven integer,
         interruptions integer, deferrals integer, started_us bigint, error text, repeat text)
 """
 _IDS = "array(select json_array_elements_text(%(ids)s))"
@@ -239,10 +239,10 @@ def _update(ledger: Ledger, schedules: list[Schedule]) -> None:
     ledger.write(
         f"""
         update {{ns}}.schedules s
-        set (due_us, wake_us, state, version, holds_id, stopped, epoch, leased, attempts,
+        set (due_us, wake_us, state, version, holds_id, stopped_by, epoch, leased, attempts,
              attempts_forgiven, interruptions, deferrals, started_us, error, repeat)
-          = (given.due_us, given.wake_us, given.state, given.version, given.holds_id, given.stopped,
-             given.epoch, given.leased, given.attempts, given.attempts_forgiven,
+          = (given.due_us, given.wake_us, given.state, given.version, given.holds_id,
+             given.stopped_by, given.epoch, given.leased, given.attempts, given.attempts_forgiven,
              given.interruptions, given.deferrals, given.started_us, coalesce(given.error, s.error),
              given.repeat)
         from {_GIVEN}
