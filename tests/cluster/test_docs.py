@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import shlex
 import subprocess
 import sys
 
@@ -69,8 +70,9 @@ def test_no_page_has_examples_that_are_not_run_here():
     def having(language):
         return {page.stem for page in PAGES if blocks(page, language)}
 
-    assert having("python") == {"README", "activities", "client", "messages"}
-    assert having("json") == {"alerts", "commands", "messages"}
+    assert having("python") == {"README", "activities", "client", "declared", "messages", "repeats"}
+    assert having("json") == {"alerts", "commands", "declared", "messages", "repeats"}
+    assert having("console") == {"repeats"}
 
 
 def test_the_readme(serving, tmp_path):
@@ -118,8 +120,28 @@ def test_the_client_page(serving, tmp_path):
     assert serving.show("remind-42")["state"] == "cancelled"
 
 
-def test_the_commands_page(serving):
-    values = [json.loads(text) for text in blocks("docs/commands.md", "json")]
+def test_the_repeats_page(serving, tmp_path):
+    save_python("docs/activities.md", tmp_path / "tasks.py")
+    with runner(serving, "tasks:app", tmp_path):
+        run_script(serving, save_python("docs/repeats.md", tmp_path / "page.py"))
+        runs = serving.wait_for_state("thrice", "succeeded")["runs"]
+    assert [run["state"] for run in runs] == ["succeeded"] * 3
+    for block in blocks("docs/repeats.md", "console"):
+        call, _, printed = block.partition("\n")
+        assert serving.cli(*shlex.split(call.removeprefix("$ dueline "))).stdout == printed
+
+
+def test_the_declared_page(serving, tmp_path):
+    save_python("docs/declared.md", tmp_path / "tasks.py")
+    with runner(serving, "tasks:app", tmp_path) as role:
+        serving.wait_for_state("digest-eu", "scheduled")
+        wait_until(lambda: [run for run in serving.show("sweep_carts")["runs"] if run["ended_at"]])
+    assert "sweeping" in role.log
+
+
+@pytest.mark.parametrize("page", ["commands", "declared", "repeats"])
+def test_commands_get_the_answers_shown(serving, page):
+    values = [json.loads(text) for text in blocks(f"docs/{page}.md", "json")]
     assert values
     for command, answer in zip(values[::2], values[1::2], strict=True):
         assert serving.raw.ask(command) == answer
@@ -155,7 +177,8 @@ def test_the_rejection_codes(serving):
 
 
 def test_every_op_and_field_is_documented():
-    text = read("docs/commands.md") + read("docs/messages.md") + read("docs/activities.md")
+    pages = ("commands", "messages", "activities", "repeats", "declared")
+    text = "".join(read(f"docs/{page}.md") for page in pages)
     shapes = (*wire.OPS.values(), *wire.NESTED.values())
     names = {*wire.OPS, *(name for shape in shapes for name in shape.__struct_fields__)}
     assert {name for name in names if f"`{name}`" not in text} == set()
