@@ -19,11 +19,12 @@ test: $(INSTALLED) ## Run the tests, on real servers
 test-faults: $(INSTALLED) ## Run the slow tests that break processes and servers
 	$(BIN)/pytest tests/simulation tests/faults
 
-CORE := $(addprefix tests/cluster/test_,main_job.py commands.py claims.py shards.py)
+CORE := $(addprefix tests/cluster/test_,main_job.py commands.py claims.py shards.py repeats.py)
+# These spend their time waiting, on nothing that depends on the servers.
+CORE += -k "not (debounces or an_idle_cluster or ten_seconds)"
 
 test-compat: $(INSTALLED) ## Run the core tests on the oldest servers, and through PgBouncer
-	$(PRIVATE) DUELINE_TEST_SERVERS=oldest $(BIN)/pytest $(CORE) \
-		tests/cluster/test_messages.py tests/cluster/test_bad_input.py tests/faults/test_recorders.py
+	$(PRIVATE) DUELINE_TEST_SERVERS=oldest $(BIN)/pytest $(CORE) tests/cluster/test_messages.py
 	$(PRIVATE) DUELINE_TEST_SERVERS=pgbouncer $(BIN)/pytest $(CORE)
 
 test-setup: $(INSTALLED) ## Test the ways to install and start it: wheel, git, dev and Compose

@@ -21,6 +21,7 @@ Role = Callable[[asyncio.Event], Work]
 """Runs until the event is set, then drains."""
 
 _LONGEST_PAUSE_S = 1.0
+_QUICK_FAILURE_S = 10
 _REPEAT_COMPLAINT_S = 30
 
 
@@ -34,6 +35,8 @@ class Life:
         self.name = name
         self.stopping = stopping
         self.is_ready = False
+        self.quick_failures = 0  # sessions in a row that failed soon after they were ready
+        self._ready_at = 0.0
         self._drain_s = drain_s
         self._was_ever_ready = False
         self._complaint = ("", 0.0)
@@ -41,26 +44,35 @@ class Life:
     def ready(self, detail: str = "") -> None:
         """From here on a stop waits for the session to drain. Until now it would cancel it."""
         self.is_ready = self._was_ever_ready = True
-        self._complaint = ("", 0.0)
+        self._ready_at, self._complaint = time.monotonic(), ("", 0.0)
         log.info("%s ready%s", self.name, detail)
 
-    async def live(self, session: Callable[["Life"], Work]) -> None:
+    async def live(
+        self, session: Callable[["Life"], Work], *, owes: Callable[[], bool] = lambda: False
+    ) -> None:
+        """While it `owes` the servers something, it reconnects even after a stop."""
         pause_s = 0.05
-        while not self.stopping.is_set():
+        while not self.stopping.is_set() or owes():
             began = time.monotonic()
             try:
-                await together(session(self), self._cut_short())
+                await together(session(self), self._cut_short(owes))
             except Exception as error:
                 if isinstance(error, SetupError) and not self._was_ever_ready:
                     raise
                 self._complain(error)
+                if self.is_ready:
+                    was_quick = time.monotonic() - self._ready_at < _QUICK_FAILURE_S
+                    self.quick_failures = self.quick_failures + 1 if was_quick else 0
             self.is_ready = False
             pause_s = 0.05 if time.monotonic() - began > 5 else min(pause_s * 2, _LONGEST_PAUSE_S)
-            await wait_for(self.stopping, pause_s * random.uniform(0.5, 1))
+            interruption = asyncio.Event() if owes() else self.stopping
+            await wait_for(interruption, pause_s * random.uniform(0.5, 1))
         log.info("%s stopped", self.name)
 
-    async def _cut_short(self) -> None:
+    async def _cut_short(self, owes: Callable[[], bool]) -> None:
         await self.stopping.wait()
+        while not self.is_ready and owes():
+            await asyncio.sleep(0.05)
         if self.is_ready:
             await wait_for(asyncio.Event(), self._drain_s)
             log.warning(

@@ -1,8 +1,11 @@
 """The faults to choose from. Each breaks one thing, and has mended it when it returns."""
 
+import contextlib
 import time
 
+from tests.support.clock import FakeClock
 from tests.support.cluster import APP
+from tests.support.load import persist
 from tests.support.proxy import Proxy
 
 CREW = {"node": 3, "recorder": 2, "runner": 2}
@@ -11,6 +14,7 @@ CREW = {"node": 3, "recorder": 2, "runner": 2}
 class Havoc:
     def __init__(self, cluster, servers, chance):
         self._cluster, self._servers, self._chance = cluster, servers, chance
+        self.load = None
         self.roles = {kind: [self._start(kind) for _ in range(n)] for kind, n in CREW.items()}
         for role in cluster.roles:
             role.wait_ready()
@@ -46,7 +50,38 @@ class Havoc:
     def reshard(self, how):
         in_use = self._cluster.sql("select shard from {ns}.shards where not retired order by 1")
         number = self._chance.choice(in_use)[0] if how == "retire" else self._chance.randint(1, 3)
-        self._cluster.cli("shards", how, str(number))
+        result = self._cluster.cli("shards", how, str(number))
+        assert result.returncode == 0 or "the last one" in result.stderr, result.stderr
+
+    def erase(self, name):
+        broker = getattr(self._servers, name)
+        with self.load.recorded():  # what only the broker has is lost with it, as documented
+            broker.kill()
+            broker.erase()
+            broker.start()
+
+    def alarm(self, name):
+        broker = getattr(self._servers, name)
+        broker.ctl("set_vm_memory_high_watermark", "0.000001")
+        self._a_while()
+        broker.ctl("set_vm_memory_high_watermark", "0.8")
+
+    def delete_queue(self, queue):
+        with contextlib.closing(self._cluster.new_raw()) as raw:
+            raw.channel.queue_delete(self._cluster.settings.names.work(queue))
+        self._a_while()
+        assert self._cluster.cli("recover").returncode == 0
+
+    def poison(self, activity):
+        persist(self._cluster.client, [{"activity": activity, "payload": True}])
+
+    def wrong_clock(self, kind):
+        clock = FakeClock(self._cluster.folder, "+120")
+        role = self._start(kind, **clock.environment).wait_ready()
+        for offset in ("-120", "+0"):
+            time.sleep(self._chance.uniform(1, 3))
+            clock.set(offset)
+        role.stop()
 
     def _replace(self, kind, end):
         end(self.roles[kind].pop(self._chance.randrange(len(self.roles[kind]))))
@@ -69,4 +104,9 @@ FAULTS = [
     ("kill_server", "rabbitmq"),
     ("reshard", "add"),
     ("reshard", "retire"),
+    ("erase", "rabbitmq"),
+    ("alarm", "rabbitmq"),
+    ("delete_queue", "default"),
+    ("poison", "maybe_die"),
+    ("wrong_clock", "node"),
 ]

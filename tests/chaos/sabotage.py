@@ -2,9 +2,11 @@
 
 import sys
 
+from dueline.errors import Unavailable
 from dueline.ledger import Ledger
 from dueline_services.cli import main
 from dueline_services.node.dispatcher import Dispatcher
+from dueline_services.node.outlet import BrokerOutlet
 
 
 def unconfirmed_claims():
@@ -21,8 +23,17 @@ def due_time():
     Dispatcher.now_us = property(lambda self: now_us(self) + 50_000)
 
 
+def publishing():
+    """A node is alive, but cannot dispatch."""
+
+    async def send(*_):
+        raise Unavailable("This node cannot publish.")
+
+    BrokerOutlet.send = send
+
+
 GUARDS = {guard.__name__: guard for guard in (unconfirmed_claims, due_time)}
 
 if __name__ == "__main__":
-    GUARDS[sys.argv.pop(1)]()
+    (GUARDS | {"publishing": publishing})[sys.argv.pop(1)]()
     main()

@@ -18,7 +18,7 @@ def storm(servers, folder, seed, seconds, *, faults=FAULTS, broken_guard=None, p
             cluster.program = [sys.executable, "-m", "tests.chaos.sabotage", broken_guard]
         havoc = Havoc(cluster.migrate(), servers, chance)
         with Load(cluster, rate=100, activity="nap", payload=0.02) as load:
-            began = time.monotonic()
+            havoc.load, began = load, time.monotonic()
             while time.monotonic() < began + seconds:
                 name, target = chance.choice(faults)
                 print(f"{time.monotonic() - began:6.1f} s  {name} {target}", file=sys.stderr)

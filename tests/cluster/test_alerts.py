@@ -51,9 +51,14 @@ def test_trouble_with_nodes_is_told_once_however_many_recorders_see_it(cluster, 
         "DUELINE_ALERT_UNOWNED": "4s",
         "DUELINE_ALERT_INTERVAL": "1s",
     }
-    recorders = [cluster.start("recorder", **settings) for _ in range(2)]
+    cluster.start("recorder").wait_ready()  # for the nodes' start, when shares are uneven
     first, second = nodes = [cluster.start("node", **settings) for _ in range(2)]
     cluster.wait_for_fair_shares(nodes)
+    cluster.roles[0].stop()
+    recorders = [cluster.start("recorder", **settings) for _ in range(2)]
+    for recorder in recorders:
+        recorder.wait_ready()
+    time.sleep(4)  # until they have heard the nodes, and no longer count on the first recorder
 
     first.kill()
     assert f"-{first.pid}-" in webhook.wait_for("1 node(s) lost")

@@ -1,10 +1,12 @@
 """Nodes join, stop, die, freeze, are cut off and have wrong clocks."""
 
+import sys
 import time
 
 import pytest
 
-from dueline_services.local import install_program
+from dueline.schedule import slot_of
+from tests.support.clock import FakeClock
 from tests.support.cluster import APP
 from tests.support.load import Load
 from tests.support.proxy import Proxy
@@ -79,27 +81,66 @@ def test_a_node_cut_off_from_one_server_loses_its_shards_and_rejoins(cluster, cr
 
 
 def test_a_node_with_a_wrong_or_jumping_clock_is_neither_early_nor_stuck(cluster, crew, tmp_path):
-    [library] = install_program("libfaketime").glob("lib/**/libfaketimeMT.so.1")
-    offset = tmp_path / "offset"
-
-    def set_clock(text):
-        offset.with_suffix(".new").write_text(text)
-        offset.with_suffix(".new").replace(offset)
-
-    set_clock("+120")
-    crew(cluster, nodes=0)
-    node = cluster.start(
-        "node",
-        LD_PRELOAD=str(library),
-        FAKETIME_TIMESTAMP_FILE=str(offset),
-        FAKETIME_NO_CACHE="1",
-        DONT_FAKE_MONOTONIC="1",  # as when a real clock is set
-    ).wait_ready()
+    clock = FakeClock(tmp_path, "+120")
+    node = crew(cluster, nodes=0).start("node", **clock.environment).wait_ready()
     logged_at = time.mktime(time.strptime(node.log[:19], "%Y-%m-%d %H:%M:%S"))
     assert logged_at > time.time() + 60, "the clock is not faked"
     with Load(cluster, rate=50) as load:
         for text in ("-120", "+120", "+0"):
-            set_clock(text)
+            clock.set(text)
             load.wait(2)
 
     assert load.tally().assert_exactly_once().latest < 3
+
+
+def test_a_node_that_hears_nothing_gives_up_its_shards(cluster, crew):
+    [other] = crew(cluster, nodes=1).nodes
+    with Proxy(cluster.amqp_url) as proxy:
+        victim = cluster.start("node", DUELINE_AMQP_URL=proxy.url).wait_ready()
+        cluster.wait_for_fair_shares([victim, other])
+        with Load(cluster) as load:
+            proxy.deafen(b"dueline node in")
+            cluster.wait_for_fair_shares([other])
+            load.wait(0.5)
+
+        assert load.tally().assert_none_lost().latest < 7
+
+
+def test_a_node_that_fails_at_every_dispatch_gives_up_its_shards(cluster, crew):
+    [other] = crew(cluster, nodes=1).nodes
+    cluster.program = [sys.executable, "-m", "tests.chaos.sabotage", "publishing"]
+    victim = cluster.start("node").wait_ready()
+    cluster.wait_for_fair_shares([victim, other])
+    with Load(cluster) as load:
+        cluster.wait_for_fair_shares([other])
+        victim.kill()
+
+    assert load.tally().assert_none_lost().latest < 7
+
+
+def test_one_unconfirmed_message_holds_up_only_its_own_shards_hand_over(cluster, crew):
+    crew(cluster, nodes=0)
+    with Proxy(cluster.amqp_url) as proxy:
+        first = cluster.start("node", DUELINE_AMQP_URL=proxy.url).wait_ready()
+        queue, _ = cluster.raw.listen()
+        id = next(str(n) for n in range(1000) if slot_of(str(n)) % 16 == 15)
+        with Load(cluster) as load:
+            proxy.mute(b"dueline node messages")
+            cluster.client.send_later("", queue, id=id)
+            cluster.wait_for_state(id, "dispatched")
+            cluster.start("node")
+            first.wait_for_log("released shards [8, 9, 10, 11, 12, 13, 14]")
+            load.wait(2)
+
+        assert load.tally().assert_exactly_once().latest < 2
+
+
+def test_nodes_with_different_take_over_times_leave_each_other_alone(cluster, crew):
+    [quick] = crew(cluster, nodes=1).nodes
+    slow = cluster.start("node", "--heartbeat", "3s", "--takeover", "12s")
+    cluster.wait_for_fair_shares([quick, slow])
+    with Load(cluster, rate=20) as load:
+        load.wait(4)
+
+    load.tally().assert_exactly_once()
+    assert "fell silent" not in quick.log

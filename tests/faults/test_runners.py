@@ -1,11 +1,13 @@
 """Runners die, activities kill them, and runs outlast the broker's patience."""
 
 import contextlib
+import signal
 import time
 
 from dueline_services.local import RabbitMQ, install
 from tests.support.cluster import APP, Cluster
 from tests.support.load import Load, tally
+from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
 
@@ -47,12 +49,19 @@ def test_a_run_that_outlasts_the_consumer_timeout_runs_once(servers, crew, tmp_p
         stack.callback(cluster.close)
         [runner] = crew(cluster.migrate(), nodes=1, DUELINE_LEASE="2s").runners
         cluster.client.schedule("nap", 10, id="long")
+        control = (
+            cluster.raw.connection.channel()
+        )  # holds a message, to show that the timeout bites
+        control.queue_declare("held", durable=True, arguments={"x-queue-type": "quorum"})
+        control.basic_consume("held", lambda *_: None)
+        cluster.raw.publish(b"", exchange="", routing_key="held")
         with Load(cluster, rate=20) as load:
             cluster.wait_for_state("long", "succeeded")
 
         assert load.tally().assert_exactly_once().latest < 2
         assert len(cluster.journal.entries("long")) == 1
         assert runner.log.count("runner ready") == 1
+        assert control.is_closed
 
 
 def test_a_lease_lapses_when_its_runner_dies_but_not_while_the_recorder_is_away(
@@ -94,3 +103,20 @@ def test_long_runs_do_not_make_a_runner_hoard_work(cluster, crew, tmp_path):
 
     cluster.wait_for_counts(succeeded=3)
     assert len(cluster.journal.entries()) == 3
+
+
+def test_a_draining_runner_that_loses_its_connection_still_reports(cluster, crew, tmp_path):
+    crew(cluster, nodes=1, runners=0)
+    with Proxy(cluster.amqp_url) as proxy:
+        runner = cluster.start("runner", APP, DUELINE_AMQP_URL=proxy.url)
+        cluster.client.schedule("gated", {"gate": str(tmp_path / "gate")}, id="a")
+        cluster.wait_for_starts(1)
+        runner.signal(signal.SIGTERM)
+        runner.wait_for_log("draining")
+
+        proxy.drop_connections()
+        runner.wait_for_log("is waiting to try again")
+        (tmp_path / "gate").touch()
+
+        assert runner.process.wait(30) == 0
+    cluster.wait_for_state("a", "succeeded")

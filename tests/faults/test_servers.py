@@ -114,7 +114,7 @@ def test_a_deleted_work_queue_comes_back_and_recover_sends_what_it_held(cluster,
     wait_until(lambda: "scheduled" not in cluster.counts())
     assert not cluster.journal.entries("deleted-0")
 
-    assert "0 run(s)" in cluster.cli("recover", "--queue", "other").stdout
+    assert cluster.cli("recover", "--queue", "other").stdout.startswith("0 run(s)")
     assert cluster.cli("recover").returncode == 0
 
     tally(cluster, dues).assert_exactly_once()
@@ -146,3 +146,44 @@ def test_the_death_of_one_broker_of_three_loses_nothing(servers, crew, tmp_path)
         cluster.settings = type(cluster.settings)(
             cluster.settings.names, brokers[1].url, servers.database_url
         )
+
+
+def test_recover_does_not_start_an_expired_run_and_a_late_success_corrects_the_record(
+    cluster, crew, tmp_path
+):
+    due = time.time() + 0.5
+    payload = {"gate": str(tmp_path / "gate")}
+    crew(cluster, nodes=1).client.schedule("gated", payload, id="a", at=due, expires="2s")
+    cluster.wait_for_starts(1)
+    wait_until(lambda: time.time() > due + 2)
+
+    assert cluster.cli("recover").stdout.startswith("1 run(s)")
+
+    assert "may have started" in cluster.wait_for_state("a", "missed")["runs"][0]["error"]
+    (tmp_path / "gate").touch()
+    cluster.wait_for_state("a", "succeeded")
+    assert len(cluster.journal.entries()) == 1
+
+
+def test_messages_survive_the_death_of_a_node_and_of_the_broker(exposed, own_servers, crew):
+    victim, _ = crew(exposed, runners=0).nodes
+    with contextlib.closing(exposed.new_raw()) as raw:
+        raw.channel.queue_declare("inbox", durable=True, arguments={"x-queue-type": "quorum"})
+    first = time.time() + 1
+    exposed.client.schedule_many(
+        (
+            {"at": first + n / 100, "message": {"routing_key": "inbox", "body": str(n)}}
+            for n in range(500)
+        ),
+        wait=True,
+    )
+    wait_until(lambda: time.time() > first + 1)
+    victim.kill()
+    wait_until(lambda: time.time() > first + 4)
+    own_servers.rabbitmq.kill()
+    own_servers.rabbitmq.start()
+
+    exposed.wait_for_counts(succeeded=500)
+    bodies = set()
+    exposed.raw.channel.basic_consume("inbox", lambda *got: bodies.add(int(got[3])), auto_ack=True)
+    wait_until(lambda: bodies == set(range(500)))

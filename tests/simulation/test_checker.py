@@ -21,8 +21,8 @@ def assert_caught(seeds, complaint):
 
 
 def test_handing_over_without_finishing_repeats_runs(monkeypatch):
-    async def finish(self, shards):
-        pass
+    async def finish(self, shards, patience_s):
+        return shards
 
     monkeypatch.setattr(Dispatcher, "finish", finish)
     assert_caught(CALM, "repeated")

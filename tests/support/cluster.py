@@ -227,6 +227,6 @@ class Cluster:
                 *map(names.work, self.queues),
             ):
                 raw.channel.queue_delete(name)
-            markers = map(names.marker, range(1, 4))
+            markers = map(names.marker, range(1, 10))
             for name in (names.commands, names.outcomes, names.changes, names.heartbeats, *markers):
                 raw.channel.exchange_delete(name)

@@ -1,5 +1,6 @@
 """A steady stream of schedules, and the count of what became of them."""
 
+import contextlib
 import threading
 import time
 from collections import defaultdict
@@ -76,6 +77,7 @@ class Load:
         self._command = {"activity": activity, "payload": payload}
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
+        self._sending = threading.Lock()
         self._ended_well = False
 
     def __enter__(self):
@@ -95,6 +97,13 @@ class Load:
             time.sleep(0.05)
         return self
 
+    @contextlib.contextmanager
+    def recorded(self):
+        """Hold the stream, with all that it has sent in the ledger."""
+        with self._sending:
+            persist(self._cluster.client, [{"op": "get", "id": "behind them all"}], wait=True)
+            yield
+
     def tally(self, timeout=90):
         return tally(self._cluster, self.dues, timeout)
 
@@ -108,15 +117,18 @@ class Load:
                     )
                     for n in range(self._each_step)
                 }
-                persist(client, [self._command | {"id": id, "at": at} for id, at in dues.items()])
+                with self._sending:
+                    persist(
+                        client, [self._command | {"id": id, "at": at} for id, at in dues.items()]
+                    )
                 self.dues |= dues
                 sleep_until(now + _STEP_S)
         self._ended_well = True
 
 
-def persist(client, commands, tries=12):
+def persist(client, commands, *, wait=False, tries=12):
     try:
-        return client.schedule_many(commands)
+        return client.schedule_many(commands, wait=wait)
     except SendError as first:
         error = first
     for _ in range(tries):

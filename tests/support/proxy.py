@@ -25,6 +25,7 @@ class Proxy:
         self._sockets = []
         self._first_bytes = {}
         self._muted = set()
+        self._deaf = set()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def black_hole(self):
@@ -34,6 +35,10 @@ class Proxy:
     def mute(self, name):
         """Drop all that is sent on the open connections that have sent `name`."""
         self._muted = {source for source, said in self._first_bytes.items() if name in said}
+
+    def deafen(self, name):
+        """Drop all that the server sends on the open connections that have sent `name`."""
+        self._deaf = {source for source, said in self._first_bytes.items() if name in said}
 
     def heal(self):
         self.swallow_replies = False
@@ -78,7 +83,7 @@ class Proxy:
                     self.bytes_to_server += len(data)
                     if len(said := self._first_bytes.get(source, b"")) < 1000:
                         self._first_bytes[source] = said + data
-                if source in self._muted:
+                if source in self._muted or sink in self._deaf:
                     continue
                 if to_server or not self.swallow_replies:
                     sink.sendall(data)

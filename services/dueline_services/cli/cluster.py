@@ -7,6 +7,7 @@ import typer
 
 from dueline.broker import connect
 from dueline.commands.parse import check_queue
+from dueline.errors import DuelineError, Unavailable
 from dueline.settings import Settings
 from dueline.shards import Shard
 from dueline.times import format_time
@@ -127,7 +128,14 @@ def _change(settings: Settings, change: "Callable[[Ledger], Awaitable[str]]") ->
         async with await connect(settings.amqp_urls, "dueline command") as connection:
             print(await change(ledger))
             revision = (await ownership.read(ledger)).revision
-            if not await roll_call(connection, settings.names, revision):
-                print("No node answers. This takes effect when one does.")
+            try:
+                beats = await roll_call(connection, settings.names, revision)
+            except Unavailable as error:
+                raise DuelineError(
+                    f"The ledger has the change, but the nodes could not be told. {error} "
+                    "They will learn of it when they reconnect, or at their next reconcile."
+                ) from None
+            if not beats:
+                print("No node answers. This takes effect when one starts.")
 
     ask(settings, change_and_tell)

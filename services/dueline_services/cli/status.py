@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from dueline.broker import Connection, Delivery, Message, connect, topology
+from dueline.errors import Unavailable
 from dueline.formats import GOSSIP, Heartbeat, RollCall, Unreadable
 from dueline.names import Names
 from dueline.settings import Settings
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from dueline.ledger import Ledger
 
 _ROLL_CALL_S = 0.4
+_TELL_PATIENCE_S = 10
 
 
 def status(
@@ -100,7 +102,9 @@ async def roll_call(connection: Connection, names: Names, revision: int = 0) -> 
     channel = await connection.publisher()
     await channel.bind(await topology.listen(channel, names, receive), names.heartbeats)
     body = GOSSIP.encode(RollCall(revision))
-    channel.publish(Message(names.heartbeats, "", body, persistent=False))
+    confirm = channel.publish(Message(names.heartbeats, "", body, persistent=False))
+    if revision and not (await asyncio.wait([confirm], timeout=_TELL_PATIENCE_S))[0]:
+        raise Unavailable("RabbitMQ is taking no messages.")
     await asyncio.sleep(_ROLL_CALL_S)
     # One that has handed over all its shards is as good as gone.
     return [beat for _, beat in sorted(beats.items()) if beat.state != "leaving" or beat.shards]

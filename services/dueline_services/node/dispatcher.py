@@ -52,6 +52,7 @@ class Dispatcher:
             asyncio.Event() for _ in range(5)
         )
         self._progress_at = 0.0
+        self._finishing = False
         self.last_dispatch_us: dict[int, int] = {}
 
     @property
@@ -79,14 +80,17 @@ class Dispatcher:
         self._queue.rewind()
         self._may_load.set()
 
-    async def finish(self, shards: Collection[int]) -> None:
-        """Stop claiming in these shards, and return once all their claims are marked as sent."""
+    async def finish(self, shards: Collection[int], patience_s: float) -> list[int]:
+        """Stop claiming in these shards. Return those whose claims are all marked in time."""
         self._epochs = {n: epoch for n, epoch in self._epochs.items() if n not in shards}
         async with self._claiming:
-            pass
-        while any(self._in_hand[shard] for shard in shards):
+            deadline = self._loop.time() + patience_s
+        self._finishing = True
+        while any(self._in_hand[shard] for shard in shards) and self._loop.time() < deadline:
             self._marked.clear()
-            await self._marked.wait()
+            await wait_for(self._marked, deadline - self._loop.time() + 0.001)
+        self._finishing = False
+        return [shard for shard in shards if not self._in_hand[shard]]
 
     def hear(self, hints: list[Hint]) -> None:
         head_us = self._queue.next_wake_us
@@ -208,5 +212,6 @@ class Dispatcher:
         while True:
             await asyncio.sleep(_MARK_PAUSE_S / 5 if self._is_full else _MARK_PAUSE_S)
             in_burst = self._claiming.locked() and len(self._confirmed) >= _CLAIM_RUNS // 2
-            if self._is_full or not in_burst or self._loop.time() > began + _BURST_MARK_PAUSE_S:
+            in_a_hurry = self._is_full or self._finishing
+            if in_a_hurry or not in_burst or self._loop.time() > began + _BURST_MARK_PAUSE_S:
                 return

@@ -15,6 +15,7 @@ class Peers:
         self._takeover_s = takeover_s
         self._heard_at: dict[str, float] = {}
         self._beats: dict[str, Heartbeat] = {}
+        self._patience_s: dict[str, float] = {}  # settings may differ during a deploy
         self._owners: Collection[str] | None = None
         self._echo: float | None = None  # when the last of our heartbeats to come back was sent
         self._listening_since = 0.0
@@ -27,6 +28,7 @@ class Peers:
             self._echo = beat.sent
         if beat.state in ("serving", "leaving"):
             self._heard_at[beat.node], self._beats[beat.node] = now, beat
+            self._patience_s[beat.node] = max(beat.takeover_s, self._takeover_s)
 
     def expect(self, owners: Collection[str], now: float) -> None:
         """The ledger names these owners. One that is new may have a heartbeat on its way."""
@@ -37,7 +39,14 @@ class Peers:
 
     def is_silent(self, node: str) -> bool:
         since = max(self._heard_at[node], self._listening_since)
-        return self._echo is not None and self._echo - since > self._takeover_s
+        patience_s = self._patience_s.get(node, self._takeover_s)
+        return self._echo is not None and self._echo - since > patience_s
+
+    def others_serve(self) -> bool:
+        return any(
+            node != self._me and beat.state == "serving" and not self.is_silent(node)
+            for node, beat in self._beats.items()
+        )
 
     def members(self, now: float) -> frozenset[str]:
         """Those that should share the shards; nobody, if this node cannot hear itself serve."""
@@ -58,4 +67,5 @@ class Peers:
                 lost.append(beat)
             if node not in (self._owners or ()):
                 del self._heard_at[node]
+                self._patience_s.pop(node, None)
         return lost

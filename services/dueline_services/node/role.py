@@ -68,6 +68,11 @@ class Node:
 
             async def serve() -> None:
                 await bus.pass_barrier()
+                # A node that fails as soon as it works would otherwise take its shards back
+                # each time, before anyone had missed it.
+                if life.quick_failures >= 2:
+                    pause_s = self._options.takeover_s * 2 ** min(life.quick_failures, 6)
+                    await steward.stand_back(pause_s)
                 await steward.serve(life.stopping, on_ready=life.ready)
                 await gossiping.round_trip()  # so that the others hear of the hand-over
 
@@ -77,7 +82,7 @@ class Node:
                 steward.keep_beating(),
                 dispatcher.run(),
                 reporter.run(reporting),
-                _watch_time_of_day(dispatcher),
+                _watch_clocks(dispatcher),
                 watch_queues(outlet.used_queues, receiving, names, self._alerter),
                 *(each.watch() for each in (listening, gossiping, working, claiming, chores)),
             )
@@ -101,11 +106,19 @@ async def _check_generation(connection: Connection, ledger: Ledger) -> None:
         log.warning("RabbitMQ has lost its data; %d unfinished runs will be sent again", count)
 
 
-async def _watch_time_of_day(dispatcher: Dispatcher) -> NoReturn:
-    """A jump means that this machine slept, or that clocks were set: the ledger's may have been."""
-    offset = time.time() - time.monotonic()
+async def _watch_clocks(dispatcher: Dispatcher) -> NoReturn:
+    """Read the ledger's clock again if this machine's was set, is being slewed, or slept."""
+    raw = getattr(time, "CLOCK_MONOTONIC_RAW", time.CLOCK_MONOTONIC)
+
+    def offsets() -> tuple[float, float]:
+        return time.time() - time.monotonic(), time.clock_gettime(raw) - time.monotonic()
+
+    before, last_slew = offsets(), 0.0
     while True:
         await asyncio.sleep(1)
-        offset, before = time.time() - time.monotonic(), offset
-        if abs(offset - before) > 0.1:
+        now = offsets()
+        jump, slew = now[0] - before[0], now[1] - before[1]
+        # Twice in a row and the same way, since one reading can be held up between its clocks.
+        if abs(jump) > 0.1 or (min(abs(slew), abs(last_slew)) > 0.001 and slew * last_slew > 0):
             await dispatcher.read_clock()
+        before, last_slew = now, slew

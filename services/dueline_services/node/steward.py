@@ -23,7 +23,10 @@ from dueline_services.node.ports import Bus, Store
 
 log = logging.getLogger("dueline")
 
-_MOVE_PAUSE_S = 1
+# A shard is idle while its claims settle. One slow confirm must not keep it so.
+_SETTLE_PATIENCE_S = 0.5
+_TRY_AGAIN_S = 1
+_LEAVING_TRIES = 10
 
 
 class Steward:
@@ -44,14 +47,17 @@ class Steward:
         self._stale_revision = 0
         self._heard_revision = self._read_for_revision = 0
         self._members: frozenset[str] = frozenset()
-        self._next_move_at = 0.0
+        self._next_try_at = 0.0
+        self._heard_self_at = self._loop.time()
         self._news = asyncio.Event()
 
     def hear(self, message: Heartbeat | RollCall) -> None:
         self._heard_revision = max(self._heard_revision, message.revision)
         if isinstance(message, Heartbeat):
             self._peers.hear(message, self._loop.time())
-            if message.node != self._node:  # so that it survives a change of owner
+            if message.node == self._node:
+                self._heard_self_at = self._loop.time()
+            else:  # so that it survives a change of owner
                 self._dispatcher.last_dispatch_us |= message.last_dispatch_us
         else:
             self._beat()
@@ -81,7 +87,19 @@ class Steward:
             await self._balance()
         self._state = "leaving"
         self._beat()
-        await self._release(list(self._held), "this node is stopping")
+        for tries_left in reversed(range(_LEAVING_TRIES)):
+            settled = await self._dispatcher.finish(list(self._held), _SETTLE_PATIENCE_S)
+            # In the end it lets go regardless, and the next owner sends the claim again.
+            await self._release(
+                settled if tries_left else list(self._held), "this node is stopping"
+            )
+
+    async def stand_back(self, seconds: float) -> None:
+        """Leave the shards to others for that long, if there are others."""
+        deadline = self._loop.time() + seconds
+        await asyncio.sleep(min(2 * self._options.heartbeat_s, seconds))
+        while self._loop.time() < deadline and self._peers.others_serve():
+            await self._wait_for_news()
 
     async def _wait_for_news(self) -> None:
         await wait_for(self._news, min(self._options.heartbeat_s * 2, 0.5))
@@ -103,7 +121,9 @@ class Steward:
         shards = self._layout.shards
         await self._take([n for n in owners if self._node in (owners[n], shards[n].owner)])
         surplus = [number for number in self._held if owners.get(number, self._node) != self._node]
-        await self._release(surplus, f"over the fair share among {len(members)} nodes")
+        if surplus and self._loop.time() >= self._next_try_at:
+            settled = await self._settle(surplus)
+            await self._release(settled, f"over the fair share among {len(members)} nodes")
         await self._move_slots()
         await self._delete_retired()
 
@@ -129,23 +149,33 @@ class Steward:
             return f"their owner {shard.owner} fell silent"
         return None
 
+    async def _settle(self, numbers: list[int]) -> list[int]:
+        """Stop work on these shards, and return those that can change hands."""
+        settled = await self._dispatcher.finish(numbers, _SETTLE_PATIENCE_S)
+        if len(settled) < len(numbers):
+            self._next_try_at = self._loop.time() + _TRY_AGAIN_S
+        if not settled:
+            await self._adopt(self._layout, reload=True)
+        return settled
+
     async def _release(self, numbers: list[int], reason: str) -> None:
         if not numbers:
             return
-        await self._dispatcher.finish(numbers)
         epochs = {number: self._held.pop(number).epoch for number in numbers}
         await self._adopt(await self._store.set_owner(epochs, None), reload=True)
         log.info("node %s released shards %s: %s", self._node, sorted(numbers), reason)
 
     async def _move_slots(self) -> None:
-        epochs = {number: shard.epoch for number, shard in self._held.items() if shard.moving}
-        if not epochs or self._loop.time() < self._next_move_at:
+        moving = [number for number, shard in self._held.items() if shard.moving]
+        if not moving or self._loop.time() < self._next_try_at:
             return
-        await self._dispatcher.finish(epochs)
+        epochs = {number: self._held[number].epoch for number in await self._settle(moving)}
+        if not epochs:
+            return
         try:
             layout = await self._store.move_slots(epochs)
         except Conflict:  # a recorder is in a long transaction, and runs must not wait for it
-            layout, self._next_move_at = self._layout, self._loop.time() + _MOVE_PAUSE_S
+            layout, self._next_try_at = self._layout, self._loop.time() + _TRY_AGAIN_S
         else:
             log.info("node %s passed on slots of shards %s", self._node, sorted(epochs))
         await self._adopt(layout, reload=True)
@@ -179,7 +209,7 @@ class Steward:
         self._layout, self._held = layout, held
         if is_news:
             self._beat()
-        if changed or reload:
+        if (changed or reload) and self._state != "leaving":
             await self._bus.follow(held.keys())
             self._dispatcher.serve(
                 {number: shard.epoch for number, shard in held.items()},
@@ -187,7 +217,9 @@ class Steward:
             )
 
     def _beat(self) -> None:
-        stuck = self._dispatcher.stalled_s > self._options.takeover_s
+        # If it cannot hear itself, it cannot hear of changes either.
+        stalled_s = max(self._dispatcher.stalled_s, self._loop.time() - self._heard_self_at)
+        stuck = stalled_s > self._options.takeover_s
         last = self._dispatcher.last_dispatch_us
         self._bus.gossip(
             Heartbeat(

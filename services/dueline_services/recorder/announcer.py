@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from dueline.broker import Message, Nacked, Publisher, topology
-from dueline.formats import CHANGE, Change, Hint, Pace
+from dueline.formats import CHANGE, GOSSIP, Change, Hint, Pace, RollCall
 from dueline.ledger import ownership
 from dueline.ledger.recording import Recording
 from dueline.names import Names
@@ -53,6 +53,10 @@ class Announcer:
             # Some node's queue is on a broker that is dead or cut off. It may live, and have
             # missed this, so all are asked to reload. The pause keeps that from being constant.
             self.reload_revision = await ownership.ask_for_reload(recording.ledger)
+            call = GOSSIP.encode(RollCall(self.reload_revision))
+            await self._publisher.publish(
+                Message(self._names.heartbeats, "", call, mandatory=False, persistent=False)
+            )
             await asyncio.sleep(_AFTER_NACK_S)
 
     def pass_on_paces(self, paces: Iterable[Pace]) -> None:

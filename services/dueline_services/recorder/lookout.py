@@ -27,6 +27,7 @@ class Lookout:
         self._tell = tell
         self._nodes: dict[str, tuple[float, Heartbeat]] = {}
         self._recorders: dict[str, float] = {}
+        self._losses: list[tuple[float, str]] = []
         self._looked_at: float | None = None
         self._listening_since = 0.0
         self._tell_at: dict[tuple[Topic, object], float] = {}
@@ -52,21 +53,27 @@ class Lookout:
             for name, heard in self._recorders.items()
             if now - heard < _RECORDER_SILENCE_S
         }
-        tell = self._tell if self._me == min(self._recorders) else lambda *_: None
+        speaker = min(self._recorders)
         for node, (heard, beat) in list(self._nodes.items()):
             if now - max(heard, self._listening_since) > beat.takeover_s:
                 del self._nodes[node]
                 if beat.state == "serving" or beat.shards:
-                    tell(Topic.NODE_LOST, f"{node}, which held {len(beat.shards)} shard(s)")
+                    self._losses.append((now, f"{node}, which held {len(beat.shards)} shard(s)"))
+        if speaker == self._me:
+            while self._losses:
+                self._tell(Topic.NODE_LOST, self._losses.pop()[1])
+        # The speaker may have died with the node. A loss is kept until it has surely seen it.
+        seen_until = self._recorders[speaker] - 2 * _LOOK_EVERY_S
+        self._losses = [loss for loss in self._losses if loss[0] > seen_until]
         troubles = self._troubles()
         self._tell_at = {
             key: self._tell_at.get(key, now + patience_s)
             for key, (patience_s, _) in troubles.items()
         }
         for key, (_, text) in troubles.items():
-            if self._tell_at[key] <= now:
+            if speaker == self._me and self._tell_at[key] <= now:
                 self._tell_at[key] = now + 10 * self._options.interval_s
-                tell(key[0], text)
+                self._tell(key[0], text)
 
     def _troubles(self) -> dict[tuple[Topic, object], tuple[float, str]]:
         """Each with how long it may last before it is worth telling."""

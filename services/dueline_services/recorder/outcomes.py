@@ -6,7 +6,7 @@ import time
 
 from dueline.broker import Delivery
 from dueline.durations import SECOND
-from dueline.formats import REPORT, Outcome, Report, Unreadable
+from dueline.formats import REPORT, Kind, Outcome, Report, Unreadable
 from dueline.ledger import Conflict, Ledger, Refused, rejections, schedules
 from dueline.ledger.recording import Recording
 from dueline.ledger.rejections import Rejection
@@ -85,10 +85,11 @@ class OutcomeIntake:
         series_by_id = {schedule.id: schedule for schedule in locked if schedule.repeat}
         versions = {schedule.serial: schedule.version for schedule in locked}
         had_timer = {schedule.serial for schedule in locked if schedule.epoch is None}
-        failures = []
+        failures, too_late = [], []
         for outcome in outcomes:
             schedule = by_serial.get(outcome.ticket.serial)
             if schedule is None or not schedule.live or schedule.repeat:
+                too_late += [outcome] if outcome.kind is Kind.SUCCEEDED else []
                 continue
             if failure := settle(schedule, outcome, now_us, random.random()):
                 failures.append(failure)
@@ -97,6 +98,7 @@ class OutcomeIntake:
                 run_ended(series, schedule, min(outcome.ended_us or now_us, now_us), now_us)
         changed = [each for each in locked if each.version != versions[each.serial]]
         schedules.save(self._ledger, changed, now_us)
+        schedules.correct_missed(self._ledger, too_late)
         schedules.add_failures(self._ledger, failures, now_us)
         # Unchanged timers too: this may be a second copy, whose first was never announced.
         timers: Timers = {}

@@ -8,7 +8,7 @@ import secrets
 from dueline.broker import Message, Publisher, connect, topology
 from dueline.errors import Unavailable
 from dueline.settings import Settings
-from dueline_services.lifecycle import Life, together, wait_for
+from dueline_services.lifecycle import Life, together
 from dueline_services.reporter import Reporter
 from dueline_services.runner.intake import Intake
 from dueline_services.runner.jobs import Jobs
@@ -41,10 +41,22 @@ class Runner:
     async def _work(self, stopping: asyncio.Event) -> None:
         await together(self._pool.started.wait(), stopping.wait())
         # No limit on draining: a clean stop must not make anything run twice.
-        await Life("runner", stopping, drain_s=None).live(self._session)
-        await self._jobs.idle.wait()
+        await together(
+            Life("runner", stopping, drain_s=None).live(self._session, owes=self._owes),
+            self._give_up_on_reports(stopping),
+        )
         self._pool.close()
         await asyncio.Event().wait()  # until the pool has closed
+
+    def _owes(self) -> bool:
+        return not (self._jobs.idle.is_set() and self._reporter.idle.is_set())
+
+    async def _give_up_on_reports(self, stopping: asyncio.Event) -> None:
+        await stopping.wait()
+        self._jobs.drain()
+        await self._jobs.idle.wait()
+        await asyncio.sleep(_LAST_REPORTS_S)
+        log.warning("RabbitMQ has not taken the last outcomes; those runs will repeat")
 
     async def _session(self, life: Life) -> None:
         names, urls = self._settings.names, self._settings.amqp_urls
@@ -64,16 +76,16 @@ class Runner:
             intake = Intake(receiving, channel, names, queues, self._jobs, self._reporter)
 
             async def consume() -> None:
-                await intake.subscribe()
-                await self._declare(publisher)
+                if not life.stopping.is_set():
+                    await intake.subscribe()
+                    await self._declare(publisher)
                 life.ready(
                     f": queues {', '.join(queues)}; "
                     f"{self._options.processes} process(es) of {self._options.threads} thread(s)"
                 )
                 await intake.run(life.stopping)
                 await self._jobs.idle.wait()
-                if not await wait_for(self._reporter.idle, _LAST_REPORTS_S):
-                    log.warning("RabbitMQ has not taken the last outcomes; those runs will repeat")
+                await self._reporter.idle.wait()
                 await channel.round_trip()  # so that the last acks count
 
             await together(

@@ -9,7 +9,7 @@ _SEND_AGAIN = """
     update {ns}.schedules
     set wake_us = case when leased then {now} else coalesce(wake_us, {now}) end,
         epoch = null, leased = false, version = version + 1,
-        interruptions = greatest(interruptions, 1)
+        error = coalesce(error, 'This run was lost and sent again. It may have started.')
     where state = 'dispatched' and not (leased and epoch is null)
 """
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 import msgspec
 
 from dueline.book import Book
-from dueline.formats import Hint
+from dueline.formats import Hint, Outcome
 from dueline.ledger.connection import Ledger, as_json, numbers
 from dueline.outcomes import Failure
 from dueline.schedule import Schedule
@@ -302,4 +302,18 @@ def add_failures(ledger: Ledger, failures: list[Failure], now_us: int) -> None:
             """,
             rows=as_json(failures),
             now_us=now_us,
+        )
+
+
+def correct_missed(ledger: Ledger, successes: list[Outcome]) -> None:
+    """A second copy of a run can expire while the first, thought lost, goes on to succeed."""
+    if successes:
+        ledger.write(
+            """
+            update {ns}.history set state = 'succeeded', attempts = attempts + 1, error = null
+            where serial = any(%(serials)s::bigint[]) and state || '' = 'missed'
+              and run_id = any(array(select json_array_elements_text(%(run_ids)s)))
+            """,
+            serials=numbers(outcome.ticket.serial for outcome in successes),
+            run_ids=as_json([outcome.ticket.run_id for outcome in successes]),
         )
