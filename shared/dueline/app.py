@@ -7,7 +7,7 @@ from typing import Any, TypeVar, Unpack, overload
 
 import msgspec
 
-from dueline import payloads
+from dueline import limits, payloads
 from dueline.activity import Activity, RetryOption
 from dueline.client.repeat import RepeatOptions, repeat_field
 from dueline.commands.parse import check_version, parse_declared
@@ -144,6 +144,10 @@ class App:
             parse_declared(text, Names())
         except Rejected as error:
             raise SetupError(f"The schedule `{id}` is declared wrongly. {error}") from None
+        if len(self._declared) == limits.DECLARED:
+            raise SetupError(
+                f"An app declares at most {limits.DECLARED} schedules. Send the rest with a client."
+            )
         self._declared[id] = text
 
     def _declaration(self) -> bytes | None:

@@ -1,14 +1,18 @@
 """What each command does to the schedules that it names, and how it is answered."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dueline import repeating
 from dueline.commands import ById, Cancel, Create, Pause, Reschedule, Resume, Trigger
+from dueline.errors import Rejected
 from dueline.rows import Rows
 from dueline.schedule import Schedule, Stop, slot_of
 
 Answer = dict[str, Any]
+
+_MOST_TRIGGERS = 100
 
 
 class Book:
@@ -28,9 +32,10 @@ class Book:
         for schedule in sorted(known, key=lambda schedule: schedule.serial):
             self._rows.setdefault(schedule.id, Rows()).add(schedule)
         self.created: dict[int, tuple[Schedule, Create]] = {}
-        self.triggered: list[Schedule] = []  # new runs, which copy the terms of a stored series
+        self.triggered: list[Schedule] = []  # new runs, which copy the terms of their series
         self.changed: dict[int, Schedule] = {}
         self.discarded: list[Schedule] = []
+        self._triggers: Counter[int] = Counter()
         self._touched: list[Schedule] = []
 
     def apply(self, command: Create | ById) -> tuple[Answer, list[Schedule]]:
@@ -46,7 +51,7 @@ class Book:
                 return {"id": command.id, "outcome": "not_found"}, []
             outcome = self._change(command, rows.latest, rows)
         assert rows.latest
-        return answer(outcome, rows.latest, rows.in_flight), [rows.latest, *self._touched]
+        return answer(outcome, rows.latest, rows.any_out), [rows.latest, *self._touched]
 
     def cancel(self, schedule: Schedule) -> None:
         """Cancel one row, and the runs of a series with it."""
@@ -63,7 +68,7 @@ class Book:
             case Cancel():
                 for row in [latest, *rows.others]:
                     self._stop(row)
-                rows.forget_ended()
+                rows.forget_stopped()
                 never_ran = latest.state == "cancelled" and not latest.may_have_run
                 return "cancelled" if never_ran else "too_late"
             case Trigger():
@@ -87,13 +92,15 @@ class Book:
         holder = rows.holder
         if holder and not command.replace:
             return "exists"
-        stays_paused = command.keeps_pause and holder is not None and holder.state == "paused"
+        stays_paused = command.declared and holder is not None and holder.state == "paused"
         if holder:
-            self._displace(holder, rows)
+            self._withdraw_ticks(holder, rows)
         at_us = command.due.resolve(self._now_us) if command.due else None
         new = self._new_row(schedule_id, self._now_us if at_us is None else at_us)
         if command.repeat:
-            repeating.start(new, command.repeat, at_us, self._now_us)
+            repeating.start(new, command, at_us, self._now_us, holder)
+        if holder:
+            self._displace(holder, rows)
         if stays_paused:
             new.pause()
         rows.add(new)
@@ -111,7 +118,7 @@ class Book:
         # It never fell due, so it has no history; a debounced id would otherwise leave thousands.
         if not (holder.dispatch or holder.repeat or self.created.pop(holder.serial, None)):
             self.discarded.append(self.changed.pop(holder.serial))
-        rows.forget_ended()
+        rows.forget_stopped()
 
     def _reschedule(self, schedule: Schedule, at_us: int, rows: Rows) -> None:
         was_paused = schedule.state == "paused"
@@ -135,14 +142,17 @@ class Book:
 
     def _trigger(self, schedule: Schedule, rows: Rows) -> str:
         if schedule.repeat:
+            self._triggers[schedule.serial] += 1
+            if self._triggers[schedule.serial] > _MOST_TRIGGERS:  # each copies the payload
+                raise Rejected(
+                    "too_large",
+                    f"The schedule was triggered over {_MOST_TRIGGERS} times at once. Send fewer.",
+                )
             run = self._new_row(schedule.id, self._now_us)
             run.series, run.holds_id = schedule.serial, False
             rows.add(run)
             self._touched.append(run)
-            if parent := self.created.get(schedule.serial):
-                self.created[run.serial] = run, parent[1]
-            else:
-                self.triggered.append(run)
+            self.triggered.append(run)
         elif not schedule.in_flight:
             if not schedule.may_have_run:
                 schedule.due_us = self._now_us
@@ -153,10 +163,13 @@ class Book:
 
     def _withdraw_ticks(self, series: Schedule, rows: Rows) -> None:
         """A tick becomes a row just before it is claimed. Until then it is not out."""
-        for run in rows.ticks:
-            if run.series == series.serial and run.live and not run.may_have_run:
+        ticks, rows.ticks = [run for run in rows.ticks if run.series == series.serial], []
+        last_claimed_us = max((run.due_us for run in ticks if run.dispatch), default=-1)
+        for run in ticks:
+            if run.live and not run.may_have_run:
                 self._stop(run)
-                repeating.uncount(series)
+                # Going back behind a tick that has been out would run that one again.
+                repeating.withdraw(series, run, go_back=run.due_us > last_claimed_us)
 
     def _stop(self, schedule: Schedule, by: Stop = "cancel") -> None:
         if schedule.in_flight:

@@ -1,13 +1,27 @@
 """What commands and outcomes do to a repeating schedule's row."""
 
-from dueline.recurrence import Repeat, Ticks
+import msgspec
+
+from dueline.commands import Create
+from dueline.recurrence import Ticks
 from dueline.schedule import Schedule
 from dueline.series import Series, decode_series
+from dueline.times import LATEST
 
 
-def start(schedule: Schedule, repeat: Repeat, at_us: int | None, now_us: int) -> None:
-    ticks = Ticks.starting(repeat, at_us, now_us)
-    series = Series(ticks.repeat, ticks.first)
+def start(
+    schedule: Schedule, command: Create, at_us: int | None, now_us: int, replaced: Schedule | None
+) -> None:
+    """A series that replaces another takes up where that left off: no tick runs twice."""
+    assert command.repeat
+    before = _load(replaced) if replaced and replaced.repeat else None
+    since_us, handled_us = now_us, before.last_us if before else -1
+    if before and before.upcoming_us is not None and replaced and replaced.state != "paused":
+        since_us = min(before.upcoming_us, now_us)  # a tick that is due, but has yet to go out
+    if command.declared:  # the `at` in code only anchors the grid, however long ago it is
+        handled_us = max(handled_us, since_us - 1)
+    ticks = Ticks.starting(command.repeat, at_us, since_us if command.repeat.cron else now_us)
+    series = Series(ticks.repeat, ticks.after(handled_us), last_us=handled_us)
     _store(schedule, series)
     schedule.wake_us = series.wake_us(schedule.id, now_us)
 
@@ -16,9 +30,10 @@ def restart(schedule: Schedule, at_us: int, now_us: int) -> None:
     """Move the grid, or hold cron back. The ticks that ran still count towards `times`."""
     series = _load(schedule)
     # The past means now. A grid laid over it would run the same ticks a second time.
-    ticks = Ticks.starting(series.repeat, max(at_us, now_us), now_us)
+    repeat = msgspec.structs.replace(series.repeat, first_wall_us=None)
+    ticks = Ticks.starting(repeat, max(at_us, now_us), now_us)
     series.repeat = ticks.repeat
-    _go_on_from(schedule, series, ticks.first, now_us)
+    _go_on_from(schedule, series, ticks.after(series.last_us), now_us)
 
 
 def resume(schedule: Schedule, now_us: int) -> None:
@@ -26,22 +41,29 @@ def resume(schedule: Schedule, now_us: int) -> None:
     series = _load(schedule)
     next_us = series.next_us
     if next_us is not None and next_us < now_us:
-        next_us = Ticks(series.repeat).after(now_us - 1)
+        ticks = Ticks(series.repeat)
+        # With jitter, the last tick may still lie ahead.
+        [last_us] = ticks.last(1, next_us, now_us)
+        is_ahead = ticks.jittered(last_us, schedule.id) >= now_us
+        next_us = last_us if is_ahead else ticks.after(last_us)
     _go_on_from(schedule, series, next_us, now_us)
 
 
-def uncount(schedule: Schedule) -> None:
-    """One of its ticks did not run after all."""
+def withdraw(schedule: Schedule, run: Schedule, *, go_back: bool) -> None:
+    """A tick had become a run, but is taken back before it could start."""
     series = _load(schedule)
     series.ran -= 1
+    if go_back:
+        series.next_us = min(run.due_us, LATEST if series.next_us is None else series.next_us)
+        series.last_us = series.next_us - 1
     _store(schedule, series)
 
 
 def run_ended(schedule: Schedule, run: Schedule, ended_us: int, now_us: int) -> None:
     """A run of the same id has ended, and a tick may be waiting for that."""
-    if run.is_tick and run.series == schedule.serial and run.state == "missed":
-        uncount(schedule)
     series = _load(schedule)
+    if run.is_tick and run.series == schedule.serial and run.state == "missed":
+        series.ran -= 1
     series.busy_until_us = max(series.busy_until_us, ended_us)
     _store(schedule, series)
     if schedule.wake_us is None:

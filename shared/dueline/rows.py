@@ -4,23 +4,24 @@ from dueline.schedule import Schedule
 
 
 class Rows:
-    """One array may name an id thousands of times, so little here is a scan."""
+    """One array may name an id thousands of times, so a row is scanned only until it is stopped."""
 
-    __slots__ = ("_others_in_flight", "latest", "others", "ticks")
+    __slots__ = ("_others_out", "_stopped_out", "latest", "others", "ticks")
 
     def __init__(self) -> None:
-        self.latest: Schedule | None = None  # its latest use
+        self.latest: Schedule | None = None
         self.others: list[Schedule] = []  # the runs of a series, and earlier uses that are live
         self.ticks: list[Schedule] = []
-        self._others_in_flight = False  # no command changes whether a run is in flight
+        self._others_out = False
+        self._stopped_out = False
 
     @property
     def holder(self) -> Schedule | None:
         return self.latest if self.latest and self.latest.live and self.latest.holds_id else None
 
     @property
-    def in_flight(self) -> bool:
-        return self._others_in_flight or bool(self.latest and self.latest.in_flight)
+    def any_out(self) -> bool:
+        return self._others_out or self._stopped_out or bool(self.latest and self.latest.is_out)
 
     def add(self, row: Schedule) -> None:
         other: Schedule | None = row
@@ -28,12 +29,15 @@ class Rows:
             other, self.latest = self.latest, row
         if other and other.live:
             self.others.append(other)
-            self._others_in_flight |= other.in_flight
+            self._others_out |= other.is_out
             if other.is_tick:
                 self.ticks.append(other)
 
     def runs_of(self, series: Schedule) -> list[Schedule]:
         return [row for row in self.others if row.series == series.serial] if series.repeat else []
 
-    def forget_ended(self) -> None:
-        self.others = [row for row in self.others if row.live]
+    def forget_stopped(self) -> None:
+        """No command can change a row that has ended, or that is in flight and stopped."""
+        self._stopped_out |= any(row.in_flight for row in self.others)
+        self.others = [r for r in self.others if r.live and not (r.in_flight and r.stopped_by)]
+        self._others_out = any(row.is_out for row in self.others)

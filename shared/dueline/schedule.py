@@ -58,6 +58,11 @@ class Schedule(msgspec.Struct, gc=False):
     def may_have_run(self) -> bool:
         return self.in_flight or self.attempts > 0 or self.interruptions > 0
 
+    @property
+    def is_out(self) -> bool:
+        """From its claim until it ends, the waits between attempts included."""
+        return self.live and self.may_have_run
+
     def wake_at(self, wake_us: int, *, leased: bool = False) -> None:
         """Set the timer. Whatever claim a node made on the old one is void."""
         self.wake_us, self.leased, self.epoch = wake_us, leased, None

@@ -38,7 +38,9 @@ class Series(msgspec.Struct, omit_defaults=True, gc=False):
     repeat: Repeat
     next_us: int | None  # the first tick that has neither run nor been skipped
     ran: int = 0
-    owed_until_us: int = 0  # ticks up to here fell due while no node was looking
+    last_us: int = -1  # the last tick that ran or was skipped
+    owed_from_us: int = 0  # ticks from here to the next field fell due while no node was looking
+    owed_until_us: int = 0
     busy_until_us: int = 0  # when the last run ended
     skipping: Skip | None = None  # the stretch since the last run
 
@@ -75,8 +77,9 @@ def advance(
     walk = _Walk(series, schedule_id, busy)
     if now_us - wake_us > series.repeat.grace_us:
         walk.misfire(now_us - series.repeat.grace_us - 1)
-    if now_us - wake_us > _AWAY_US:
-        series.owed_until_us = now_us + _SETTLE_US
+    # Never one stretch across two absences: the ticks between them may have met a long run.
+    if now_us - wake_us > _AWAY_US and series.wake_us(schedule_id, now_us) > series.owed_until_us:
+        series.owed_from_us, series.owed_until_us = wake_us, now_us + _SETTLE_US
     while (tick := series.upcoming_us) is not None:
         if (again_us := walk.take(tick, now_us, until_us)) is not None:
             walk.step.wake_us = min(again_us, LATEST)
@@ -105,26 +108,33 @@ class _Walk:
         out_us = self._ticks.jittered(tick, self._id)
         if out_us > until_us or len(self.step.runs) == _RUNS_AT_ONCE:
             return max(out_us, now_us)
-        is_owed = out_us <= series.owed_until_us
+        is_owed = series.owed_from_us <= out_us <= series.owed_until_us
         if overlap == "allow" or not (self.busy or (out_us < series.busy_until_us and not is_owed)):
             self._run(tick, out_us)
         elif not self.busy:  # the last run has ended, but only after this tick
             if overlap == "wait":
                 self._run(tick, out_us)
-            self._skip("overlap", series.busy_until_us - 1)
+            self._skip_overlap(series.busy_until_us - 1, out_us)
         elif is_owed or overlap == "wait":
             return now_us + _PARKED_US
         elif out_us + _SETTLE_US > until_us:
             return out_us + _SETTLE_US
         else:
-            self._skip("overlap", until_us - _SETTLE_US)
+            self._skip_overlap(until_us - _SETTLE_US, out_us)
         return None
 
     def _run(self, tick: int, out_us: int) -> None:
         self.step.runs.append((tick, out_us))
         self.busy = True
         self._series.ran += 1
+        self._series.last_us = tick
         self._series.next_us, self._series.skipping = self._ticks.after(tick), None
+
+    def _skip_overlap(self, until_us: int, from_us: int) -> None:
+        owed_from_us = self._series.owed_from_us
+        self._skip(
+            "overlap", min(until_us, owed_from_us - 1) if from_us < owed_from_us else until_us
+        )
 
     def _skip(self, reason: Reason, until_us: int, keep: int = 0) -> None:
         """Skip the ticks that were to go out by `until_us`, all but the last `keep`."""
@@ -137,7 +147,7 @@ class _Walk:
         if len(last) <= keep:
             return
         last_us = last[-keep - 1]
-        series.next_us = self._ticks.after(last_us)
+        series.last_us, series.next_us = last_us, self._ticks.after(last_us)
         count = self._ticks.count(first, last_us)
         if (stretch := series.skipping) and stretch.reason == reason:
             stretch.last_us = last_us

@@ -77,7 +77,7 @@ def detail(
         summary(stored)
         | _terms(decode_terms(terms_text), payload)
         | {
-            "in_flight": any(row.state == "dispatched" for row in [stored, *others]),
+            "in_flight": any(_is_out(row) for row in [stored, *others]),
             "runs": runs,
             "earlier_runs": [_run(row) for row in earlier[:_EARLIER_RUNS]],
             "next_ticks": _next_ticks(stored),
@@ -87,6 +87,11 @@ def detail(
             ],
         }
     )
+
+
+def _is_out(row: Stored) -> bool:
+    has_begun = row.state == "dispatched" or row.attempts > 0 or row.interruptions > 0
+    return has_begun and row.ended_us is None
 
 
 def _repeat(repeat: Repeat) -> View:

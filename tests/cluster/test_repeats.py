@@ -28,7 +28,9 @@ def offsets(starts, first):
 
 def test_every_keeps_its_grid_and_each_tick_has_its_own_run(running, id):
     first = round(time.time() + 0.3, 3)
-    running.client.schedule("record", 7, id=id, at=first, every="400ms", times=4, tags=["t"])
+    running.client.schedule(
+        "record", 7, id=id, at=first, every="400ms", times=4, tags=["t"], overlap="allow"
+    )
 
     view = running.wait_for_state(id, "succeeded")
 
@@ -81,19 +83,40 @@ def test_one_cancel_ends_the_series_and_the_retries_of_its_run(running, id, tmp_
     assert [run["state"] for run in running.show(id)["runs"]] == ["cancelled"]
 
 
-def test_nothing_goes_out_after_a_cancel_that_races_a_tick(running, id):
-    first = round(time.time() + 1, 3)
-    ids = [f"{id}-{n}" for n in range(100)]
-    repeat = {"every": "100ms", "overlap": "allow"}
-    running.client.schedule_many(
-        {"id": each, "activity": "quick", "at": first + n / 1000, "repeat": repeat}
+@pytest.mark.parametrize("op", ["cancel", "pause", "reschedule", "replace"])
+def test_nothing_goes_out_after_an_answer_that_raced_a_tick(running, id, op):
+    client, first = running.client, round(time.time() + 0.5, 3)
+    ids = [f"{id}-{n}" for n in range(40)]
+    repeat = {"every": "200ms", "overlap": "allow"}
+    client.schedule_many(
+        {"id": each, "activity": "quick", "at": first + n / 200, "repeat": repeat, "tags": [id]}
         for n, each in enumerate(ids)
     )
-    sleep_until(first + 0.3)
+    fields = {
+        "reschedule": {"op": op, "delay": "1h"},
+        "replace": {"activity": "quick", "delay": "1h", "if_exists": "replace", "tags": [id]},
+    }.get(op, {"op": op})
+    sleep_until(first + 0.2)
+    last_word = {}
     for each in ids:
-        assert running.client.cancel(each).outcome == "cancelled"
-        unstopped = "select count(*) from {ns}.schedules where id = %s and stopped_by is null"
-        assert running.sql(unstopped, each) == [(0,)]
+        [receipt] = client.schedule_many([{"id": each} | fields], wait=True)
+        # What is out was claimed before the answer, at most 50 ms ahead.
+        last_word[each] = receipt.in_flight, time.time()
+    sleep_until(time.time() + 0.5)
+
+    wait_until(lambda: "dispatched" not in running.counts())
+    client.cancel(tag=id)
+    for each, (in_flight, answered_at) in last_word.items():
+        later = [start for start in running.journal.entries(each) if start.at > answered_at]
+        assert all(in_flight and start.due < answered_at + 0.05 for start in later)
+
+
+def test_triggers_beyond_the_limit_are_rejected_alone(running, id):
+    series = {"id": id, "activity": "quick", "repeat": {"every": "1h"}}
+    answers = running.raw.ask([series, *[{"op": "trigger", "id": id}] * 101])
+
+    assert [answer["outcome"] for answer in answers[-2:]] == ["triggered", "rejected"]
+    running.wait_for_starts(100, id)
 
 
 def test_resuming_does_not_replay_the_pause_and_trigger_keeps_the_times(running, id):

@@ -67,7 +67,7 @@ def test_each_op(command, parsed):
 def test_a_schedule_has_defaults():
     create = parse(run())
     assert (create.id, create.replace, create.queue) == (None, False, "default")
-    assert (create.payload, create.due.resolve(NOW)) == (b"null", NOW)
+    assert (create.payload, create.due) == (b"null", None)
 
 
 def test_a_schedule_keeps_all_its_fields():

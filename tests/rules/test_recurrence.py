@@ -116,6 +116,7 @@ def test_every_starts_one_interval_from_now_and_never_drifts():
         ("2 weeks", "2027-03-20 09:00", {}, ["03-20 08:00", "04-03 07:00"]),
         ("1d", "2027-03-27 02:30", {}, ["03-27 01:30", "03-28 01:00", "03-29 00:30"]),
         ("1d", "2027-03-27 02:30", {"dst_gap": "skip"}, ["03-27 01:30", "03-29 00:30"]),
+        ("1d", "2027-03-28 02:30", {}, ["03-28 01:00", "03-29 00:30"]),
         ("1d", "2027-10-30 02:30", {}, ["10-30 00:30", "10-31 00:30", "11-01 01:30"]),
         (
             "1d",
@@ -186,6 +187,8 @@ def test_the_last_ticks_of_ten_years_are_found_without_walking_them(repeat):
         ({"cron": "@dayly"}, "invalid_cron", "@daily"),
         ({"cron": "0 0 */30 2 1#5"}, "never_ticks", "never comes"),
         ({"cron": "@daily", "timezone": "Europe/Berlim"}, "unknown_timezone", "Europe/Berlin"),
+        ({"cron": "30 2 * 3 0#2", "dst_gap": "skip", "timezone": NEW_YORK}, "never_ticks", "never"),
+        ({"every": "9000 years"}, "never_ticks", "9999"),
         ({"cron": "@daily", "every": 1}, "conflicting_fields", "`every`"),
         ({"times": 3}, "missing_field", "`every` or `cron`"),
         ({"every": "99ms"}, "invalid_duration", "100ms"),

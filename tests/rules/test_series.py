@@ -133,6 +133,17 @@ def test_a_run_that_ended_in_time_costs_no_tick_though_its_outcome_was_slow():
     assert Play(lasts=0.01, lag=0.06, every_us=100_000).until(0.96).skipped == []
 
 
+@pytest.mark.parametrize(("overlap", "waited"), [("wait", [1]), ("skip", [])])
+def test_a_node_that_is_briefly_late_does_not_owe_the_ticks_of_a_long_run(overlap, waited):
+    play = Play(lasts=lambda tick: 0.01 if tick else 100.2, overlap=overlap).until(100.3 - 0.06)
+    play.now = START + 100_250_000
+    play._hear()
+
+    play.away_until(100.9).until(102.5)
+
+    assert play.runs == [0, *waited, 101, 102]
+
+
 def test_a_tick_that_waits_is_not_a_misfire():
     play = Play(lasts=100, overlap="wait", misfire="skip", every_us=60 * SECOND).until(150)
     assert (play.runs, play.skipped) == ([0, 60], [])

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 
 import typer
 
@@ -69,7 +69,7 @@ def print_schedule(view: View) -> None:
     print_table(
         None,
         [
-            (name.replace("_", " "), shorten(plain(value), 2_000))
+            (name.replace("_", " "), shorten(plain(_in_words(name, value)), 2_000))
             for name, value in view.items()
             if name not in hidden and value not in (None, [], {})
         ],
@@ -97,6 +97,12 @@ def print_schedule(view: View) -> None:
         )
     if errors := [run["error"] for run in view["runs"] if run["error"]]:
         print(f"\n{plain_lines(errors[-1])}")
+
+
+def _in_words(name: str, value: Any) -> object:
+    if name == "repeat":
+        return ", ".join(f"{key.replace('_', ' ')} {each}" for key, each in value.items())
+    return ", ".join(value) if name in ("next_ticks", "tags") else value
 
 
 def list_(

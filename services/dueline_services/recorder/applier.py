@@ -1,6 +1,8 @@
 """Applies a batch of commands, in order, inside one transaction."""
 
+import logging
 import os
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,14 +13,17 @@ from dueline.book import Answer, Book, answer, revive
 from dueline.commands import ById, Cancel, CancelTag, Create, Declare, Get, RetryRun, Trigger
 from dueline.declarations import differences, is_outdated
 from dueline.errors import Rejected
-from dueline.ledger import Ledger, declarations, reading, receipts, rejections, schedules
+from dueline.ledger import Ledger, declarations, locking, reading, receipts, rejections, schedules
 from dueline.ledger.receipts import Receipt
 from dueline.ledger.rejections import Rejection
 from dueline.schedule import Schedule
 from dueline_services.recorder.announcer import Timers, note
 from dueline_services.recorder.incoming import Incoming
 
+log = logging.getLogger("dueline")
+
 _TAGGED_AT_ONCE = 5_000
+_LONGEST_SILENCE_S = 0.05
 _ANSWER_BYTES = 8 * limits.MIB
 
 
@@ -92,17 +97,25 @@ class Applier:
         gathered, self._gathered = self._gathered, []
         commands = [command for command, _, _ in gathered]
         creates = sum(isinstance(command, Create | Trigger) for command in commands)
-        live = await schedules.lock_by_id(self._ledger, {c.id for c in commands if c.id})
-        ended = await schedules.latest_ended(
+        live = await locking.lock_by_id(self._ledger, {c.id for c in commands if c.id})
+        ended = await locking.latest_ended(
             self._ledger,
             {c.id for c in commands if not isinstance(c, Create)}
             - {schedule.id for schedule in live if schedule.holds_id},
         )
         serials = await schedules.reserve_serials(self._ledger, creates)
         book = Book(live + ended, self._now_us, iter(serials), _tokens())
-        touched = []
+        touched, spoke_at = [], time.monotonic()
         for command, result, position in gathered:
-            result.answers[position], concerned = book.apply(command)
+            if time.monotonic() > spoke_at + _LONGEST_SILENCE_S:  # cron can be slow to search
+                await self._ledger.keep_alive()
+                spoke_at = time.monotonic()
+            try:
+                result.answers[position], concerned = book.apply(command)
+            except Rejected as error:
+                text = msgspec.json.encode({"op": "trigger", "id": command.id})
+                refusal = result.incoming.refusal(error, text, position)
+                result.answers[position], concerned = self._reject(refusal), []
             result.serials += (schedule.serial for schedule in concerned if schedule.live)
             touched += concerned
         schedules.write_book(self._ledger, book, self._now_us)
@@ -122,14 +135,14 @@ class Applier:
                 return await self._get(command.id, result)
 
     async def _cancel_tag(self, tag: str) -> Answer:
-        serials = await schedules.serials_with_tag(self._ledger, tag)
+        serials = await locking.serials_with_tag(self._ledger, tag)
         count, found, in_flight = 0, False, False
         for start in range(0, len(serials), _TAGGED_AT_ONCE):
-            tagged = await schedules.lock_by_serial(
+            tagged = await locking.lock_by_serial(
                 self._ledger, serials[start : start + _TAGGED_AT_ONCE]
             )
             tagged_serials = {schedule.serial for schedule in tagged}
-            kin = await schedules.lock_by_id(
+            kin = await locking.lock_by_id(
                 self._ledger, {each.id for each in tagged if each.repeat or not each.holds_id}
             )
             kin = [schedule for schedule in kin if schedule.serial not in tagged_serials]
@@ -147,17 +160,17 @@ class Applier:
         return {"id": None, "tag": tag, "outcome": outcome, "count": count, "in_flight": in_flight}
 
     async def _retry(self, command: RetryRun, result: _Result) -> Answer:
-        rows = await schedules.lock_by_id(self._ledger, [command.id])
-        in_flight = any(row.in_flight for row in rows)
-        rows += await schedules.latest_ended(self._ledger, [command.id])
+        rows = await locking.lock_by_id(self._ledger, [command.id])
+        in_flight = any(row.is_out for row in rows)
+        rows += await locking.latest_ended(self._ledger, [command.id])
         latest = max((row for row in rows if not row.series), key=lambda r: r.serial, default=None)
         if latest is None:
             return {"id": command.id, "outcome": "not_found"}
         failed: Schedule | None = latest
         if command.run_id and command.run_id != latest.run_id:
-            failed = await schedules.ended_run(self._ledger, command.id, command.run_id)
+            failed = await locking.ended_run(self._ledger, command.id, command.run_id)
         elif latest.repeat:
-            failed = await schedules.last_failed_run(self._ledger, latest)
+            failed = await locking.last_failed_run(self._ledger, latest)
         if failed is None or failed.state != "failed":
             return answer("not_found", latest, in_flight)
         revive(failed, self._now_us, is_latest=failed is latest)
@@ -168,6 +181,11 @@ class Applier:
 
     async def _declare(self, command: Declare, result: _Result) -> Answer:
         if is_outdated(command, await declarations.highest_version(self._ledger, command.app)):
+            log.warning(
+                "ignoring the schedules of app %r at version %r: a higher one has declared",
+                command.app,
+                command.version,
+            )
             return {"id": None, "outcome": "outdated"}
         install, gone = differences(command, await declarations.known(self._ledger, command))
         changes: list[Create | ById] = [*install, *map(Cancel, gone)]
@@ -207,7 +225,7 @@ class Applier:
     async def _announce_again(self, earlier: list[Receipt]) -> None:
         """The recorder that applied them may have died before it told the nodes."""
         if serials := [serial for receipt in earlier for serial in receipt.serials]:
-            for slot, hint in await schedules.timers(self._ledger, serials):
+            for slot, hint in await locking.timers(self._ledger, serials):
                 self.timers[hint[0]] = slot, hint
 
 

@@ -17,7 +17,7 @@ from dueline.text import storable
 
 log = logging.getLogger("dueline")
 
-_BETWEEN_PAUSES = 250
+_BETWEEN_PAUSES_S = 0.003
 _WEIGHT_OF_GET = 500  # its answer may hold a whole payload
 
 
@@ -90,7 +90,7 @@ async def read(delivery: Delivery, names: Names) -> Incoming:
     except Rejected as error:
         incoming.refuse_whole(error)
         return incoming
-    now_us = time.time_ns() // 1000
+    now_us, paused_at = time.time_ns() // 1000, time.monotonic()
     for position, text in enumerate(texts):
         try:
             incoming.items.append(_parse(text, names, now_us))
@@ -99,8 +99,9 @@ async def read(delivery: Delivery, names: Names) -> Incoming:
                 incoming.items.append(incoming.refusal(error, text, position))
             else:
                 incoming.refuse_whole(error)
-        if position % _BETWEEN_PAUSES == _BETWEEN_PAUSES - 1:
+        if time.monotonic() > paused_at + _BETWEEN_PAUSES_S:
             await asyncio.sleep(0)  # outcomes, and under `serve` a node, share this loop
+            paused_at = time.monotonic()
     return incoming
 
 

@@ -7,7 +7,7 @@ import time
 from dueline.broker import Delivery
 from dueline.durations import SECOND
 from dueline.formats import REPORT, Kind, Outcome, Report, Unreadable
-from dueline.ledger import Conflict, Ledger, Refused, rejections, schedules
+from dueline.ledger import Conflict, Ledger, Refused, locking, rejections, schedules
 from dueline.ledger.recording import Recording
 from dueline.ledger.rejections import Rejection
 from dueline.outcomes import settle
@@ -78,7 +78,7 @@ class OutcomeIntake:
             return
 
     async def _settle(self, outcomes: list[Outcome], now_us: int) -> tuple[Timers, list[Schedule]]:
-        locked = await schedules.lock_with_series(
+        locked = await locking.lock_with_series(
             self._ledger, {outcome.ticket.serial for outcome in outcomes}
         )
         by_serial = {schedule.serial: schedule for schedule in locked}

@@ -1,6 +1,7 @@
 """The keywords that make a schedule repeat."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any, TypedDict
 
 from dueline.commands import wire
@@ -33,4 +34,7 @@ def repeat_field(options: Mapping[str, object]) -> dict[str, Any] | None:
         known = {*RepeatOptions.__annotations__, *wire.Schedule.__struct_fields__, "wait"}
         advice = suggestion(name, known - {"op", "v", "repeat", "message", name})
         raise Rejected("unknown_field", f"`{name}` is not a keyword of this call. {advice}")
-    return {name: value for name, value in options.items() if value is not None} or None
+    fields = {name: value for name, value in options.items() if value is not None}
+    if isinstance(every := fields.get("every"), timedelta):  # as "P1D" it would be a calendar step
+        fields["every"] = every.total_seconds()
+    return fields or None

@@ -29,7 +29,7 @@ class Create(msgspec.Struct, frozen=True, gc=False):
     terms: Terms
     payload: bytes
     repeat: Repeat | None = None
-    keeps_pause: bool = False  # of the schedule that it replaces
+    declared: bool = False  # in code
 
 
 class Cancel(msgspec.Struct, frozen=True):

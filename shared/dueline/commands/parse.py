@@ -124,7 +124,9 @@ def _create(command: wire.Schedule, names: Names, now_us: int) -> Create:
     due, terms, repeat = _due(command, now_us), _terms(command, envelope), None
     if command.repeat:
         zone = parse_zone(command.timezone) if command.timezone else None
-        repeat = parse_repeat(command.repeat, zone, due.resolve(now_us) if due else None, now_us)
+        repeat = parse_repeat(
+            command.repeat, zone, command.at, due.resolve(now_us) if due else None, now_us
+        )
         if terms.expires_us and terms.expires_us <= repeat.jitter_us:
             raise Rejected(
                 "conflicting_fields",
@@ -148,6 +150,11 @@ def _declare(command: wire.Declare, names: Names) -> Declare:
     if command.version is not None:
         check_version(command.version, command.app)
     schedules = {}
+    if len(command.schedules) > limits.DECLARED:
+        raise Rejected(
+            "too_large",
+            f"An app declares at most {limits.DECLARED} schedules. Send the rest with a client.",
+        )
     for raw in command.schedules:
         text = bytes(raw)
         schedule = parse_declared(text, names)
@@ -163,7 +170,7 @@ def parse_declared(text: bytes, names: Names) -> Create:
         raise Rejected(
             "missing_field", "A declared schedule needs an `id`, and `every` or `cron`. Give them."
         )
-    return msgspec.structs.replace(schedule, replace=True, keeps_pause=True)
+    return msgspec.structs.replace(schedule, replace=True, declared=True)
 
 
 def check_version(version: str, app: str | None) -> None:

@@ -1,7 +1,7 @@
 """Checks on `repeat`."""
 
 import math
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 from typing import Any
 
 from dueline.commands import wire
@@ -9,6 +9,7 @@ from dueline.durations import MILLISECOND, calendar_step, format_duration, parse
 from dueline.errors import Rejected
 from dueline.recurrence import Repeat, Ticks
 from dueline.recurrence.cron import NICKNAMES
+from dueline.recurrence.zones import offset_us
 from dueline.text import check_text, quoted, suggestion
 from dueline.times import format_time, parse_time
 
@@ -20,7 +21,9 @@ _CRON_BYTES = 1_000
 _CRON_FIELDS = "minute, hour, day of month, month and day of week, with seconds first if six"
 
 
-def parse_repeat(given: wire.Repeat, zone: tzinfo | None, at_us: int | None, now_us: int) -> Repeat:
+def parse_repeat(
+    given: wire.Repeat, zone: tzinfo | None, at: object, at_us: int | None, now_us: int
+) -> Repeat:
     """Its start is left open: that is fixed when it is recorded."""
     fields: dict[str, Any] = _rhythm(given)
     for name in ("misfire", "overlap", "dst_gap", "dst_fold"):
@@ -31,6 +34,8 @@ def parse_repeat(given: wire.Repeat, zone: tzinfo | None, at_us: int | None, now
             fields[name] = _in_range(number, name, 1, most)
     if zone:
         fields["timezone"] = str(zone)
+    if zone and "days" in fields and at_us is not None and (wall_us := _wall_asked_for(at)):
+        fields["first_wall_us"] = wall_us if wall_us != at_us + offset_us(zone, at_us) else None
     if given.until is not None:
         fields["until_us"] = parse_time(given.until, "repeat.until", zone)
     if given.jitter is not None:
@@ -42,6 +47,15 @@ def parse_repeat(given: wire.Repeat, zone: tzinfo | None, at_us: int | None, now
     return repeat
 
 
+def _wall_asked_for(at: object) -> int | None:
+    """The local time that `at` names, if it has no offset."""
+    try:
+        parse_time(0 if at is None else at, "at")
+    except Rejected:
+        return parse_time(at, "at", UTC)
+    return None
+
+
 def _rhythm(given: wire.Repeat) -> dict[str, Any]:
     if given.cron is None and given.every is None:
         raise Rejected("missing_field", "`repeat` needs `every` or `cron`. Give one.")
@@ -51,7 +65,7 @@ def _rhythm(given: wire.Repeat) -> dict[str, Any]:
                 raise Rejected(
                     "conflicting_fields", f"`repeat` has both `cron` and `{name}`. Keep one."
                 )
-        return {"cron": " ".join(check_text(given.cron, "repeat.cron", _CRON_BYTES).split()) or "?"}
+        return {"cron": " ".join(check_text(given.cron, "repeat.cron", _CRON_BYTES).split()) or " "}
     grows = given.factor not in (None, 1)
     if given.max_every is not None and given.factor is None:
         raise Rejected("missing_field", "`repeat.max_every` limits growing gaps. Give a `factor`.")
@@ -100,6 +114,8 @@ def _check_it_ticks(repeat: Repeat, at_us: int | None, now_us: int) -> None:
             f"`repeat.until` is {format_time(repeat.until_us)}, before the first tick. "
             "Make it later.",
         )
+    if not repeat.cron:
+        raise Rejected("never_ticks", "`repeat.every` first ticks after the year 9999. Shorten it.")
     raise Rejected(
         "never_ticks", f"`repeat.cron` is {quoted(repeat.cron)}, a date that never comes. Mend it."
     )
@@ -108,6 +124,8 @@ def _check_it_ticks(repeat: Repeat, at_us: int | None, now_us: int) -> None:
 def _bad_cron(expression: str, cause: str) -> Rejected:
     if expression.startswith("@"):
         advice = f"no such name. {suggestion(expression, NICKNAMES)}"
+    elif "?" in expression:
+        advice = "Unix cron has no `?`. Write `*`, and note that Sunday is 0 or 7, not 1."
     elif cause == "Bad day-of-month":
         advice = "bad day of month. It must be one that the months given have, from 1 to 31, or L."
     else:

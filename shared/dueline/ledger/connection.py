@@ -115,6 +115,10 @@ class Ledger:
         finally:
             self._in_transaction = False
 
+    async def keep_alive(self) -> None:
+        """The server ends a transaction that is silent for long, taking its client for frozen."""
+        await self.fetch("select")
+
     async def watch(self) -> None:
         """Raise once the server hangs up. This sends nothing, so it suits an idle process."""
         while True:

@@ -1,36 +1,22 @@
-"""Lock schedules, and write what the rules made of them. All of it runs inside a transaction."""
+"""Write what the rules made of locked schedules. All of it runs inside a transaction."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 import msgspec
 
 from dueline.book import Book
-from dueline.formats import Hint, Outcome
+from dueline.formats import Outcome
 from dueline.ledger.connection import Ledger, as_json, numbers
 from dueline.outcomes import Failure
 from dueline.schedule import Schedule
 from dueline.terms import encode_terms
 
-_FIELDS = [name for name in Schedule.__struct_fields__ if name not in ("late_us", "error")]
-_NOT_IN_HISTORY = {
-    "wake_us": "null",
-    "epoch": "null",
-    "holds_id": "false",
-    "stopped_by": "null",
-    "leased": "false",
-    "is_tick": "false",
-    "attempts_forgiven": "0",
-    "deferrals": "0",
-}
-_LIVE = ", ".join(_FIELDS)
-_ENDED = ", ".join(_NOT_IN_HISTORY.get(name, name) for name in _FIELDS)
 _GIVEN = """
     json_to_recordset(%(rows)s) given (
         serial bigint, due_us bigint, wake_us bigint, state text, version bigint, holds_id boolean,
         stopped_by text, epoch bigint, leased boolean, attempts integer, attempts_forgiven integer,
         interruptions integer, deferrals integer, started_us bigint, error text, repeat text)
 """
-_IDS = "array(select json_array_elements_text(%(ids)s))"
 
 
 class _New(msgspec.Struct, omit_defaults=True, gc=False):
@@ -46,106 +32,7 @@ class _New(msgspec.Struct, omit_defaults=True, gc=False):
     queue: str | None = None
     tags: list[str] | None = None
     repeat: str | None = None
-    series: int = 0
     holds_id: bool = True
-
-
-async def lock_by_serial(ledger: Ledger, serials: Iterable[int]) -> list[Schedule]:
-    return await _lock(ledger, "serial = any(%(serials)s::bigint[])", serials=numbers(serials))
-
-
-async def lock_with_series(ledger: Ledger, serials: Iterable[int]) -> list[Schedule]:
-    """These runs, and each series that has the id of one of them and so may be waiting for it."""
-    return await _lock(
-        ledger,
-        """serial = any(%(serials)s::bigint[] || array(
-            select serial from {ns}.schedules
-            where holds_id and repeat is not null and id = any(array(
-                select id from {ns}.schedules
-                where serial = any(%(serials)s::bigint[]) and not holds_id))))""",
-        serials=numbers(serials),
-    )
-
-
-async def lock_by_id(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
-    if not ids:
-        return []
-    rows = await _lock(ledger, f"id = any({_IDS})", ids=as_json(ids))
-    if any(row.repeat for row in rows):
-        # While we waited for a series, a node may have added a run that we could not yet see.
-        rows = await _lock(ledger, f"id = any({_IDS})", ids=as_json(ids))
-    return rows
-
-
-async def serials_with_tag(ledger: Ledger, tag: str) -> list[int]:
-    rows = await ledger.fetch(
-        """
-        select array(select serial from {ns}.schedules
-                     where tags is not null and tags @> array[%(tag)s] order by serial)
-        """,
-        tag=tag,
-    )
-    serials: list[int] = rows[0][0]
-    return serials
-
-
-async def _lock(ledger: Ledger, condition: str, **parameters: str) -> list[Schedule]:
-    # Always in the order of serials, so that two recorders seldom deadlock. The `+ 0` keeps the
-    # planner from walking the whole primary key to get that order.
-    rows = await ledger.fetch(
-        f"select {_LIVE} from {{ns}}.schedules where {condition} order by serial + 0 for update",
-        **parameters,
-    )
-    return [Schedule(*row) for row in rows]
-
-
-async def latest_ended(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
-    """Call this after locking the live ones, which may have been ending at that moment."""
-    if not ids:
-        return []
-    rows = await ledger.fetch(
-        f"""
-        select {_ENDED} from {{ns}}.history where serial = any(array(
-            select (select max(serial) from {{ns}}.history where id = wanted and series = 0)
-            from unnest({_IDS}) wanted))
-        """,
-        ids=as_json(ids),
-    )
-    return [Schedule(*row) for row in rows]
-
-
-async def ended_run(ledger: Ledger, schedule_id: str, run_id: str) -> Schedule | None:
-    rows = await ledger.fetch(
-        f"select {_ENDED} from {{ns}}.history where id = %(id)s and run_id = %(run_id)s",
-        id=schedule_id,
-        run_id=run_id,
-    )
-    return Schedule(*rows[0]) if rows else None
-
-
-async def last_failed_run(ledger: Ledger, series: Schedule) -> Schedule | None:
-    rows = await ledger.fetch(
-        f"""
-        select {_ENDED} from {{ns}}.history
-        where id = %(id)s and series = %(series)s and state || '' = 'failed'
-        order by serial desc limit 1
-        """,
-        id=series.id,
-        series=series.serial,
-    )
-    return Schedule(*rows[0]) if rows else None
-
-
-async def timers(ledger: Ledger, serials: Iterable[int]) -> list[tuple[int, Hint]]:
-    """The slot and the present timer of each of these that is live."""
-    rows = await ledger.fetch(
-        """
-        select slot, serial, version, wake_us from {ns}.schedules
-        where serial = any(%(serials)s::bigint[])
-        """,
-        serials=numbers(serials),
-    )
-    return [(row[0], row[1:]) for row in rows]
 
 
 async def reserve_serials(ledger: Ledger, count: int) -> list[int]:
@@ -160,17 +47,20 @@ async def reserve_serials(ledger: Ledger, count: int) -> list[int]:
 
 def write_book(ledger: Ledger, book: Book, now_us: int) -> None:
     """Old uses of an id go before new ones, because only one may hold it at a time."""
-    if book.triggered:
-        _insert_triggered(ledger, book.triggered, now_us)
+    # A triggered run copies its series, so it goes in while that is there to copy.
+    of_new = [run for run in book.triggered if run.series in book.created]
+    _insert_triggered(ledger, [r for r in book.triggered if r.series not in book.created], now_us)
     if book.discarded:
         ledger.write(
             "delete from {ns}.schedules where serial = any(%(serials)s::bigint[])",
             serials=numbers(schedule.serial for schedule in book.discarded),
         )
-    save(ledger, book.changed.values(), now_us)
+    save(ledger, [row for row in book.changed.values() if row.series not in book.created], now_us)
     if book.created:
         _insert(ledger, book, now_us)
-        save(ledger, [new for new, _ in book.created.values() if new.version > 1], now_us)
+        _insert_triggered(ledger, of_new, now_us)
+        new_rows = [*(new for new, _ in book.created.values()), *of_new]
+        save(ledger, [new for new in new_rows if new.version > 1], now_us)
 
 
 def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
@@ -188,7 +78,6 @@ def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
             command.queue,
             command.tags or None,
             new.repeat,
-            new.series,
             new.holds_id and new.live,
         )
         for new, command in book.created.values()
@@ -196,14 +85,14 @@ def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
     ledger.write(
         """
         insert into {ns}.schedules (serial, id, slot, run_id, due_us, wake_us, created_us, terms,
-                                    payload, activity, queue, tags, repeat, series, holds_id)
+                                    payload, activity, queue, tags, repeat, holds_id)
         select serial, id, slot, run_id, due_us, wake_us, %(now_us)s, terms,
-               decode(payload, 'base64'), activity, queue, tags, repeat, coalesce(series, 0),
+               decode(payload, 'base64'), activity, queue, tags, repeat,
                coalesce(holds_id, true)
         from json_to_recordset(%(rows)s) given (
             serial bigint, id text, slot smallint, run_id text, due_us bigint, wake_us bigint,
             terms text, payload text, activity text, queue text, tags text[], repeat text,
-            series bigint, holds_id boolean)
+            holds_id boolean)
         """,
         rows=as_json(rows),
         now_us=now_us,
@@ -211,6 +100,8 @@ def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
 
 
 def _insert_triggered(ledger: Ledger, runs: list[Schedule], now_us: int) -> None:
+    if not runs:
+        return
     ledger.write(
         """
         insert into {ns}.schedules (serial, series, holds_id, run_id, due_us, wake_us, created_us,

@@ -26,6 +26,8 @@ NICKNAMES = {
 }
 # No zone has changed its offset twice within this, nor by more than a day.
 _ONE_CHANGE_US = 2 * DAY
+# The calendar repeats every 28 years. A time that fell in a gap this often always will.
+_MOST_GAPS = 30
 
 
 class Cron:
@@ -44,7 +46,8 @@ class Cron:
     def _after(self, instant: int) -> int | None:
         """Search one stretch of constant offset at a time."""
         since = instant  # the stretch is the one that this lies in
-        while instant < LATEST:
+        gaps = 0
+        while instant < LATEST and gaps < _MOST_GAPS:
             since = max(since, instant)
             offset = offset_us(self._zone, since)
             if (wall_us := self._next_wall(instant + offset)) is None:
@@ -55,7 +58,7 @@ class Cron:
                 is_in_gap = wall_us < change + offset_us(self._zone, change)
                 if is_in_gap and self._is_fixed and self._gap == "shift":
                     return change
-                instant, since = change - 1, change
+                instant, since, gaps = change - 1, change, gaps + is_in_gap
             elif tick > instant + _ONE_CHANGE_US:
                 instant = max(instant + _ONE_CHANGE_US - 1, tick - _ONE_CHANGE_US)
             elif not self._is_fixed or tick in instants(

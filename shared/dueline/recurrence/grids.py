@@ -54,7 +54,8 @@ class Calendar:
     def __init__(self, repeat: Repeat, zone: tzinfo) -> None:
         self._repeat = repeat
         self._zone = zone
-        self._first = to_wall(min(repeat.start_us + offset_us(zone, repeat.start_us), LATEST))
+        wall_us = repeat.first_wall_us or repeat.start_us + offset_us(zone, repeat.start_us)
+        self._first = to_wall(min(wall_us, LATEST))
         self._longest_step = (31 * repeat.months + repeat.days) * DAY
         self._mean_step = (30.436875 * repeat.months + repeat.days) * DAY
 

@@ -35,8 +35,9 @@ class Ticks:
         if repeat.cron:
             return cls(msgspec.structs.replace(repeat, start_us=max(at_us or 0, now_us)))
         if at_us is None:
-            from_now = cls(msgspec.structs.replace(repeat, start_us=now_us))
-            at_us = from_now._line.after(now_us) or LATEST
+            fold = "first" if repeat.dst_fold == "both" else repeat.dst_fold  # not now's own twin
+            from_now = cls(msgspec.structs.replace(repeat, start_us=now_us, dst_fold=fold))
+            at_us = from_now._line.after(now_us) or LATEST + 1
         return cls(msgspec.structs.replace(repeat, start_us=at_us))
 
     @property
