@@ -9,7 +9,7 @@ import selectors
 import signal
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, NoReturn
 
 from dueline.broker.deep_headers import tolerate_deep_headers
 from dueline.errors import DuelineError, SetupError
@@ -88,6 +88,31 @@ class Life:
             log.warning("%s is waiting to try again: %s", self.name, text)
         else:
             log.error("%s met a bug and starts afresh", self.name, exc_info=error)
+
+
+class Tasks:
+    """Tasks that end with their session. Unlike a task group, it takes more while one fails."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[object]] = set()
+        self._errors: asyncio.Queue[BaseException] = asyncio.Queue()
+
+    def start(self, work: Work) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._on_done)
+
+    async def watch(self) -> NoReturn:
+        raise await self._errors.get()
+
+    def cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def _on_done(self, task: "asyncio.Task[object]") -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._errors.put_nowait(error)
 
 
 async def together(*work: Work) -> None:

@@ -21,7 +21,7 @@ from dueline.ledger.claims import Claim
 from dueline.names import Names
 from dueline.retry import resolve
 from dueline.terms import Envelope, decode_terms
-from dueline_services.lifecycle import wait_for
+from dueline_services.lifecycle import Tasks, wait_for
 from dueline_services.node.courier import Courier
 from dueline_services.reporter import Reporter
 
@@ -45,7 +45,7 @@ class BrokerOutlet:
         courier: Courier,
         reporter: Reporter,
         names: Names,
-        tasks: asyncio.TaskGroup,
+        tasks: Tasks,
     ) -> None:
         self._connection = connection
         self._publisher = publisher
@@ -77,7 +77,7 @@ class BrokerOutlet:
             elif work.expired(now_us):
                 self._report([claim], [Outcome(work.ticket, Kind.MISSED)], done)
             elif envelope := work.terms.message:
-                self._tasks.create_task(self._deliver(claim, work, envelope, now_us, done))
+                self._tasks.start(self._deliver(claim, work, envelope, now_us, done))
             else:
                 groups[claim.queue or "", claim.activity or ""].append((claim, work))
         for key in [key for key in groups if key[1] not in self._pack_sizes]:
@@ -94,7 +94,7 @@ class BrokerOutlet:
             groups[key] = deque(group.popleft() for _ in range(_PROBE_RUNS))
         else:
             return
-        self._tasks.create_task(self._publish_after(self._probes[activity], key, group, done))
+        self._tasks.start(self._publish_after(self._probes[activity], key, group, done))
 
     async def _publish_after(
         self, probe: asyncio.Event, key: tuple[str, str], group: Group, done: Done
@@ -111,7 +111,7 @@ class BrokerOutlet:
                 packed, pack = self._next_pack(activity, group)
                 message = Message("", self._names.work(queue), PACK.encode(pack))
                 confirm = self._publisher.publish(message)
-                self._tasks.create_task(self._confirm(confirm, message, queue, packed, done))
+                self._tasks.start(self._confirm(confirm, message, queue, packed, done))
                 if not group:
                     del groups[queue, activity]
 

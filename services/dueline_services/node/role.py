@@ -14,7 +14,7 @@ from dueline.formats import Change
 from dueline.ledger import Ledger, recovery, schema
 from dueline.settings import Settings
 from dueline_services.alerts import Alerter, AlertOptions
-from dueline_services.lifecycle import Life, together
+from dueline_services.lifecycle import Life, Tasks, together
 from dueline_services.node.bus import BrokerBus
 from dueline_services.node.courier import Courier
 from dueline_services.node.dispatcher import Dispatcher
@@ -57,7 +57,8 @@ class Node:
             working, reporting = await sending.publisher(), await sending.publisher()
             store, reporter = LedgerStore(claiming, chores), Reporter(names, crowd=16)
             bus = BrokerBus(listening, gossiping, names)
-            tasks = await stack.enter_async_context(asyncio.TaskGroup())
+            tasks = Tasks()
+            stack.callback(tasks.cancel)
             outlet = BrokerOutlet(sending, working, courier, reporter, names, tasks)
             dispatcher = Dispatcher(store, outlet, self._options.memory_cap)
             steward = Steward(self._id, self._options, store, bus, dispatcher)
@@ -81,6 +82,7 @@ class Node:
                 serve(),
                 steward.keep_beating(),
                 dispatcher.run(),
+                tasks.watch(),
                 reporter.run(reporting),
                 _watch_clocks(dispatcher),
                 watch_queues(outlet.used_queues, receiving, names, self._alerter),
