@@ -43,7 +43,7 @@ def resume(schedule: Schedule, now_us: int) -> None:
     if next_us is not None and next_us < now_us:
         ticks = Ticks(series.repeat)
         # With jitter, the last tick may still lie ahead.
-        [last_us] = ticks.last(1, next_us, now_us)
+        [last_us] = ticks.last(1, next_us, now_us) or [next_us]
         is_ahead = ticks.jittered(last_us, schedule.id) >= now_us
         next_us = last_us if is_ahead else ticks.after(last_us)
     _go_on_from(schedule, series, next_us, now_us)

@@ -141,8 +141,9 @@ class _Walk:
         series, first = self._series, self._series.upcoming_us
         if first is None:
             return
-        last = self._ticks.last(keep + 2, first, until_us)
-        if last and self._ticks.jittered(last[-1], self._id) > until_us:
+        # `first` is added by hand: new rules for its zone may have moved the ticks since.
+        last = [first, *self._ticks.last(keep + 2, first + 1, until_us)]
+        if self._ticks.jittered(last[-1], self._id) > until_us:
             last.pop()
         if len(last) <= keep:
             return

@@ -263,3 +263,14 @@ def test_preview_needs_no_server(running):
 
     refused = running.cli("preview", "--cron", "0 12 31 4 *", **unset)
     assert (refused.returncode, "day of month" in refused.stderr) == (2, True)
+
+
+def test_a_series_in_a_zone_that_this_machine_lacks_harms_only_itself(cluster):
+    cluster.up(None).raw.ask({"id": "odd", "activity": "quick", "repeat": {"cron": "@yearly"}})
+    unknown_zone = '"timezone":"X/Y","cron"'
+    cluster.sql(
+        "update {ns}.schedules set repeat = replace(repeat, %s, %s)", '"cron"', unknown_zone
+    )
+
+    assert cluster.raw.ask({"op": "reschedule", "id": "odd", "delay": 0})["code"] == "internal"
+    assert cluster.raw.ask({"op": "cancel", "id": "odd"})["outcome"] == "cancelled"

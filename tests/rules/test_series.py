@@ -144,6 +144,15 @@ def test_a_node_that_is_briefly_late_does_not_owe_the_ticks_of_a_long_run(overla
     assert play.runs == [0, *waited, 101, 102]
 
 
+def test_a_stored_tick_that_new_zone_rules_have_moved_can_still_be_skipped():
+    series = Series(Repeat(cron="0 0 1 1 *"), next_us=START)
+
+    step = advance(series, "id", START + SECOND, START + SECOND, START + SECOND, busy=True)
+
+    assert [skip.first_us for skip in step.skips] == [START]
+    assert series.next_us > START
+
+
 def test_a_tick_that_waits_is_not_a_misfire():
     play = Play(lasts=100, overlap="wait", misfire="skip", every_us=60 * SECOND).until(150)
     assert (play.runs, play.skipped) == ([0, 60], [])

@@ -11,6 +11,7 @@ from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.applier import Applier
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.incoming import Incoming, key_of, read
+from dueline_services.recorder.poison import bugs_as_refusals
 from dueline_services.recorder.replies import Replies
 from dueline_services.recorder.unacked import Forget, when_to_forget
 
@@ -87,7 +88,7 @@ class CommandIntake:
             if last_resort:
                 raise
             if len(batch) == 1:
-                batch[0].refuse_whole(Rejected("internal", f"The ledger refused it: {error}."))
+                batch[0].refuse_whole(Rejected("internal", f"It could not be recorded: {error}."))
             for message in batch:
                 await self._record([message], last_resort=len(batch) == 1)
             return
@@ -117,7 +118,8 @@ class CommandIntake:
             try:
                 async with self._recording.batch(self._epoch):
                     applier = Applier(self._ledger, self._recording.now_us)
-                    made = await applier.apply(batch)
+                    with bugs_as_refusals():
+                        made = await applier.apply(batch)
                     if keep or self._unacked_is_kept:
                         receipts.set_unacked(self._ledger, made if keep else [])
             except Conflict:

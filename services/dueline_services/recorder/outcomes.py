@@ -17,6 +17,7 @@ from dueline.text import storable
 from dueline_services.alerts import Alerter, Topic
 from dueline_services.recorder.announcer import Announcer, Timers, note
 from dueline_services.recorder.inbox import Inbox
+from dueline_services.recorder.poison import bugs_as_refusals
 
 log = logging.getLogger("dueline")
 
@@ -69,7 +70,8 @@ class OutcomeIntake:
         while True:
             try:
                 async with self._recording.batch():
-                    timers, changed = await self._settle(outcomes, self._recording.now_us)
+                    with bugs_as_refusals():
+                        timers, changed = await self._settle(outcomes, self._recording.now_us)
                     rejections.add(self._ledger, refused, self._recording.now_us)
             except Conflict:
                 continue

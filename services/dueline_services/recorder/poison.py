@@ -1,0 +1,22 @@
+"""An input that trips a bug must be set aside, or it would stop its queue for ever."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+from dueline.errors import DuelineError
+from dueline.ledger import Refused
+
+log = logging.getLogger("dueline")
+
+
+@contextlib.contextmanager
+def bugs_as_refusals() -> Iterator[None]:
+    """Around the applying of a batch. Its caller then finds the one input, and rejects it."""
+    try:
+        yield
+    except DuelineError:
+        raise
+    except Exception as error:
+        log.exception("a batch could not be applied")
+        raise Refused(repr(error)) from error
