@@ -41,7 +41,8 @@ def git_url(source):
     run(*git, "init", "--template=", cwd=source)
     run(*git, "add", ".", cwd=source)
     run(*git, "commit", "--message", "Copy the working tree", cwd=source)
-    return f"git+{source.as_uri()}"
+    # Older versions of pip refuse a URL without a host.
+    return source.as_uri().replace("file://", "git+file://localhost")
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
