@@ -4,8 +4,6 @@ import contextlib
 import json
 import re
 import shlex
-import subprocess
-import sys
 
 import pytest
 import typer.main
@@ -15,10 +13,10 @@ from dueline_services.alerts.digest import Digest, Topic
 from dueline_services.alerts.webhook import slack_message
 from dueline_services.cli.main import app
 from tests.support.cluster import ROOT, Cluster
+from tests.support.docs import FENCED, blocks, read, run_script, runner, save_python
 from tests.support.waiting import wait_until
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -28,42 +26,6 @@ def serving(servers, tmp_path_factory):
     with contextlib.closing(Cluster(servers.amqp_url, servers.database_url, folder)) as cluster:
         cluster.queues.add("slow")
         yield cluster.migrate().up(app=None)
-
-
-def read(page):
-    return (ROOT / page).read_text()
-
-
-def blocks(page, language):
-    return [text for kind, text in FENCED.findall(read(page)) if kind == language]
-
-
-def save_python(page, path):
-    path.write_text("\n".join(blocks(page, "python")))
-    return path
-
-
-def run_script(cluster, path):
-    environment = cluster.environment(DUELINE_AMQP_URL=cluster.settings.amqp_urls[0])
-    result = subprocess.run(
-        [sys.executable, path],
-        env=environment,
-        capture_output=True,
-        text=True,
-        timeout=90,
-        check=False,
-    )
-    assert (result.returncode, result.stderr) == (0, ""), result
-    return result.stdout
-
-
-@contextlib.contextmanager
-def runner(cluster, name, folder):
-    role = cluster.start("runner", name, cwd=folder)
-    try:
-        yield role.wait_ready()
-    finally:
-        role.stop()
 
 
 def test_no_page_has_examples_that_are_not_run_here():

@@ -11,7 +11,18 @@ import typer
 from typer.core import TyperGroup
 
 from dueline.errors import DuelineError, Rejected, WrongCall
-from dueline_services.cli import cluster, demo, dev, looking, ops, repeats, roles, status
+from dueline_services.cli import (
+    cluster,
+    demo,
+    dev,
+    exchanges,
+    files,
+    looking,
+    ops,
+    repeats,
+    roles,
+    status,
+)
 from dueline_services.cli.output import plain_lines
 
 _PASSWORD = re.compile(r"(://[^\s:/]*:)\S*@")
@@ -53,13 +64,15 @@ _PANELS: dict[str, list[Any]] = {
         ops.retry,
         ops.get,
     ],
+    "Files": files.COMMANDS,
     "Look": [looking.show, looking.list_, looking.rejected, status.status, repeats.preview],
     "Look after it": [cluster.recover],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
-app.add_typer(cluster.shards, name="shards", rich_help_panel="Look after it")
+for name, group in {"shards": cluster.shards, **exchanges.GROUPS}.items():
+    app.add_typer(group, name=name, rich_help_panel="Look after it")
 
 
 def _print_version(wanted: bool) -> None:

@@ -90,6 +90,7 @@ class Schedule(Timed):
     retry: int | RetryPolicy | None = None
     timeout: Seconds | None = None
     expires: Seconds | None = None
+    key: str | None = None
     repeat: Repeat | None = None
 
 

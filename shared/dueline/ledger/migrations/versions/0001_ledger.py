@@ -1,4 +1,4 @@
-"""The first schema. Its SQL is in the file of the same name."""
+"""The first schema. Its SQL is in the folder `0001`, one file for each subject."""
 
 from pathlib import Path
 
@@ -9,4 +9,5 @@ down_revision = None
 
 
 def upgrade() -> None:
-    op.get_bind().exec_driver_sql(Path(__file__).with_suffix(".sql").read_text().replace("%", "%%"))
+    for script in sorted(Path(__file__).with_name(revision).glob("*.sql")):
+        op.get_bind().exec_driver_sql(script.read_text(encoding="utf-8").replace("%", "%%"))

@@ -1,0 +1,5 @@
+"""Commands about users' exchanges."""
+
+import typer
+
+GROUPS: dict[str, typer.Typer] = {}

@@ -1,0 +1,5 @@
+"""Commands to and from files."""
+
+from dueline_services.cli.options import Command
+
+COMMANDS: list[Command] = []
