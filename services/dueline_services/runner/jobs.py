@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NoReturn
 
+from dueline.attempt import timed_out
 from dueline.durations import SECOND
 from dueline.formats import Kind, Outcome, Pace, Pack, Work
 from dueline.outcomes import ALONE_AFTER_INTERRUPTIONS
@@ -15,7 +16,6 @@ from dueline.retry import resolve
 from dueline.text import storable
 from dueline_services.reporter import Reporter
 from dueline_services.runner import protocol
-from dueline_services.runner.attempt import timed_out
 from dueline_services.runner.child import Child
 from dueline_services.runner.options import RunnerOptions
 from dueline_services.runner.pool import Pool

@@ -17,12 +17,12 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import NoReturn
 
 from dueline import App, Client
+from dueline.attempt import Attempt, Surroundings, missed, unknown_activity
 from dueline.durations import SECOND
 from dueline.errors import SetupError, WrongCall
 from dueline.formats import Kind, Outcome, Pace, Pack, Work
 from dueline_services import logs
 from dueline_services.runner import protocol, signals
-from dueline_services.runner.attempt import Attempt, Surroundings
 from dueline_services.runner.loading import in_brief, load_app
 from dueline_services.runner.protocol import Broken, Hello, Known, News, Pong, Progress, Stuck
 
@@ -52,8 +52,8 @@ class _Job:
                 work = self._unstarted.popleft()
             except IndexError:
                 return
-            if work.expired(time.time_ns() // 1000):
-                self.add(Outcome(work.ticket, Kind.MISSED))
+            if outcome := missed(work, time.time_ns() // 1000):
+                self.add(outcome)
             else:
                 self._attempts += 1
                 yield work
@@ -62,10 +62,10 @@ class _Job:
         with self._lock:
             self._outcomes.append(outcome)
 
-    def give_back(self, kind: Kind, why: str | None = None) -> None:
+    def give_back(self, outcome_of: Callable[[Work], Outcome]) -> None:
         with contextlib.suppress(IndexError):
             while True:
-                self.add(Outcome(self._unstarted.popleft().ticket, kind, error=why))
+                self.add(outcome_of(self._unstarted.popleft()))
 
     def progress(self) -> Progress:
         with self._lock:
@@ -150,7 +150,7 @@ class Worker:
             case protocol.Start():
                 self._start(_Job(order.job, order.pack))
             case protocol.Recall() if job := self._jobs.get(order.job):
-                job.give_back(Kind.RETURNED)
+                job.give_back(lambda work: Outcome(work.ticket, Kind.RETURNED))
                 self._say(job.progress())
             case protocol.Overdue() if (job := self._jobs.get(order.job)) and job.attempt:
                 job.overdue = True
@@ -184,7 +184,7 @@ class Worker:
             if job.activity not in self._unknown and len(self._unknown) < 1000:
                 self._unknown.add(job.activity)
                 log.warning("unknown activity %r: its runs will be tried again later", job.activity)
-            job.give_back(Kind.DEFERRED, f"The runner does not know the activity `{job.activity}`.")
+            job.give_back(lambda work: unknown_activity(work, job.activity))
             self._say(job.progress())
             return
         self._jobs[job.number] = job

@@ -1,4 +1,7 @@
-"""One attempt at a run: its payload, its hooks, its timeout, and how it ended."""
+"""One attempt at a run: its payload, its hooks, its timeout, and how it ended.
+
+Runners and `dueline.testing` both make their attempts here.
+"""
 
 import asyncio
 import contextlib
@@ -14,15 +17,21 @@ from typing import Any
 
 import msgspec
 
-from dueline import Activity, Client, Fail, RetryAfter, Run
+from dueline.activity import Activity
 from dueline.app import Hooks
+from dueline.client import Client
 from dueline.durations import LONGEST, SECOND, format_duration
 from dueline.formats import Kind, Outcome, Work
 from dueline.retry import resolve
+from dueline.run import Fail, RetryAfter, Run
 from dueline.text import storable
 from dueline.times import to_datetime
 
 log = logging.getLogger("dueline")
+
+
+def _wall_clock_us() -> int:
+    return time.time_ns() // 1000
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,10 @@ class Surroundings:
     hooks: Hooks
     client: Client
     loop: asyncio.AbstractEventLoop
+    now_us: Callable[[], int] = _wall_clock_us
+    # For a test, which wants the errors themselves.
+    failed: Callable[[BaseException], None] = lambda _: None
+    hook_failed: Callable[[BaseException], None] = lambda _: None
 
     def finish(self, result: object) -> None:
         """From a thread: if a call gave an awaitable, see it through on the process's loop."""
@@ -43,6 +56,17 @@ def timed_out(timeout_us: int) -> TimeoutError:
     return TimeoutError(f"The attempt ran past its timeout of {format_duration(timeout_us)}.")
 
 
+def missed(work: Work, now_us: int) -> Outcome | None:
+    """The outcome of a run that it is too late to start."""
+    return Outcome(work.ticket, Kind.MISSED) if work.expired(now_us) else None
+
+
+def unknown_activity(work: Work, name: str) -> Outcome:
+    """It costs no attempt: during a deploy, the next runner may know it."""
+    why = f"The runner does not know the activity `{name}`."
+    return Outcome(work.ticket, Kind.DEFERRED, error=why)
+
+
 class Attempt:
     def __init__(self, activity: Activity[Any, Any], work: Work, around: Surroundings) -> None:
         self._activity = activity
@@ -50,7 +74,7 @@ class Attempt:
         self._around = around
         self._policy = resolve(work.terms.retry, activity.retry)
         self._timeout_us = work.terms.timeout_us or activity.timeout_us
-        self._started_us = time.time_ns() // 1000
+        self._started_us = around.now_us()
         self._began = time.monotonic()
         self._thread = threading.get_ident()
         self._error_told = False
@@ -139,8 +163,8 @@ class Attempt:
         for hook in self._untold_hooks():
             try:
                 self._around.finish(hook(self._run, error))
-            except BaseException:
-                log.exception("an on_error hook failed for run %s", self._run.id)
+            except BaseException as hook_error:
+                self._hook_failed(hook_error)
 
     async def _tell_async(self, error: BaseException) -> None:
         for hook in self._untold_hooks():
@@ -149,10 +173,15 @@ class Attempt:
                 result = await asyncio.to_thread(hook, self._run, error)
                 if inspect.isawaitable(result):
                     await result
-            except BaseException:
-                log.exception("an on_error hook failed for run %s", self._run.id)
+            except BaseException as hook_error:
+                self._hook_failed(hook_error)
+
+    def _hook_failed(self, error: BaseException) -> None:
+        log.exception("an on_error hook failed for run %s", self._run.id)
+        self._around.hook_failed(error)
 
     def _failure(self, error: BaseException) -> Outcome:
+        self._around.failed(error)
         text, summary = _describe(error)
         log.warning(
             "attempt %d of %s (id %r, run %s) failed: %s",
