@@ -21,7 +21,10 @@ def start(
     if command.declared:  # the `at` in code only anchors the grid, however long ago it is
         handled_us = max(handled_us, since_us - 1)
     ticks = Ticks.starting(command.repeat, at_us, since_us if command.repeat.cron else now_us)
-    series = Series(ticks.repeat, ticks.after(handled_us), last_us=handled_us)
+    passed_us = (command.repeat.next_us or 0) - 1
+    # Only the past counts as handled: a reschedule may yet bring the next tick forward.
+    handled_us = max(handled_us, min(passed_us, now_us - 1))
+    series = Series(ticks.repeat, ticks.after(max(handled_us, passed_us)), last_us=handled_us)
     _store(schedule, series)
     schedule.wake_us = series.wake_us(schedule.id, now_us)
 

@@ -36,8 +36,9 @@ def parse_repeat(
         fields["timezone"] = str(zone)
     if zone and "days" in fields and at_us is not None and (wall_us := _wall_asked_for(at)):
         fields["first_wall_us"] = wall_us if wall_us != at_us + offset_us(zone, at_us) else None
-    if given.until is not None:
-        fields["until_us"] = parse_time(given.until, "repeat.until", zone)
+    for name in ("until", "next"):
+        if (time := getattr(given, name)) is not None:
+            fields[f"{name}_us"] = parse_time(time, f"repeat.{name}", zone)
     if given.jitter is not None:
         fields["jitter_us"] = parse_span(given.jitter, "repeat.jitter", allow_zero=True)
     if given.grace is not None:
@@ -103,7 +104,7 @@ def _in_range(number: float, name: str, least: float, most: float) -> float:
 
 def _check_it_ticks(repeat: Repeat, at_us: int | None, now_us: int) -> None:
     try:
-        first = Ticks.starting(repeat, at_us, now_us).first
+        first = Ticks.starting(repeat, at_us, now_us).after((repeat.next_us or 0) - 1)
     except ValueError as error:
         raise _bad_cron(repeat.cron or "", str(error)) from None
     if first is not None:

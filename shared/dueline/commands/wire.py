@@ -58,6 +58,7 @@ class Repeat(Shape):
     cron: str | None = None
     times: int | None = None
     until: Seconds | None = None
+    next: Seconds | None = None
     jitter: Seconds | None = None
     misfire: Misfire | None = None
     grace: Seconds | None = None

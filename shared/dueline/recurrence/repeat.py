@@ -27,6 +27,7 @@ class Repeat(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     timezone: str = "UTC"
     start_us: int = 0  # the first tick of a grid, or the time before which cron does not tick
     first_wall_us: int | None = None  # the local time that was asked for, if a gap moved it
+    next_us: int | None = None  # in a command only: where a series that has begun goes on
     times: int | None = None
     until_us: int | None = None
     jitter_us: int = 0

@@ -32,6 +32,9 @@ class Ticks:
     @classmethod
     def starting(cls, repeat: Repeat, at_us: int | None, now_us: int) -> "Ticks":
         """A grid starts at `at_us`, else one step from now. For cron it means "not before"."""
+        if repeat.next_us is not None:  # it began elsewhere, so the present has no say
+            start_us = repeat.next_us if at_us is None else at_us
+            return cls(msgspec.structs.replace(repeat, start_us=start_us, next_us=None))
         if repeat.cron:
             return cls(msgspec.structs.replace(repeat, start_us=max(at_us or 0, now_us)))
         if at_us is None:
