@@ -16,7 +16,8 @@ class Envelope(msgspec.Struct, frozen=True, omit_defaults=True):
     exchange: str = ""
     routing_key: str = ""
     headers: dict[str, Any] = {}
-    properties: dict[str, Any] = {}
+    properties: dict[str, Any] = {}  # text that is not UTF-8 is {"base64": …}
+    typed_headers: dict[str, Any] = {}  # see dueline.commands.typed_headers
 
 
 class Terms(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -12,6 +12,7 @@ from dueline.errors import Rejected
 from dueline.names import DIRECT_REPLY, Names
 from dueline.terms import Envelope
 from dueline.text import check_one_line, check_text, quoted
+from dueline.views import body_fields
 
 _PERSISTENT = 2
 _RANGES = {
@@ -43,6 +44,12 @@ def parse_message(
         check_headers(headers | message.headers, "message.headers")
     properties = _properties(message.properties, names) if message.properties else {}
     return Envelope(exchange, routing_key, message.headers or {}, properties), _body(message)
+
+
+def to_wire(envelope: Envelope, body: bytes) -> dict[str, Any]:
+    """The `message` of a command that would send the same again."""
+    fields: dict[str, Any] = msgspec.to_builtins(envelope)
+    return fields | body_fields(body)
 
 
 def check_not_own(name: str, field: str, names: Names) -> None:
