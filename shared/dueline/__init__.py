@@ -5,7 +5,7 @@ The names in `__all__` are the public API. The modules of this package are not.
 
 from dueline.activity import Activity
 from dueline.app import App
-from dueline.client import Client, Receipt
+from dueline.client import AsyncClient, Client, Receipt
 from dueline.errors import (
     DuelineError,
     NoAnswer,
@@ -20,6 +20,7 @@ from dueline.run import Fail, RetryAfter, Run
 __all__ = [
     "Activity",
     "App",
+    "AsyncClient",
     "Client",
     "DuelineError",
     "Fail",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from dueline.client.call import Call
     from dueline.client.request import Receipt, Request
 
 
@@ -26,7 +27,13 @@ class Unavailable(DuelineError):
 
 
 class Rejected(DuelineError):
-    """The command breaks a rule and changed nothing. `code` is stable; `message` is for people."""
+    """The command breaks a rule and changed nothing. `code` is stable; `message` is for people.
+
+    From `schedule_many`, `position` is that command's, and `receipts` holds those that were sent.
+    """
+
+    position: int | None = None
+    receipts: Sequence[Receipt] = ()
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
@@ -41,15 +48,25 @@ class SendError(DuelineError):
     """A call ran out of time. `Client.resend(error)` takes it up again without repeating any of it.
 
     `receipts` holds the commands of the call that went through before this one stopped it.
+    By position: the first `accepted` commands were accepted, those in `unconfirmed` may have been,
+    and the rest were not.
     """
 
     receipts: Sequence[Receipt] = ()
+    accepted: int = 0
+    unconfirmed: range = range(0)
     unfinished: Sequence[Request] = ()
+    _call: Call | None = None
+    _cause: str = ""
+    _refused: bool = False  # the broker answered, and said no
 
     @property
     def ids(self) -> list[str | None]:
-        """The schedule ids of the commands that are not in `receipts`."""
+        """The schedule ids of the commands that were read and are not in `receipts`."""
         return [schedule_id for request in self.unfinished for schedule_id in request.ids]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), self.args, vars(self) | {"_call": None}  # it may hold a generator
 
 
 class NotSent(SendError):

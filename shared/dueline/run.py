@@ -9,7 +9,7 @@ from dueline.durations import Duration, format_duration, parse_duration
 from dueline.errors import DuelineError, SetupError
 
 if TYPE_CHECKING:
-    from dueline.client import Client
+    from dueline.client import AsyncClient, Client
 
 P = TypeVar("P")
 
@@ -36,6 +36,11 @@ class Run(Generic[P]):
         if self._client is None:
             raise SetupError("This run was not made by a runner, so it has no client.")
         return self._client
+
+    @property
+    def async_client(self) -> "AsyncClient":
+        """The same as `client`, for an `async def` activity."""
+        return self.client._async_twin
 
 
 class Fail(DuelineError):

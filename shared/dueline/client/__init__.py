@@ -1,6 +1,7 @@
 """The Python way to send commands."""
 
+from dueline.client.async_client import AsyncClient
 from dueline.client.client import Client
 from dueline.client.request import Receipt
 
-__all__ = ["Client", "Receipt"]
+__all__ = ["AsyncClient", "Client", "Receipt"]

@@ -2,22 +2,22 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import os
 import selectors
 import threading
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from dueline.client.sender import Sender
-
-T = TypeVar("T")
+from dueline.client.request import Request
+from dueline.client.sender import Transport
 
 # What a forked child inherits is its parent's. Collecting it would close the parent's connection.
 _inherited: list[object] = []
 
 
 class _Thread:
-    def __init__(self, sender: Sender) -> None:
+    def __init__(self, sender: Transport) -> None:
         self.sender = sender
         # Unlike epoll, poll keeps nothing in the kernel that a fork would share.
         selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
@@ -36,23 +36,25 @@ class _Thread:
 class Background:
     """Starts when first used, and again after `close` or a fork."""
 
-    def __init__(self, make_sender: Callable[[], Sender]) -> None:
+    def __init__(self, make_sender: Callable[[], Transport]) -> None:
         self._make_sender = make_sender
         # By process id: a lock that another thread held at the fork would never be released.
         self._locks: dict[int, threading.Lock] = {}
         self._threads: dict[int, _Thread] = {}
 
-    def call(self, action: Callable[[Sender], Coroutine[Any, Any, T]]) -> T:
+    @contextlib.contextmanager
+    def sending(self, request: Request) -> Iterator[Callable[[], bytes | None]]:
+        """Start to send, and give a function that waits for the result."""
         pid = os.getpid()
         with self._locks.setdefault(pid, threading.Lock()):
             if pid not in self._threads:
                 _inherited.extend(self._threads.values())
                 self._threads = {pid: _Thread(self._make_sender())}
             running = self._threads[pid]
-            call = asyncio.run_coroutine_threadsafe(action(running.sender), running.loop)
+            call = asyncio.run_coroutine_threadsafe(running.sender.send(request), running.loop)
             running.calls.add(call)
         try:
-            return call.result()
+            yield call.result
         finally:
             call.cancel()  # if Ctrl-C cut the wait short
             running.calls.discard(call)

@@ -31,7 +31,12 @@ class RepeatOptions(TypedDict, total=False):
 def repeat_field(options: Mapping[str, object]) -> dict[str, Any] | None:
     """Any mistyped keyword of the call ends up here too."""
     for name in options.keys() - RepeatOptions.__annotations__.keys():
-        known = {*RepeatOptions.__annotations__, *wire.Schedule.__struct_fields__, "wait"}
+        known = {
+            *RepeatOptions.__annotations__,
+            *wire.Schedule.__struct_fields__,
+            "wait",
+            "session",
+        }
         advice = suggestion(name, known - {"op", "v", "repeat", "message", name})
         raise Rejected("unknown_field", f"`{name}` is not a keyword of this call. {advice}")
     fields = {name: value for name, value in options.items() if value is not None}

@@ -2,7 +2,7 @@
 
 import base64
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ import msgspec
 
 from dueline import limits, payloads
 from dueline.activity import Activity
-from dueline.commands import Create, Get, parse_command
+from dueline.commands import Command, Create, Get, parse_command
 from dueline.commands.values import leaves
 from dueline.durations import SECOND, parse_duration
 from dueline.errors import Rejected
@@ -23,7 +23,7 @@ _CHUNK_BYTES = limits.MIB
 
 
 class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What became of a command. Until a recorder has answered, the outcome is `accepted`."""
+    """What became of a command. Until a recorder has answered, it is `accepted` or `spooled`."""
 
     outcome: str
     id: str | None = None
@@ -48,8 +48,22 @@ class Request:
     ids: list[str | None] = field(default_factory=list)
     exchanges: set[str] = field(default_factory=set)
     changes: bool = False  # if not, it is harmless twice and needs no receipt
+    size: int = 0
+    may_spool: bool = True
     perhaps_accepted: bool = False
     accepted: bool = False
+    spooled: bool = False
+
+    def has_room(self, text: bytes) -> bool:
+        return len(self.texts) < _CHUNK_COMMANDS and self.size + len(text) <= _CHUNK_BYTES
+
+    def add(self, text: bytes, command: Command) -> None:
+        self.texts.append(text)
+        self.size += len(text)
+        self.ids.append(getattr(command, "id", None))
+        self.changes |= not isinstance(command, Get)
+        if exchange := exchange_of(command):
+            self.exchanges.add(exchange)
 
     @property
     def body(self) -> bytes:
@@ -57,38 +71,21 @@ class Request:
 
     def receipts(self, answer: bytes | None) -> list[Receipt]:
         if answer is None:
-            return [Receipt("accepted", schedule_id) for schedule_id in self.ids]
+            outcome = "spooled" if self.spooled else "accepted"
+            return [Receipt(outcome, schedule_id) for schedule_id in self.ids]
         decoded = _answers.decode(answer)
         return decoded if isinstance(decoded, list) else [decoded] * len(self.ids)
 
 
-def prepare(
-    commands: Iterable[Mapping[str, Any]], names: Names, now_us: int, *, wait: bool, many: bool
-) -> list[Request]:
-    """Check every command with the recorder's rules, and pack them in order."""
-    requests: list[Request] = []
-    size = 0
-    for position, given in enumerate(commands):
-        try:
-            fields = _wire_fields(given, now_us)
-            text = payloads.encode(fields)
-            command = parse_command(text, names, now_us)
-        except Rejected as error:
-            if not many:
-                raise
-            raise Rejected(error.code, f"Command {position}: {error} Nothing was sent.") from None
-        size += len(text)
-        if not requests or size > _CHUNK_BYTES or len(requests[-1].ids) == _CHUNK_COMMANDS:
-            requests.append(Request(wait))
-            size = len(text)
-        request = requests[-1]
-        request.texts.append(text)
-        request.ids.append(getattr(command, "id", None))
-        request.changes |= not isinstance(command, Get)
-        if isinstance(command, Create) and command.terms.message:
-            # All on the first, so that a missing one is found before anything is sent.
-            requests[0].exchanges.add(command.terms.message.exchange)
-    return requests
+def check(given: Mapping[str, Any], names: Names, now_us: int) -> tuple[bytes, Command]:
+    """A command's JSON, checked with the recorder's rules."""
+    text = payloads.encode(_wire_fields(given, now_us))
+    return text, parse_command(text, names, now_us)
+
+
+def exchange_of(command: Command) -> str | None:
+    message = command.terms.message if isinstance(command, Create) else None
+    return message.exchange if message else None
 
 
 def message_target(

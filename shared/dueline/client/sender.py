@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from dueline.broker import (
     ChannelClosed,
@@ -16,7 +16,7 @@ from dueline.broker import (
     connect,
     topology,
 )
-from dueline.client.request import Receipt, Request
+from dueline.client.request import Request
 from dueline.errors import (
     NoAnswer,
     NotSent,
@@ -32,6 +32,16 @@ from dueline.text import quoted
 _FIRST_PATIENCE_S = 4.0
 
 
+class Transport(Protocol):
+    async def send(self, request: Request) -> bytes | None: ...
+
+    async def close(self) -> None: ...
+
+
+class _NotMigrated(Unavailable):
+    pass
+
+
 class Sender:
     """Belongs to one event loop. It connects when first used."""
 
@@ -43,28 +53,13 @@ class Sender:
         self._link: tuple[Connection, Publisher] | None = None
         self._answers: dict[str | bytes | None, asyncio.Future[bytes]] = {}
 
-    async def send(self, requests: Sequence[Request]) -> list[Receipt]:
-        """One at a time, which keeps their order through a reconnect. Each has the deadline."""
-        receipts: list[Receipt] = []
-        for position, request in enumerate(requests):
-            try:
-                receipts += request.receipts(await self._persist(request))
-            except SendError as error:
-                error.receipts, error.unfinished = receipts, requests[position:]
-                if len(requests) > 1:
-                    error.args = (
-                        f"{error} This is about commands {len(receipts)} to "
-                        f"{len(receipts) + len(request.ids) - 1}. Earlier ones were accepted, "
-                        "and later ones were not sent.",
-                    )
-                raise
-        return receipts
-
     async def close(self) -> None:
         if self._link:
             await self._link[0].close()
 
-    async def _persist(self, request: Request) -> bytes | None:
+    async def send(self, request: Request) -> bytes | None:
+        """Keep trying until the deadline. Return the answer, if the request waits for one."""
+        refused = False
         cause, pause_s, patience_s = "RabbitMQ did not respond.", 0.02, _FIRST_PATIENCE_S
         self._answers[request.message_id] = asyncio.get_running_loop().create_future()
         answer = self._answers[request.message_id]
@@ -80,14 +75,14 @@ class Sender:
                     except TimeoutError:
                         patience_s *= 2
                     except Unavailable as error:
-                        cause = str(error)
+                        cause, refused = str(error), isinstance(error, Nacked | _NotMigrated)
                         await asyncio.sleep(pause_s)
                         pause_s = min(pause_s * 2, 0.5)
                 return answer.result()
         except TimeoutError:
-            raise self._failure(request, cause) from None
+            raise self._failure(request, cause, refused=refused) from None
         except SetupError as error:
-            raise self._failure(request, str(error)) from None
+            raise self._failure(request, str(error), refused=True) from None
         finally:
             self._answers.pop(request.message_id, None)
 
@@ -98,7 +93,7 @@ class Sender:
         try:
             async with asyncio.timeout(patience_s):
                 if request.wait and not request.perhaps_accepted:
-                    await _check_exchanges(connection, request.exchanges - {""})
+                    await _check_exchanges(connection, request.exchanges)
                 doubted_before, request.perhaps_accepted = request.perhaps_accepted, True
                 problem = await publisher.publish(self._message(request))
         except TimeoutError:
@@ -157,20 +152,28 @@ class Sender:
             answer.set_result(delivery.body)
 
     def _not_migrated(self) -> Unavailable:
-        return Unavailable(
+        return _NotMigrated(
             f"RabbitMQ has no queue for `{self._names.commands}`. "
             "Check the namespace, or run `dueline migrate`."
         )
 
-    def _failure(self, request: Request, cause: str) -> SendError:
+    def _failure(self, request: Request, cause: str, *, refused: bool) -> SendError:
         if request.accepted:
             return NoAnswer(
                 f"The command was accepted and will be applied, but no answer came in "
                 f"{self._deadline_s:g} s. Is a recorder running, and can it reach PostgreSQL?"
             )
-        if request.perhaps_accepted:
-            return Unconfirmed(f"The command may or may not have been accepted. {cause}")
-        return NotSent(f"The command was not sent. {cause}")
+        return unsent(request, cause, refused=refused)
+
+
+def unsent(request: Request, cause: str, *, refused: bool) -> SendError:
+    error = (
+        Unconfirmed(f"The command may or may not have been accepted. {cause}")
+        if request.perhaps_accepted
+        else NotSent(f"The command was not sent. {cause}")
+    )
+    error._cause, error._refused = cause, refused
+    return error
 
 
 async def _answer_or_loss(

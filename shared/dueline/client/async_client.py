@@ -1,0 +1,136 @@
+"""The client for asyncio. It has no thread: it works on its caller's event loop."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Sequence,
+)
+from typing import Any, Self, Unpack
+
+from dueline.activity import Activity
+from dueline.client.call import Call, Fields
+from dueline.client.guard import GuardOptions, cancelling, check_call
+from dueline.client.methods import Methods
+from dueline.client.request import Receipt
+from dueline.client.route import Route, Routed
+from dueline.client.sender import Transport
+from dueline.client.session import submit_async
+from dueline.durations import Duration
+from dueline.errors import SendError
+
+Sending = Coroutine[Any, Any, Receipt]
+
+
+class AsyncClient(Routed, Methods[Sending]):
+    """`Client`, with methods to await. Tasks can share it; each event loop gets a connection."""
+
+    async def schedule_many(
+        self,
+        commands: Iterable[Fields] | AsyncIterable[Fields],
+        *,
+        wait: bool = False,
+        session: object = None,
+    ) -> Sequence[Receipt]:
+        """As `Client.schedule_many`, from a plain or an async iterable."""
+        return await self._finish(Call(self._route, commands, wait, session, many=True), session)
+
+    @contextlib.asynccontextmanager
+    async def guard(
+        self,
+        activity: Activity[Any, Any] | str,
+        payload: object = None,
+        *,
+        after: Duration = "1m",
+        **options: Unpack[GuardOptions],
+    ) -> AsyncIterator[Receipt]:
+        """As `Client.guard`, for `async with`."""
+        [check] = await self._finish(check_call(self._route, activity, payload, after, options))
+        yield check
+        with cancelling(check) as id:
+            await self.cancel(id, wait=False)
+
+    async def resend(self, error: SendError) -> Sequence[Receipt]:
+        """As `Client.resend`."""
+        return await self._finish(Call.behind(error, self._route))
+
+    async def close(self) -> None:
+        """Close this event loop's connection. A later call opens another."""
+        if held := self._transports.get(asyncio.get_running_loop()):
+            await held[0].close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _follow(self, route: Route) -> None:
+        super()._follow(route)
+        self._transports: dict[asyncio.AbstractEventLoop, tuple[Transport, object]] = {}
+
+    async def _transport(self) -> Transport:
+        loop = asyncio.get_running_loop()
+        if loop not in self._transports:
+            for other in list(self._transports):
+                if other.is_closed():
+                    self._transports.pop(other, None)
+            keeper = _closing_with_the_loop(self._route.transport())
+            self._transports[loop] = await anext(keeper), keeper
+        return self._transports[loop][0]
+
+    async def _send(
+        self, wait: bool | None, session: object = None, /, **fields: object
+    ) -> Receipt:
+        return (await self._finish(Call(self._route, [fields], wait, session), session))[0]
+
+    async def _finish(self, call: Call, session: object = None) -> Sequence[Receipt]:
+        with call.accounting():
+            await call.read_async(1)
+            while call.ready:
+                request, answer = call.ready[0], None
+                if self._route.answerer:
+                    answer = self._route.answerer(request)
+                elif session is not None:  # no reading ahead: the commands may come from it
+                    await submit_async(session, self._names, request.body)
+                else:
+                    sending = asyncio.create_task((await self._transport()).send(request))
+                    try:
+                        await call.read_async(2)
+                        answer = await sending
+                    finally:
+                        if not sending.cancel() and not sending.cancelled():
+                            sending.exception()  # else asyncio logs it as never retrieved
+                call.done(answer)
+                await call.read_async(1)
+        return call.result()
+
+
+async def _closing_with_the_loop(transport: Transport) -> AsyncGenerator[Transport, None]:
+    """asyncio ends a generator when its loop shuts down, or when it is collected."""
+    try:
+        yield transport
+    finally:
+        await transport.close()
+        await asyncio.sleep(0)  # pika closes its socket one turn later
+
+
+def _as_coroutine_function(method: Callable[..., Sending]) -> Callable[..., Sending]:
+    @functools.wraps(method)
+    async def awaited(*arguments: object, **keywords: object) -> Receipt:
+        return await method(*arguments, **keywords)
+
+    return awaited
+
+
+# So that mocks and frameworks see them as async, and every error comes at the `await`.
+for _name, _method in inspect.getmembers(Methods, inspect.isfunction):
+    if not _name.startswith("_"):
+        setattr(AsyncClient, _name, _as_coroutine_function(_method))

@@ -1,0 +1,227 @@
+"""One call: it reads commands, packs them in order, and keeps account of what became of each.
+
+A client drives it. It sends the requests in `ready` one at a time, which keeps their order through
+a reconnect, and reads ahead while one is on its way.
+"""
+
+import asyncio
+import contextlib
+import itertools
+from collections import deque
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from typing import Any
+
+from dueline import limits
+from dueline.client.receipts import ReceiptLog
+from dueline.client.request import Receipt, Request, check, exchange_of
+from dueline.client.route import Route
+from dueline.commands import Command
+from dueline.errors import Rejected, SendError, WrongCall
+
+Fields = Mapping[str, Any]
+
+_HELD_BYTES = 32 * limits.MIB
+_OVERHEAD_BYTES = 150  # of Python's objects, for each command held
+_BETWEEN_PAUSES = 100
+
+
+class Call:
+    def __init__(
+        self,
+        route: Route,
+        commands: Iterable[Fields] | AsyncIterable[Fields],
+        wait: bool | None,
+        session: object = None,
+        *,
+        many: bool = False,
+        may_spool: bool = True,
+    ) -> None:
+        if wait and session is not None:
+            raise WrongCall(
+                "`wait=True` cannot go with `session=`: there is no answer before the commit. "
+                "Leave `wait` out, and call `get` after the commit."
+            )
+        self.ready: deque[Request] = deque()
+        self._route = route
+        self._wait = session is None if wait is None else wait
+        self._many, self._may_spool = many, may_spool
+        self._log = ReceiptLog()
+        self._filling = self._new_request()
+        self._read = 0
+        self._fixed_now_us: int | None = None
+        self._fault: Exception | None = None  # raised once all that came before it is sent
+        self._first_rejected: int | None = None
+        self._unchecked: Collection[Fields] | None = None
+        self._source: Iterator[Fields] | AsyncIterator[Fields] | None = None
+        if isinstance(commands, AsyncIterable):
+            self._source = aiter(commands)
+        elif isinstance(commands, Collection) and not isinstance(commands, Iterator):
+            self._unchecked = commands
+        else:
+            self._source = iter(commands)
+
+    @classmethod
+    def behind(cls, error: SendError, route: Route) -> "Call":
+        """The call that raised `error`, or as much of it as survives a pickle."""
+        if error._call is None:
+            call = cls(route, (), wait=False, many=len(error.ids) > 1)
+            call._unchecked = None
+            call._log.extend(list(error.receipts))
+            call.ready.extend(error.unfinished)
+            return call
+        return error._call
+
+    @property
+    def is_async(self) -> bool:
+        return isinstance(self._source, AsyncIterator)
+
+    def read(self, requests: int) -> None:
+        """Read until that many requests are ready, or the commands end."""
+        for _ in self._reading(requests):
+            pass
+
+    async def read_async(self, requests: int) -> None:
+        for _ in self._reading(requests):
+            await asyncio.sleep(0)
+        while isinstance(self._source, AsyncIterator) and len(self.ready) < requests:
+            try:
+                self._take(await anext(self._source))
+            except Exception as error:
+                self._end(error)
+            if self._read % _BETWEEN_PAUSES == 0:
+                await asyncio.sleep(0)
+
+    def done(self, answer: bytes | None) -> None:
+        """The first of the ready requests went through."""
+        request = self.ready[0]
+        receipts = request.receipts(answer if request.wait else None)
+        if request.wait and self._first_rejected is None:
+            rejected = (n for n, receipt in enumerate(receipts) if receipt.outcome == "rejected")
+            if (offset := next(rejected, None)) is not None:
+                self._first_rejected = self._log.count + offset
+        self._log.extend(receipts)
+        self.ready.popleft()
+
+    def result(self) -> Sequence[Receipt]:
+        if self._fault:
+            with self.accounting():
+                raise self._fault
+        if self._first_rejected is None:
+            return self._log.so_far()
+        receipt = self._log.read(self._first_rejected)
+        error = Rejected(receipt.code or "", receipt.message or "")
+        if self._many:
+            error.position, error.receipts = self._first_rejected, self._log.so_far()
+            error.message = f"Command {error.position}: {error} `receipts` has every outcome."
+        raise error
+
+    @contextlib.contextmanager
+    def accounting(self) -> Iterator[None]:
+        """Have whatever stops the call say how far it got."""
+        try:
+            yield
+        except BaseException as error:
+            self._account(error)
+            raise
+
+    def _reading(self, requests: int) -> Iterator[None]:
+        """Yields where an event loop should get a turn."""
+        if self._unchecked is not None:
+            commands, self._unchecked = self._unchecked, None
+            yield from self._checking(commands)
+        while isinstance(self._source, Iterator) and len(self.ready) < requests:
+            try:
+                self._take(next(self._source))
+            except Exception as error:
+                self._end(error)
+            if self._read % _BETWEEN_PAUSES == 0:
+                yield
+
+    def _checking(self, commands: Collection[Fields]) -> Iterator[None]:
+        """Check all before any is sent. Those beyond what we may hold are read again later."""
+        self._fixed_now_us = self._route.now_us()
+        held, exchanges, has_more = 0, set(), False
+        for position, given in enumerate(commands):
+            text, command = self._check(given, position)
+            if held < _HELD_BYTES:
+                self._pack(text, command)
+                held += len(text) + _OVERHEAD_BYTES
+            else:
+                has_more = True
+            if exchange := exchange_of(command):
+                exchanges.add(exchange)
+            if (position + 1) % _BETWEEN_PAUSES == 0:
+                yield
+        if has_more:
+            self._source = itertools.islice(commands, self._read, None)
+        else:
+            self._seal()
+        if self.ready:  # so that a missing one is found before anything is sent
+            self.ready[0].exchanges = exchanges
+
+    def _check(self, given: Fields, position: int) -> tuple[bytes, Command]:
+        try:
+            return check(given, self._route.names, self._fixed_now_us or self._route.now_us())
+        except Rejected as error:
+            if self._many:
+                error.position, error.message = position, f"Command {position}: {error}"
+            raise
+
+    def _take(self, given: Fields) -> None:
+        self._pack(*self._check(given, self._read))
+
+    def _pack(self, text: bytes, command: Command) -> None:
+        if not self._filling.has_room(text):
+            self._seal()
+        self._filling.add(text, command)
+        self._read += 1
+
+    def _seal(self) -> None:
+        if self._filling.texts:
+            self.ready.append(self._filling)
+            self._filling = self._new_request()
+
+    def _new_request(self) -> Request:
+        return Request(self._wait, may_spool=self._may_spool)
+
+    def _end(self, cause: Exception) -> None:
+        self._source = None
+        self._seal()
+        if not isinstance(cause, StopIteration | StopAsyncIteration):
+            self._fault = cause
+
+    def _account(self, error: BaseException) -> None:
+        accepted = doubted = self._log.count
+        if self.ready and (head := self.ready[0]).accepted:
+            accepted = doubted = accepted + len(head.ids)
+        elif self.ready and (head.perhaps_accepted or not isinstance(error, SendError | Rejected)):
+            doubted += len(head.ids)
+        summary = _summary(accepted, doubted)
+        if isinstance(error, SendError) and error is not self._fault:
+            error.receipts = self._log.so_far()
+            error._call = self
+            error.unfinished = [each for each in (*self.ready, self._filling) if each.ids]
+            error.accepted, error.unconfirmed = accepted, range(accepted, doubted)
+            if self._many:
+                error.args = (f"{error} {summary}",)
+        elif self._many and isinstance(error, Rejected):
+            error.receipts, error.message = self._log.so_far(), f"{error} {summary}"
+        elif self._many:
+            error.add_note(f"schedule_many: {summary}")
+
+
+def _summary(accepted: int, doubted: int) -> str:
+    if not doubted:
+        return "Nothing was sent."
+    parts = [f"Commands 0 to {accepted - 1} were accepted."] if accepted else []
+    if doubted > accepted:
+        parts.append(f"Commands {accepted} to {doubted - 1} may have been accepted.")
+    return " ".join([*parts, "No later one was sent."])

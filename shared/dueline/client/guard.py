@@ -1,0 +1,47 @@
+"""What the two clients' `guard` share."""
+
+import contextlib
+import logging
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, TypedDict
+
+from dueline.activity import RetryOption
+from dueline.client.call import Call
+from dueline.client.request import Receipt
+from dueline.client.route import Route
+from dueline.durations import Duration, parse_span
+from dueline.errors import Rejected, SendError
+from dueline.text import suggestion
+
+log = logging.getLogger("dueline.client")
+
+
+class GuardOptions(TypedDict, total=False):
+    id: str | None
+    queue: str | None
+    key: str | None
+    tags: Collection[str] | None
+    headers: Mapping[str, str] | None
+    retry: RetryOption | None
+    timeout: Duration | None
+
+
+def check_call(
+    route: Route, activity: object, payload: object, after: Duration, options: Mapping[str, Any]
+) -> Call:
+    """Never spooled: the check must outlive this machine."""
+    for name in options.keys() - GuardOptions.__annotations__.keys():
+        advice = suggestion(name, {*GuardOptions.__annotations__, "after", "payload"})
+        raise Rejected("unknown_field", f"`{name}` is not a keyword of `guard`. {advice}")
+    parse_span(after, "after")
+    fields = {**options, "activity": activity, "payload": payload, "delay": after}
+    return Call(route, [fields], wait=False, may_spool=False)
+
+
+@contextlib.contextmanager
+def cancelling(check: Receipt) -> Iterator[str | None]:
+    """The block's work is done, so an error now would only tempt the caller to do it again."""
+    try:
+        yield check.id
+    except SendError as error:
+        log.warning("The check %s may still run: it could not be cancelled. %s", check.id, error)

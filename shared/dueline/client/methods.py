@@ -1,0 +1,155 @@
+"""One method for each op, written once for both clients."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import Any, Generic, Literal, TypeVar, Unpack
+
+from dueline.activity import Activity, RetryOption
+from dueline.client.repeat import RepeatOptions, repeat_field
+from dueline.client.request import message_target
+from dueline.durations import Duration
+from dueline.times import Time
+
+IfExists = Literal["keep", "replace"]
+R = TypeVar("R")
+
+
+class Methods(ABC, Generic[R]):
+    """`R` is a receipt, or a coroutine that gives one."""
+
+    @abstractmethod
+    def _send(self, wait: bool | None, session: object = None, /, **fields: object) -> R:
+        """Send one command. A `wait` of None waits, unless there is a `session`."""
+
+    def schedule(
+        self,
+        activity: Activity[Any, Any] | str,
+        payload: object = None,
+        *,
+        id: str | None = None,
+        at: Time | None = None,
+        delay: Duration | None = None,
+        timezone: str | None = None,
+        if_exists: IfExists | None = None,
+        queue: str | None = None,
+        key: str | None = None,
+        tags: Collection[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        retry: RetryOption | None = None,
+        timeout: Duration | None = None,
+        expires: Duration | None = None,
+        wait: bool = False,
+        session: object = None,
+        **repeat: Unpack[RepeatOptions],
+    ) -> R:
+        """Run an activity `at` a time, after a `delay`, or now. `every` or `cron` repeats it."""
+        return self._send(
+            wait,
+            session,
+            activity=activity,
+            payload=payload,
+            id=id,
+            at=at,
+            delay=delay,
+            timezone=timezone,
+            if_exists=if_exists,
+            queue=queue,
+            key=key,
+            tags=tags,
+            headers=dict(headers) if isinstance(headers, Mapping) else headers,
+            retry=retry,
+            timeout=timeout,
+            expires=expires,
+            repeat=repeat_field(repeat),
+        )
+
+    def send_later(
+        self,
+        exchange: str,
+        routing_key: str,
+        body: bytes | str = b"",
+        *,
+        id: str | None = None,
+        at: Time | None = None,
+        delay: Duration | None = None,
+        timezone: str | None = None,
+        if_exists: IfExists | None = None,
+        key: str | None = None,
+        tags: Collection[str] | None = None,
+        headers: Mapping[str, Any] | None = None,
+        properties: Mapping[str, Any] | None = None,
+        retry: RetryOption | None = None,
+        expires: Duration | None = None,
+        wait: bool = False,
+        session: object = None,
+        **repeat: Unpack[RepeatOptions],
+    ) -> R:
+        """Publish a message later. With `wait`, its exchange must exist now."""
+        return self._send(
+            wait,
+            session,
+            message=message_target(exchange, routing_key, body, headers, properties),
+            id=id,
+            at=at,
+            delay=delay,
+            timezone=timezone,
+            if_exists=if_exists,
+            key=key,
+            tags=tags,
+            retry=retry,
+            expires=expires,
+            repeat=repeat_field(repeat),
+        )
+
+    def cancel(
+        self,
+        id: str | None = None,
+        *,
+        tag: str | None = None,
+        wait: bool | None = None,
+        session: object = None,
+    ) -> R:
+        """Cancel one schedule, or all that carry `tag`."""
+        return self._send(wait, session, op="cancel", id=id, tag=tag)
+
+    def reschedule(
+        self,
+        id: str,
+        *,
+        at: Time | None = None,
+        delay: Duration | None = None,
+        timezone: str | None = None,
+        wait: bool | None = None,
+        session: object = None,
+    ) -> R:
+        """Move a schedule whose run has not gone out."""
+        return self._send(
+            wait, session, op="reschedule", id=id, at=at, delay=delay, timezone=timezone
+        )
+
+    def pause(self, id: str, *, wait: bool | None = None, session: object = None) -> R:
+        """Hold a schedule until it is resumed. A run that is out finishes."""
+        return self._send(wait, session, op="pause", id=id)
+
+    def resume(self, id: str, *, wait: bool | None = None, session: object = None) -> R:
+        """A repeating schedule goes on from its next tick; the pause is not replayed."""
+        return self._send(wait, session, op="resume", id=id)
+
+    def trigger(self, id: str, *, wait: bool | None = None, session: object = None) -> R:
+        """Run it now. A repeating schedule keeps its times."""
+        return self._send(wait, session, op="trigger", id=id)
+
+    def retry(
+        self,
+        id: str,
+        *,
+        run_id: str | None = None,
+        wait: bool | None = None,
+        session: object = None,
+    ) -> R:
+        """Run a failed run again, under the same run id."""
+        return self._send(wait, session, op="retry", id=id, run_id=run_id)
+
+    def get(self, id: str) -> R:
+        """The receipt's `schedule` is what `dueline show --json` prints."""
+        return self._send(True, op="get", id=id)

@@ -1,0 +1,104 @@
+"""A sender with a spool behind it. While anything waits there, nothing overtakes it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from dueline.client.request import Request
+from dueline.client.sender import Sender, unsent
+from dueline.client.spool_file import SpoolFile
+from dueline.errors import NotSent, SendError, SetupError, Unconfirmed
+
+log = logging.getLogger("dueline.client")
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+_RETRY_PAUSE_S = 0.5
+# In an outage, a call that wants an answer waits for about one more try at connecting.
+_SECOND_CHANCE_S = 1.0
+
+
+class Spooler:
+    """Belongs to one event loop, on which it empties the spool as soon as a broker answers."""
+
+    def __init__(self, sender: Sender, file: SpoolFile, deadline_s: float) -> None:
+        self._sender, self._file, self._deadline_s = sender, file, deadline_s
+        self._draining: asyncio.Task[None] | None = None
+        self._trouble: SendError | None = None  # why the last try failed
+
+    async def send(self, request: Request) -> bytes | None:
+        may_spool = request.changes and request.may_spool
+        try:
+            await self._wait_for_turn(request, may_spool=may_spool)
+            try:
+                return await self._sender.send(request)
+            except (NotSent, Unconfirmed) as error:
+                self._trouble = error
+                raise
+        except (NotSent, Unconfirmed) as error:
+            # A refusal is no outage: a spool would hide a wrong password, or defeat a queue's cap.
+            if error._refused or not may_spool:
+                raise
+            await self._keep(request, error._cause)
+            return None
+
+    async def close(self) -> None:
+        if self._draining:
+            self._draining.cancel()
+            await asyncio.wait([self._draining])
+        await self._sender.close()
+
+    async def _wait_for_turn(self, request: Request, *, may_spool: bool) -> None:
+        if self._file.is_empty():
+            self._trouble = None
+            return
+        patience_s = self._deadline_s
+        if may_spool and self._trouble and not self._trouble._refused:
+            patience_s = min(patience_s, _SECOND_CHANCE_S) if request.wait else 0
+        draining = self._drain_soon()
+        await asyncio.wait([draining], timeout=patience_s)
+        if not self._file.is_empty():
+            trouble = self._trouble
+            cause = trouble._cause if trouble else "Earlier commands still wait in the spool."
+            raise unsent(request, cause, refused=bool(trouble and trouble._refused))
+
+    async def _keep(self, request: Request, cause: str) -> None:
+        is_first = self._file.is_empty()
+        try:
+            await _in_thread(self._file.append, request)
+        except (OSError, SetupError) as error:
+            raise unsent(request, f"{cause} The spool failed too: {error}", refused=False) from None
+        request.spooled = True
+        if is_first:
+            log.warning("Commands now wait in the spool %s. %s", self._file.path, cause)
+        self._drain_soon()
+
+    def _drain_soon(self) -> "asyncio.Task[None]":
+        if self._draining is None or self._draining.done():
+            self._draining = asyncio.create_task(self._drain())
+        return self._draining
+
+    async def _drain(self) -> None:
+        while not self._file.is_empty():
+            try:
+                entry = None
+                while entry := await _in_thread(self._file.advance, entry):
+                    await self._sender.send(entry.request)
+                    self._trouble = None
+            except SendError as error:
+                self._trouble = error
+                await asyncio.sleep(_RETRY_PAUSE_S if error._refused else 0)
+            except (OSError, SetupError) as error:
+                cause = f"The spool cannot be read: {error}"
+                self._trouble = unsent(Request(wait=False), cause, refused=True)
+                return
+
+
+async def _in_thread(function: Callable[[A], T], argument: A) -> T:
+    try:
+        result = asyncio.get_running_loop().run_in_executor(None, function, argument)
+    except RuntimeError:  # the interpreter is exiting, and starts no more threads
+        return function(argument)
+    return await result
