@@ -35,6 +35,7 @@ class Reporter:
         self._entries: deque[_Entry] = deque()
         self._work = asyncio.Event()
         self._progress_at = 0.0
+        self._is_awaited = False
         self.idle = asyncio.Event()
         self.idle.set()
 
@@ -52,6 +53,7 @@ class Reporter:
         """`then` is called once the broker has these outcomes, and all that came before them."""
         for outcome in outcomes:
             outcome.ended_us = time.time_ns() // 1000
+            self._is_awaited |= outcome.ticket.awaited
         self._add(_Entry(outcomes, pace, then))
 
     def pass_on(self, unreadable: bytes, then: Callable[[], None]) -> None:
@@ -67,7 +69,7 @@ class Reporter:
                 self._work.clear()
                 await self._work.wait()
             await self._wait_for_crowd(sent_at + _BETWEEN_MESSAGES_S)
-            sent_at = time.monotonic()
+            sent_at, self._is_awaited = time.monotonic(), False
             count, body = self._next_message()
             await publisher.send(Message(self._names.outcomes, "", body))
             self._progress_at = time.monotonic()
@@ -77,6 +79,8 @@ class Reporter:
 
     async def _wait_for_crowd(self, until: float) -> None:
         while len(self._entries) < self._crowd and (left_s := until - time.monotonic()) > 0:
+            if self._is_awaited:
+                return
             self._work.clear()
             await wait_for(self._work, left_s)
 

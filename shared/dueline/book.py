@@ -36,11 +36,8 @@ class Book:
         self.changed: dict[int, Schedule] = {}
         self.discarded: list[Schedule] = []
         self._triggers: Counter[int] = Counter()
-        self._touched: list[Schedule] = []
 
-    def apply(self, command: Create | ById) -> tuple[Answer, list[Schedule]]:
-        """The answer, and the schedules that the nodes should hear about."""
-        self._touched = []
+    def apply(self, command: Create | ById) -> Answer:
         if isinstance(command, Create):
             schedule_id = command.id or next(self._tokens)
             rows = self._rows.setdefault(schedule_id, Rows())
@@ -48,10 +45,10 @@ class Book:
         else:
             rows = self._rows.get(command.id) or Rows()
             if rows.latest is None:
-                return {"id": command.id, "outcome": "not_found"}, []
+                return {"id": command.id, "outcome": "not_found"}
             outcome = self._change(command, rows.latest, rows)
         assert rows.latest
-        return answer(outcome, rows.latest, rows.any_out), [rows.latest, *self._touched]
+        return answer(outcome, rows.latest, rows.any_out)
 
     def cancel(self, schedule: Schedule) -> None:
         """Cancel one row, and the runs of a series with it."""
@@ -96,7 +93,7 @@ class Book:
         if holder:
             self._withdraw_ticks(holder, rows)
         at_us = command.due.resolve(self._now_us) if command.due else None
-        new = self._new_row(schedule_id, self._now_us if at_us is None else at_us)
+        new = self._new_row(schedule_id, self._now_us if at_us is None else at_us, command.key)
         if command.repeat:
             repeating.start(new, command, at_us, self._now_us, holder)
         if holder:
@@ -126,7 +123,7 @@ class Book:
             self._withdraw_ticks(schedule, rows)
             repeating.restart(schedule, at_us, self._now_us)
         else:
-            schedule.due_us = at_us
+            schedule.due_us, schedule.has_turn = at_us, False
             schedule.wake_at(at_us)
         if was_paused:
             schedule.pause()
@@ -148,10 +145,9 @@ class Book:
                     "too_large",
                     f"The schedule was triggered over {_MOST_TRIGGERS} times at once. Send fewer.",
                 )
-            run = self._new_row(schedule.id, self._now_us)
+            run = self._new_row(schedule.id, self._now_us, schedule.key)
             run.series, run.holds_id = schedule.serial, False
             rows.add(run)
-            self._touched.append(run)
             self.triggered.append(run)
         elif not schedule.in_flight:
             if not schedule.may_have_run:
@@ -173,19 +169,20 @@ class Book:
 
     def _stop(self, schedule: Schedule, by: Stop = "cancel") -> None:
         if schedule.in_flight:
-            schedule.stopped_by = by
+            schedule.stopped_by = "success" if schedule.stopped_by == "success" else by
         elif schedule.live:
             schedule.end("cancelled")
         else:
             return
         self._note(schedule)
 
-    def _new_row(self, schedule_id: str, due_us: int) -> Schedule:
+    def _new_row(self, schedule_id: str, due_us: int, key: str | None) -> Schedule:
         serial, run_id = next(self._serials), next(self._tokens)
-        return Schedule(serial, schedule_id, slot_of(schedule_id), run_id, due_us, due_us)
+        return Schedule(
+            serial, schedule_id, slot_of(key or schedule_id), run_id, due_us, due_us, key=key
+        )
 
     def _note(self, schedule: Schedule) -> None:
-        self._touched.append(schedule)
         if schedule.serial not in self.created:
             self.changed[schedule.serial] = schedule
 

@@ -28,6 +28,7 @@ class Ticket(Record):
     serial: Whole
     run_id: str
     dispatch: Whole
+    awaited: bool = False  # another run waits for its outcome, which should not linger
 
 
 class Work(Record):
@@ -107,6 +108,7 @@ class Change(Record):
     hints: list[Hint] = []
     pack_sizes: dict[str, int] = {}  # by activity
     barrier: str | None = None  # the commands queued before this barrier have been recorded
+    gates: dict[str, int] = {}  # by queue: the earliest of the runs just parked for it
 
 
 NodeState = Literal["starting", "serving", "stuck", "leaving"]

@@ -16,6 +16,7 @@ _CRASH_WEIGHT = 6
 _DEFERRAL = Policy(backoff_us=SECOND // 2, max_backoff_us=15 * SECOND)
 # After an outage, a runner's renewal may come just behind the news that its lease lapsed.
 _LAPSE_GRACE_US = 5 * SECOND
+_FAILURES = (Kind.FAILED, Kind.GAVE_UP)
 
 
 class Failure(msgspec.Struct, gc=False):
@@ -31,12 +32,21 @@ def settle(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> 
     """Apply `outcome` to `schedule`. `chance`, in [0, 1), is the jitter of any wait."""
     if not schedule.live or outcome.ticket.run_id != schedule.run_id:
         return None
+    is_current = schedule.in_flight and outcome.ticket.dispatch == schedule.dispatch
     if outcome.kind is Kind.SUCCEEDED:  # whichever dispatch it was, the work is done
-        _count_attempt(schedule, outcome)
-        schedule.end("succeeded")
-    elif schedule.in_flight and outcome.ticket.dispatch == schedule.dispatch:
-        if outcome.kind in (Kind.FAILED, Kind.GAVE_UP):
-            return _fail(schedule, outcome, now_us, chance)
+        if schedule.key and schedule.in_flight and not (is_current or schedule.awaits_resend):
+            schedule.stopped_by = "success"  # but a later copy is out, and must not meet the next
+        else:
+            _count_attempt(schedule, outcome)
+            schedule.end("succeeded")
+    elif is_current and schedule.stopped_by == "success":
+        _unfinished(schedule, outcome, now_us, chance)
+        if outcome.kind in _FAILURES or schedule.awaits_resend or not schedule.in_flight:
+            _count_attempt(schedule, outcome)
+            schedule.end("succeeded")
+    elif is_current and outcome.kind in _FAILURES:
+        return _fail(schedule, outcome, now_us, chance)
+    elif is_current:
         _unfinished(schedule, outcome, now_us, chance)
     return None
 
@@ -67,7 +77,7 @@ def _fail(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> F
 
 def _unfinished(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> None:
     """The attempt did not end. Sent again, it stays `dispatched`: it has been out all along."""
-    awaiting_resend = schedule.epoch is None and not schedule.leased
+    awaiting_resend = schedule.awaits_resend
     match outcome.kind:
         case Kind.MISSED:
             schedule.end("missed")

@@ -8,7 +8,7 @@ import msgspec
 SLOTS = 1024
 
 State = Literal["scheduled", "paused", "dispatched", "succeeded", "failed", "cancelled", "missed"]
-Stop = Literal["cancel", "replace"]
+Stop = Literal["cancel", "replace", "success"]
 LIVE_STATES: tuple[State, ...] = ("scheduled", "paused", "dispatched")
 ENDED_STATES: tuple[State, ...] = ("succeeded", "failed", "cancelled", "missed")
 
@@ -43,6 +43,8 @@ class Schedule(msgspec.Struct, gc=False):
     repeat: str | None = None  # a Series as JSON. Such a row has no run: its ticks become rows.
     series: int = 0  # the serial of the row whose run this is, if any
     is_tick: bool = False  # as opposed to a run that a command triggered
+    key: str | None = None
+    has_turn: bool = False  # of its key: from its first claim until it ends
     late_us: int = 0  # of the first attempt, if it has only just ended; it is not stored
     error: str | None = None  # None also stands for "unchanged": the rules never read it
 
@@ -63,15 +65,20 @@ class Schedule(msgspec.Struct, gc=False):
         """From its claim until it ends, the waits between attempts included."""
         return self.live and self.may_have_run
 
+    @property
+    def awaits_resend(self) -> bool:
+        """It is in flight, but no copy is known to be with the broker or a runner."""
+        return self.epoch is None and not self.leased
+
     def wake_at(self, wake_us: int, *, leased: bool = False) -> None:
         """Set the timer. Whatever claim a node made on the old one is void."""
         self.wake_us, self.leased, self.epoch = wake_us, leased, None
         self.version += 1
 
     def pause(self) -> None:
-        self.state, self.wake_us = "paused", None
+        self.state, self.wake_us, self.has_turn = "paused", None, False
         self.version += 1
 
     def end(self, state: State) -> None:
-        self.state, self.wake_us, self.leased = state, None, False
+        self.state, self.wake_us, self.leased, self.has_turn = state, None, False, False
         self.version += 1

@@ -39,6 +39,8 @@ class Stored(msgspec.Struct):
     error: str | None
     series: int
     repeat: str | None
+    key: str | None = None
+    parked: str | None = None
 
 
 def summary(stored: Stored) -> View:
@@ -49,6 +51,8 @@ def summary(stored: Stored) -> View:
         "activity": stored.activity,
         "queue": stored.queue,
         "tags": stored.tags or [],
+        "key": stored.key,
+        "waits_for": stored.parked,
         "attempts": stored.attempts,
         "created_at": _time(stored.created_us),
         "ended_at": _time(stored.ended_us),

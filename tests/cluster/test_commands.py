@@ -228,7 +228,7 @@ def test_a_receipt_lasts_a_day(cluster):
     cluster.raw.ask(later(None), message_id="young")
     cluster.sql(
         "update {ns}.receipts set recorded_us = recorded_us - 86401e6::bigint"
-        " where recorded_us = (select min(recorded_us) from {ns}.receipts where serials <> '{}')"
+        " where recorded_us = (select min(recorded_us) from {ns}.receipts)"
     )
 
     wait_until(lambda: cluster.sql("select count(*) from {ns}.receipts") == [(1,)])

@@ -34,7 +34,7 @@ class Ledger:
             parsed = (
                 parse_declared(text, Names()) if declared else parse_command(text, Names(), now_us)
             )
-            answer, _ = book.apply(parsed)
+            answer = book.apply(parsed)
         self.rows += [new for new, _ in book.created.values()] + book.triggered
         return answer
 

@@ -47,7 +47,8 @@ class Recorder:
         for item in batch:
             if not isinstance(item, Outcome):
                 book = Book(touched.values(), now_us, self._serials, self._tokens)
-                touched |= {row.serial: row for row in book.apply(item)[1]}
+                book.apply(item)
+                touched |= {serial: row for serial, (row, _) in book.created.items()}
             elif row := touched.get(item.ticket.serial):
                 settle(row, item, now_us, 0)
         hints = defaultdict(list)

@@ -19,6 +19,7 @@ from dueline_services.cli import (
     files,
     looking,
     ops,
+    queues,
     repeats,
     roles,
     status,
@@ -71,7 +72,7 @@ _PANELS: dict[str, list[Any]] = {
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
-for name, group in {"shards": cluster.shards, **exchanges.GROUPS}.items():
+for name, group in {"queue": queues.group, "shards": cluster.shards, **exchanges.GROUPS}.items():
     app.add_typer(group, name=name, rich_help_panel="Look after it")
 
 

@@ -46,6 +46,7 @@ def schedule(
     max_backoff: Annotated[str | None, typer.Option(help="The longest wait.")] = None,
     timeout: Annotated[str | None, typer.Option(help="An attempt's time limit.")] = None,
     expires: Annotated[str | None, typer.Option(help="Miss it rather than start so late.")] = None,
+    key: Annotated[str | None, typer.Option(help="Runs that share it go one at a time.")] = None,
     exchange: Annotated[str | None, typer.Option(rich_help_panel=_MESSAGE)] = None,
     routing_key: Annotated[str | None, typer.Option(rich_help_panel=_MESSAGE)] = None,
     body: Annotated[str | None, typer.Option(rich_help_panel=_MESSAGE)] = None,
@@ -73,6 +74,7 @@ def schedule(
         retry=_given(attempts=attempts, backoff=backoff, max_backoff=max_backoff) or None,
         timeout=timeout,
         expires=expires,
+        key=key,
         repeat=repeat or None,
     )
     with Client(amqp_url, namespace=namespace, deadline=deadline) as client:

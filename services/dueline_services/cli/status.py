@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+import dataclasses
 from typing import TYPE_CHECKING
 
 from dueline.broker import Connection, Delivery, Message, connect, topology
@@ -51,8 +51,11 @@ def status(
     if view["queues"]:
         print()
         print_table(
-            ("queue", "messages waiting", "runners"),
-            [(queue["name"], queue["messages"], queue["runners"]) for queue in view["queues"]],
+            ("queue", "messages waiting", "runners", "held back"),
+            [
+                (q["name"], q["messages"], q["runners"], "paused" if q["paused"] else q["rate"])
+                for q in view["queues"]
+            ],
         )
 
 
@@ -63,7 +66,7 @@ async def _gather(ledger: "Ledger", settings: Settings) -> View:
     async with await connect(settings.amqp_urls, "dueline command") as connection:
         commands = await topology.queue_depth(connection, names.commands)
         outcomes = await topology.queue_depth(connection, names.outcomes)
-        queues = await _queues(connection, names, await reading.live_queues(ledger))
+        queues = await _queues(connection, ledger)
         # Last, because in a memory alarm the broker stops reading a connection that publishes.
         beats = await roll_call(connection, names)
     layout = await ownership.read(ledger)
@@ -110,10 +113,14 @@ async def roll_call(connection: Connection, names: Names, revision: int = 0) -> 
     return [beat for _, beat in sorted(beats.items()) if beat.state != "leaving" or beat.shards]
 
 
-async def _queues(connection: Connection, names: Names, wanted: Iterable[str]) -> list[View]:
-    queues = []
-    for name in wanted:
-        depth = await topology.queue_depth(connection, names.work(name))
+async def _queues(connection: Connection, ledger: "Ledger") -> list[View]:
+    from dueline.ledger import queues, reading
+
+    controls = {n: its for n, its in (await queues.controls(ledger)).items() if its != queues.OPEN}
+    views = []
+    for name in sorted({*await reading.live_queues(ledger), *controls}):
+        depth = await topology.queue_depth(connection, ledger.names.work(name))
         messages, runners = (depth.messages, depth.consumers) if depth else (0, 0)
-        queues.append({"name": name, "messages": messages, "runners": runners})
-    return queues
+        control = dataclasses.asdict(controls.get(name, queues.OPEN))
+        views.append({"name": name, "messages": messages, "runners": runners} | control)
+    return views

@@ -14,6 +14,7 @@ from dueline_services.lifecycle import together, wait_for
 from dueline_services.node import ticker
 from dueline_services.node.clock import LedgerClock
 from dueline_services.node.due_queue import DueQueue
+from dueline_services.node.gates import Gates
 from dueline_services.node.ports import Outlet, Store
 
 # A claim is made when the head is this near, and takes all up to the second figure. The gap
@@ -41,8 +42,9 @@ class Dispatcher:
         self._clock = LedgerClock()
         self._clock_read_at = 0.0
         self._queue = DueQueue(memory_cap)
-        self._epochs: Mapping[int, int] = {}
-        self._slots: Collection[int] = ()
+        self.epochs: Mapping[int, int] = {}
+        self.slots: Collection[int] = ()
+        self.gates = Gates()
         self._held: list[tuple[int, int, int, Claim]] = []
         self._confirmed: list[Claim] = []
         self._in_hand: Counter[int] = Counter()
@@ -76,13 +78,14 @@ class Dispatcher:
 
     def serve(self, epochs: Mapping[int, int], slots: Collection[int]) -> None:
         """Work on these shards from now on, loading them afresh. Bind to their changes first."""
-        self._epochs, self._slots = epochs, slots
+        self.epochs, self.slots = epochs, slots
         self._queue.rewind()
+        self.gates.rewind()
         self._may_load.set()
 
     async def finish(self, shards: Collection[int], patience_s: float) -> list[int]:
         """Stop claiming in these shards. Return those whose claims are all marked in time."""
-        self._epochs = {n: epoch for n, epoch in self._epochs.items() if n not in shards}
+        self.epochs = {n: epoch for n, epoch in self.epochs.items() if n not in shards}
         async with self._claiming:
             deadline = self._loop.time() + patience_s
         self._finishing = True
@@ -97,6 +100,10 @@ class Dispatcher:
         for hint in hints:
             self._queue.offer(*hint)
         self._queue_changed(head_us)
+
+    def has_unclaimed(self, until_us: int) -> bool:
+        head_us = self._queue.next_wake_us
+        return head_us is not None and head_us <= until_us
 
     async def read_clock(self) -> None:
         sent = self._clock_read_at = self._loop.time()
@@ -113,11 +120,11 @@ class Dispatcher:
     async def _load(self) -> NoReturn:
         while True:
             self._may_load.clear()
-            if not (self._slots and self._queue.wants_page):
+            if not (self.slots and self._queue.wants_page):
                 await self._may_load.wait()
                 continue
             request = self._queue.begin_page()
-            timers = await self._store.page(self._slots, request.after, request.limit)
+            timers = await self._store.page(self.slots, request.after, request.limit)
             self._queue.finish_page(request, timers)
             self._queue_changed()
 
@@ -139,7 +146,7 @@ class Dispatcher:
 
     async def _claim_these(self, serials: list[int]) -> None:
         sent = self._loop.time()
-        claimed = await self._store.claim(serials, self._epochs, _CLAIM_BYTES)
+        claimed = await self._store.claim(serials, self.epochs, _CLAIM_BYTES)
         self._clock.observe(sent, self._loop.time(), claimed.now_us)
         if not self._in_hand.total():
             self._progress_at = self._loop.time()
@@ -148,21 +155,29 @@ class Dispatcher:
             self._in_hand[claim.shard] += 1
             self._in_hand_bytes += len(claim.payload) + len(claim.terms)
         self._may_send.set()
-        self._put_back(claimed.waiting)
+        self.put_back(claimed.waiting)
         if claimed.locked:
-            self._loop.call_later(_LOCKED_PAUSE_S, self._put_back, claimed.locked)
+            self._loop.call_later(_LOCKED_PAUSE_S, self.put_back, claimed.locked)
         if claimed.series:
             await self._tick(claimed.series, claimed.now_us)
+        if claimed.barred:
+            await self._park(claimed.barred)
+
+    async def _park(self, barred: list[Timer]) -> None:
+        parked = await self._store.park([serial for _, serial, _ in barred], self.epochs)
+        self.gates.hear(parked.gates)
+        if left := [timer for timer in barred if timer[1] not in parked.serials]:
+            self._loop.call_later(_LOCKED_PAUSE_S, self.put_back, left)
 
     async def _tick(self, due: list[DueSeries], now_us: int) -> None:
-        ticked = await self._store.tick(await ticker.plan(due, now_us), self._epochs)
-        self._put_back(ticked.timers)
+        ticked = await self._store.tick(await ticker.plan(due, now_us), self.epochs)
+        self.put_back(ticked.timers)
         if left := [
             (s.wake_us, s.serial, s.version) for s in due if s.serial not in ticked.advanced
         ]:
-            self._loop.call_later(_LOCKED_PAUSE_S, self._put_back, left)
+            self._loop.call_later(_LOCKED_PAUSE_S, self.put_back, left)
 
-    def _put_back(self, timers: list[Timer]) -> None:
+    def put_back(self, timers: list[Timer]) -> None:
         self._queue.offer_timers(timers)
         self._queue_changed()
 

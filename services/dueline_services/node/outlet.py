@@ -176,7 +176,7 @@ class BrokerOutlet:
 
 
 def _ticket(claim: Claim) -> Ticket:
-    return Ticket(claim.serial, claim.run_id, claim.dispatch)
+    return Ticket(claim.serial, claim.run_id, claim.dispatch, claim.has_turn)
 
 
 def _work(claim: Claim) -> Work:

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from dueline.formats import Heartbeat, RollCall
 from dueline.ledger.claims import Claim, Claimed, Timer
+from dueline.ledger.parking import Parked
 from dueline.ledger.ticking import Advance, Ticked
 from dueline.shards import Layout
 
@@ -26,6 +27,8 @@ class Store(Protocol):
     ) -> Claimed: ...
 
     async def tick(self, advances: list[Advance], epochs: Mapping[int, int]) -> Ticked: ...
+
+    async def park(self, serials: Collection[int], epochs: Mapping[int, int]) -> Parked: ...
 
     async def mark_sent(self, versions: Mapping[int, int]) -> set[int]: ...
 

@@ -18,11 +18,12 @@ from dueline_services.lifecycle import Life, Tasks, together
 from dueline_services.node.bus import BrokerBus
 from dueline_services.node.courier import Courier
 from dueline_services.node.dispatcher import Dispatcher
+from dueline_services.node.gatekeeper import Gatekeeper
 from dueline_services.node.options import NodeOptions
 from dueline_services.node.outlet import BrokerOutlet
 from dueline_services.node.queue_watch import watch_queues
 from dueline_services.node.steward import Steward
-from dueline_services.node.store import LedgerStore
+from dueline_services.node.store import NodeStore
 from dueline_services.reporter import Reporter
 
 log = logging.getLogger("dueline")
@@ -55,7 +56,7 @@ class Node:
 
             listening, gossiping = await receiving.channel(), await sending.publisher()
             working, reporting = await sending.publisher(), await sending.publisher()
-            store, reporter = LedgerStore(claiming, chores), Reporter(names, crowd=16)
+            store, reporter = NodeStore(claiming, chores), Reporter(names, crowd=16)
             bus = BrokerBus(listening, gossiping, names)
             tasks = Tasks()
             stack.callback(tasks.cancel)
@@ -65,6 +66,7 @@ class Node:
 
             def on_change(change: Change) -> None:
                 dispatcher.hear(change.hints)
+                dispatcher.gates.hear(change.gates)
                 outlet.learn(change.pack_sizes)
 
             async def serve() -> None:
@@ -82,6 +84,7 @@ class Node:
                 serve(),
                 steward.keep_beating(),
                 dispatcher.run(),
+                Gatekeeper(chores, dispatcher).run(),
                 tasks.watch(),
                 reporter.run(reporting),
                 _watch_clocks(dispatcher),

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Mapping
 
-from dueline.ledger import Ledger, claims, ownership, resharding, ticking
+from dueline.ledger import Ledger, claims, ownership, parking, resharding, ticking
 from dueline.ledger.claims import Claimed, Timer
+from dueline.ledger.parking import Parked
 from dueline.ledger.ticking import Advance, Ticked
 from dueline.shards import Layout
 
 
-class LedgerStore:
+class NodeStore:
     """Claims have a connection to themselves, so that no chore makes a run late."""
 
     def __init__(self, claiming: Ledger, chores: Ledger) -> None:
@@ -47,3 +48,6 @@ class LedgerStore:
 
     async def tick(self, advances: list[Advance], epochs: Mapping[int, int]) -> Ticked:
         return await ticking.tick(self._claiming, advances, epochs)
+
+    async def park(self, serials: Collection[int], epochs: Mapping[int, int]) -> Parked:
+        return await parking.park(self._claiming, serials, epochs)

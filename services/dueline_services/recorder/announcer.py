@@ -7,26 +7,15 @@ from collections.abc import Iterable
 
 from dueline.broker import Message, Nacked, Publisher, topology
 from dueline.formats import CHANGE, GOSSIP, Change, Hint, Pace, RollCall
-from dueline.ledger import ownership
+from dueline.ledger import Ledger, ownership
 from dueline.ledger.recording import Recording
+from dueline.ledger.store import LedgerStore
 from dueline.names import Names
 from dueline.packs import pack_sizes
-from dueline.schedule import Schedule
-
-Timers = dict[int, tuple[int, Hint]]
-"""By serial: a schedule's slot, and its timer as it now stands."""
 
 # Sizes are said again this often while an activity runs, for the sake of nodes that have joined.
 _REPEAT_SIZES_S = 1
 _AFTER_NACK_S = 0.1
-
-
-def note(timers: Timers, schedules: Iterable[Schedule]) -> None:
-    for schedule in schedules:
-        timers[schedule.serial] = (
-            schedule.slot,
-            (schedule.serial, schedule.version, schedule.wake_us),
-        )
 
 
 class Announcer:
@@ -38,26 +27,38 @@ class Announcer:
         self._sizes_since = 0.0
 
     async def announce(
-        self, timers: Timers, recording: Recording, barriers: Iterable[str] = ()
+        self, store: LedgerStore, recording: Recording, barriers: Iterable[str] = ()
     ) -> None:
-        """Return once every node is sure to learn of these timers."""
+        """Return once every node is sure to learn of what was written."""
         by_shard: defaultdict[int, list[Hint]] = defaultdict(list)
-        for slot, hint in timers.values():
+        for slot, hint in store.timers.values():
             by_shard[recording.shard_of_slot[slot]].append(hint)
+        changes = {topology.shard_key(shard): Change(hints) for shard, hints in by_shard.items()}
+        if store.gates:
+            changes[topology.PACE_KEY] = Change(gates=store.gates)
+        changes |= {topology.barrier_key(token): Change(barrier=token) for token in barriers}
+        if store.reload_revision:
+            await self._call_roll(store.reload_revision)
         try:
-            await self._publisher.send(
-                *(self._message(topology.shard_key(n), Change(its)) for n, its in by_shard.items()),
-                *(self._message(topology.barrier_key(k), Change(barrier=k)) for k in barriers),
-            )
+            await self._publisher.send(*(self._message(*each) for each in changes.items()))
         except Nacked:
             # Some node's queue is on a broker that is dead or cut off. It may live, and have
-            # missed this, so all are asked to reload. The pause keeps that from being constant.
-            self.reload_revision = await ownership.ask_for_reload(recording.ledger)
-            call = GOSSIP.encode(RollCall(self.reload_revision))
-            await self._publisher.publish(
-                Message(self._names.heartbeats, "", call, mandatory=False, persistent=False)
-            )
+            # missed this. The pause keeps the reloads from being constant.
+            await self.ask_for_reload(recording.ledger)
             await asyncio.sleep(_AFTER_NACK_S)
+
+    async def ask_for_reload(self, ledger: Ledger) -> None:
+        """For when something may have been committed and never announced."""
+        await self._call_roll(await ownership.ask_for_reload(ledger))
+
+    async def _call_roll(self, revision: int) -> None:
+        self.reload_revision = max(self.reload_revision, revision)
+        body = GOSSIP.encode(RollCall(revision))
+        problem = await self._publisher.publish(
+            Message(self._names.heartbeats, "", body, mandatory=False, persistent=False)
+        )
+        if problem and not isinstance(problem, Nacked):  # our presence repeats the revision
+            raise problem
 
     def pass_on_paces(self, paces: Iterable[Pace]) -> None:
         if time.monotonic() > self._sizes_since + _REPEAT_SIZES_S:

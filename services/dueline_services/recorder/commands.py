@@ -53,6 +53,8 @@ class CommandIntake:
         # Had we been frozen and replaced, the channel would be gone and this would raise.
         await self._inbox.channel.round_trip()
         log.info("recorder is active for commands (epoch %d)", self._epoch)
+        # The one before may have died between its last commit and the announcement.
+        await self._announcer.ask_for_reload(self._ledger)
         unacked = await receipts.unacked(self._ledger)
         self._unacked_is_kept = bool(unacked)
         if unacked and await self._begins_with(unacked):
@@ -102,7 +104,7 @@ class CommandIntake:
         barriers = [message.barrier for message in batch if message.barrier]
         replies = (message.reply(its.answer) for message, its in zip(batch, made, strict=True))
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._announcer.announce(applier.timers, self._recording, barriers))
+            group.create_task(self._announcer.announce(applier.store, self._recording, barriers))
             group.create_task(self._replies.send([reply for reply in replies if reply]))
         await self._ack(batch)
         self._since_pruning += len(batch)
@@ -117,7 +119,7 @@ class CommandIntake:
         while True:
             try:
                 async with self._recording.batch(self._epoch):
-                    applier = Applier(self._ledger, self._recording.now_us)
+                    applier = Applier(self._recording)
                     with bugs_as_refusals():
                         made = await applier.apply(batch)
                     if keep or self._unacked_is_kept:

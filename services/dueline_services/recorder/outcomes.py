@@ -5,24 +5,24 @@ import random
 import time
 
 from dueline.broker import Delivery
+from dueline.clerk import settle_all
 from dueline.durations import SECOND
-from dueline.formats import REPORT, Kind, Outcome, Report, Unreadable
-from dueline.ledger import Conflict, Ledger, Refused, locking, rejections, schedules
+from dueline.formats import REPORT, Outcome, Report, Unreadable
+from dueline.ledger import Conflict, Ledger, Refused, rejections
 from dueline.ledger.recording import Recording
 from dueline.ledger.rejections import Rejection
-from dueline.outcomes import settle
-from dueline.repeating import run_ended
+from dueline.ledger.store import LedgerStore
 from dueline.schedule import Schedule
 from dueline.text import storable
 from dueline_services.alerts import Alerter, Topic
-from dueline_services.recorder.announcer import Announcer, Timers, note
+from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.poison import bugs_as_refusals
 
 log = logging.getLogger("dueline")
 
 _BATCH_BYTES = 256 * 1024
-# Nobody waits on an outcome, so a trickle shares transactions, which leaves the cores to the runs.
+# Where nobody waits on them, outcomes share transactions, which leaves the cores to the runs.
 _BETWEEN_BATCHES_S = 0.04
 _CROWD = 16
 
@@ -36,6 +36,7 @@ class OutcomeIntake:
         self._recording = Recording(ledger)
         self._announcer = announcer
         self._alerter = alerter
+        self._is_awaited = False
 
     async def run(self) -> None:
         while await self._inbox.wait():
@@ -45,8 +46,13 @@ class OutcomeIntake:
                 batch.append(self._inbox.waiting.popleft())
                 size += len(batch[-1].body)
             await self._record(batch)
+            if any(delivery.redelivered for delivery in batch):
+                # Another recorder may have died between its commit and the announcement.
+                await self._announcer.ask_for_reload(self._ledger)
             self._inbox.channel.ack(batch[-1].tag, multiple=True)
-            await self._inbox.wait_for_crowd(_CROWD, began + _BETWEEN_BATCHES_S - time.monotonic())
+            if not self._is_awaited:
+                pause_s = began + _BETWEEN_BATCHES_S - time.monotonic()
+                await self._inbox.wait_for_crowd(_CROWD, pause_s)
 
     async def _record(self, batch: list[Delivery]) -> None:
         reports: list[Report] = []
@@ -67,45 +73,20 @@ class OutcomeIntake:
                     await self._record([delivery])
 
     async def _commit(self, outcomes: list[Outcome], refused: list[Rejection]) -> None:
+        self._is_awaited = any(outcome.ticket.awaited for outcome in outcomes)
         while True:
             try:
                 async with self._recording.batch():
+                    store, now_us = LedgerStore(self._recording), self._recording.now_us
                     with bugs_as_refusals():
-                        timers, changed = await self._settle(outcomes, self._recording.now_us)
-                    rejections.add(self._ledger, refused, self._recording.now_us)
+                        changed = await settle_all(store, outcomes, now_us, random.random)
+                        await store.finish()
+                    rejections.add(self._ledger, refused, now_us)
             except Conflict:
                 continue
             self._raise_alerts(changed)
-            await self._announcer.announce(timers, self._recording)
+            await self._announcer.announce(store, self._recording)
             return
-
-    async def _settle(self, outcomes: list[Outcome], now_us: int) -> tuple[Timers, list[Schedule]]:
-        locked = await locking.lock_with_series(
-            self._ledger, {outcome.ticket.serial for outcome in outcomes}
-        )
-        by_serial = {schedule.serial: schedule for schedule in locked}
-        series_by_id = {schedule.id: schedule for schedule in locked if schedule.repeat}
-        versions = {schedule.serial: schedule.version for schedule in locked}
-        had_timer = {schedule.serial for schedule in locked if schedule.epoch is None}
-        failures, too_late = [], []
-        for outcome in outcomes:
-            schedule = by_serial.get(outcome.ticket.serial)
-            if schedule is None or not schedule.live or schedule.repeat:
-                too_late += [outcome] if outcome.kind is Kind.SUCCEEDED else []
-                continue
-            if failure := settle(schedule, outcome, now_us, random.random()):
-                failures.append(failure)
-            if not schedule.live and (series := series_by_id.get(schedule.id)):
-                # By the runner's clock, which knows better than a recorder that was away.
-                run_ended(series, schedule, min(outcome.ended_us or now_us, now_us), now_us)
-        changed = [each for each in locked if each.version != versions[each.serial]]
-        schedules.save(self._ledger, changed, now_us)
-        schedules.correct_missed(self._ledger, too_late)
-        schedules.add_failures(self._ledger, failures, now_us)
-        # Unchanged timers too: this may be a second copy, whose first was never announced.
-        timers: Timers = {}
-        note(timers, (s for s in locked if s.serial in had_timer or (s.live and s.epoch is None)))
-        return timers, changed
 
     def _raise_alerts(self, changed: list[Schedule]) -> None:
         for schedule in changed:

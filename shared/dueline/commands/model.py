@@ -2,6 +2,7 @@
 
 import msgspec
 
+from dueline.commands.rate import Rate
 from dueline.recurrence import Repeat
 from dueline.terms import Terms
 from dueline.times import LATEST
@@ -30,6 +31,7 @@ class Create(msgspec.Struct, frozen=True, gc=False):
     payload: bytes
     repeat: Repeat | None = None
     declared: bool = False  # in code
+    key: str | None = None
 
 
 class Cancel(msgspec.Struct, frozen=True):
@@ -74,5 +76,19 @@ class Declare(msgspec.Struct, frozen=True):
     schedules: dict[str, tuple[str, Create]]
 
 
+class ControlQueue(msgspec.Struct, frozen=True):
+    """Pause or resume a queue; or, with `paused` as None, set or lift its limit."""
+
+    queue: str
+    paused: bool | None = None
+    rate: Rate | None = None
+
+    @property
+    def outcome(self) -> str:
+        if self.paused is None:
+            return "limited" if self.rate else "unlimited"
+        return "paused" if self.paused else "resumed"
+
+
 ById = Cancel | Reschedule | Pause | Resume | Trigger
-Command = Create | ById | CancelTag | RetryRun | Get | Declare
+Command = Create | ById | CancelTag | RetryRun | Get | Declare | ControlQueue

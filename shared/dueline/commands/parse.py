@@ -13,6 +13,7 @@ from dueline.commands.model import (
     Cancel,
     CancelTag,
     Command,
+    ControlQueue,
     Create,
     Declare,
     Due,
@@ -23,6 +24,7 @@ from dueline.commands.model import (
     RetryRun,
     Trigger,
 )
+from dueline.commands.rate import parse_rate
 from dueline.commands.repeat import parse_repeat
 from dueline.commands.values import check_headers, check_payload
 from dueline.durations import parse_duration, parse_span
@@ -86,14 +88,8 @@ def _check(command: wire.Op, names: Names, now_us: int) -> Command:
     match command:
         case wire.Schedule():
             return _create(command, names, now_us)
-        case wire.Cancel(id=str(schedule_id), tag=None):
-            return Cancel(check_name(schedule_id, "id"))
-        case wire.Cancel(id=None, tag=str(tag)):
-            return CancelTag(check_name(tag, "tag"))
-        case wire.Cancel(id=None):
-            raise Rejected("missing_field", "`cancel` needs an `id` or a `tag`. Give one.")
         case wire.Cancel():
-            raise Rejected("conflicting_fields", "`cancel` has both `id` and `tag`. Keep one.")
+            return _cancel(command)
         case wire.Reschedule(at=None, delay=None):
             raise Rejected("missing_field", "`reschedule` needs `at` or `delay`. Give one.")
         case wire.Reschedule():
@@ -104,7 +100,22 @@ def _check(command: wire.Op, names: Names, now_us: int) -> Command:
             return _ONLY_AN_ID[type(command)](check_name(command.id, "id"))
         case wire.Declare():
             return _declare(command, names)
+        case wire.PauseQueue() | wire.ResumeQueue():
+            return ControlQueue(check_queue(command.queue), isinstance(command, wire.PauseQueue))
+        case wire.LimitQueue():
+            rate = None if command.rate is None else parse_rate(command.rate)
+            return ControlQueue(check_queue(command.queue), rate=rate)
     raise AssertionError(f"no check for {type(command)}")
+
+
+def _cancel(command: wire.Cancel) -> Cancel | CancelTag:
+    if command.id is not None and command.tag is not None:
+        raise Rejected("conflicting_fields", "`cancel` has both `id` and `tag`. Keep one.")
+    if command.id is not None:
+        return Cancel(check_name(command.id, "id"))
+    if command.tag is not None:
+        return CancelTag(check_name(command.tag, "tag"))
+    raise Rejected("missing_field", "`cancel` needs an `id` or a `tag`. Give one.")
 
 
 def _create(command: wire.Schedule, names: Names, now_us: int) -> Create:
@@ -143,6 +154,7 @@ def _create(command: wire.Schedule, names: Names, now_us: int) -> Create:
         terms=terms,
         payload=payload,
         repeat=repeat,
+        key=_optional(command.key, "key"),
     )
 
 

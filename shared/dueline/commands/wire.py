@@ -131,6 +131,19 @@ class Declare(Op, kw_only=True):
     schedules: list[msgspec.Raw]
 
 
+class PauseQueue(Op, kw_only=True):
+    queue: str
+
+
+class ResumeQueue(Op, kw_only=True):
+    queue: str
+
+
+class LimitQueue(Op, kw_only=True):
+    queue: str
+    rate: int | float | str | None = None
+
+
 OPS: dict[str, type[Op]] = {
     "schedule": Schedule,
     "cancel": Cancel,
@@ -141,6 +154,9 @@ OPS: dict[str, type[Op]] = {
     "resume": Resume,
     "trigger": Trigger,
     "declare": Declare,
+    "pause_queue": PauseQueue,
+    "resume_queue": ResumeQueue,
+    "limit_queue": LimitQueue,
 }
 NESTED: dict[str, type[Shape]] = {
     "retry": RetryPolicy,

@@ -12,6 +12,8 @@ import msgspec
 
 from dueline.durations import MILLISECOND
 from dueline.ledger.connection import Ledger, numbers
+from dueline.ledger.ownership import held
+from dueline.ledger.parking import GATED, HEAD
 
 MAX_AHEAD_US = 50 * MILLISECOND
 
@@ -37,9 +39,24 @@ class Claim(msgspec.Struct, gc=False):
     tags: list[str] | None
     terms: str
     payload: bytes
+    has_turn: bool = False
 
 
 _CLAIM_COLUMNS = ", ".join(f"claimed.{name}" for name in Claim.__struct_fields__)
+
+
+# Whether the row `s` must wait for something other than its time. A run that is in flight never
+# does. One with a key also waits for an earlier tick of that key to become a run.
+_BARRED = f"""case
+    when state = 'dispatched' or repeat is not null then false
+    when {GATED} then true
+    when key is null or has_turn then false
+    else serial <> {HEAD.replace("{key}", "s.key")} or (
+        select count(*) > 0 from (
+            select from {{ns}}.schedules series
+            where series.key = s.key and repeat is not null and series.due_us + 0 <= s.due_us
+              and series.wake_us + 0 <= (select {{now}}) + %(ahead_us)s limit 1) ticking)
+    end"""
 
 
 class DueSeries(msgspec.Struct, gc=False):
@@ -58,6 +75,9 @@ class Claimed:
     locked: list[Timer]  # due, but in another transaction's hands
     now_us: int
     series: list[DueSeries] = field(default_factory=list)  # due, and for `ticking` to advance
+    barred: list[Timer] = field(
+        default_factory=list
+    )  # by their key or their queue, and to be parked
 
 
 async def clock(ledger: Ledger) -> int:
@@ -73,7 +93,8 @@ async def page(
         """
         set local enable_sort = off;
         select wake_us, serial, version from {ns}.schedules
-        where wake_us is not null and (wake_us, serial) > (%(wake_us)s, %(serial)s)
+        where wake_us is not null and parked is null
+          and (wake_us, serial) > (%(wake_us)s, %(serial)s)
           and slot = any(%(slots)s::smallint[])
         order by wake_us, serial limit %(limit)s
         """,
@@ -97,17 +118,20 @@ async def claim(
             join {ns}.shards using (shard, epoch) join {ns}.slots using (shard)
         ), seen as materialized (
             select serial, version, wake_us, mine.shard, mine.epoch, id, repeat,
+        """
+        + _BARRED
+        + """ as barred,
                    wake_us <= (select {now}) + %(ahead_us)s as due,
                    sum(octet_length(payload) + octet_length(terms)) over (
                        order by wake_us, serial rows between unbounded preceding and 1 preceding
                    ) >= %(max_bytes)s is true as too_much
             from {ns}.schedules s join mine using (slot)
             where serial = any(%(serials)s::bigint[])
-              and wake_us + 0 is not null and coalesce(s.epoch, 0) < mine.epoch
+              and wake_us + 0 is not null and parked is null and coalesce(s.epoch, 0) < mine.epoch
         ), held as materialized (
             select serial, version from {ns}.schedules
             where serial = any(array(select serial from seen
-                                     where due and not too_much and repeat is null))
+                                     where due and not (too_much or barred) and repeat is null))
             for update skip locked
         ), chosen as materialized (
             -- The same version: nobody has touched the timer since it was seen.
@@ -115,7 +139,7 @@ async def claim(
         ), claimed as (
             update {ns}.schedules s
             set state = 'dispatched', version = version + 1, epoch = chosen.epoch,
-                dispatch = dispatch + (not leased)::integer,
+                dispatch = dispatch + (not leased)::integer, has_turn = key is not null,
                 -- An earlier claim that was never marked may have been sent, and have started.
                 interruptions = greatest(interruptions, (s.epoch is not null and not leased)::int),
                 generation = (select generation from {ns}.cluster)
@@ -123,7 +147,7 @@ async def claim(
             where s.serial = any(array(select serial from chosen)) and s.serial = chosen.serial
             returning s.*, chosen.shard
         )
-        select {now}, seen.wake_us, serial, seen.version, due and not too_much,
+        select {now}, seen.wake_us, serial, seen.version, due and not too_much, barred,
                case when seen.repeat is not null then seen.id end, seen.repeat,
                case when seen.repeat is not null then (
                    select count(*) > 0 from (
@@ -135,15 +159,16 @@ async def claim(
         from (select) always left join (seen left join claimed using (serial)) on true
         """,
         serials=numbers(serials),
-        shards=numbers(epochs.keys()),
-        epochs=numbers(epochs.values()),
         ahead_us=MAX_AHEAD_US,
         max_bytes=max_bytes,
+        **held(epochs),
     )
     claimed = Claimed([], [], [], rows[-1][0])
-    for _, wake_us, serial, version, was_due, series_id, repeat, busy, *fields in rows:
+    for _, wake_us, serial, version, was_due, barred, series_id, repeat, busy, *fields in rows:
         if fields[0] is not None:
             claimed.claims.append(Claim(*fields))
+        elif barred:
+            claimed.barred.append((wake_us, serial, version))
         elif repeat and was_due:
             claimed.series.append(DueSeries(serial, version, wake_us, series_id, repeat, busy))
         elif serial is not None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable
 
-from dueline.formats import Hint
 from dueline.ledger.connection import Ledger, as_json, numbers
 from dueline.schedule import Schedule
 
@@ -14,6 +13,7 @@ _NOT_IN_HISTORY = {
     "stopped_by": "null",
     "leased": "false",
     "is_tick": "false",
+    "has_turn": "false",
     "attempts_forgiven": "0",
     "deferrals": "0",
 }
@@ -26,7 +26,7 @@ async def lock_by_serial(ledger: Ledger, serials: Iterable[int]) -> list[Schedul
     return await _lock(ledger, "serial = any(%(serials)s::bigint[])", serials=numbers(serials))
 
 
-async def lock_with_series(ledger: Ledger, serials: Iterable[int]) -> list[Schedule]:
+async def lock_with_holders(ledger: Ledger, serials: Iterable[int]) -> list[Schedule]:
     """These runs, and each series that has the id of one of them and so may be waiting for it."""
     wanted = numbers(serials)
     condition = """serial = any(%(serials)s::bigint[] || array(
@@ -108,15 +108,3 @@ async def last_failed_run(ledger: Ledger, series: Schedule) -> Schedule | None:
         series=series.serial,
     )
     return Schedule(*rows[0]) if rows else None
-
-
-async def timers(ledger: Ledger, serials: Iterable[int]) -> list[tuple[int, Hint]]:
-    """The slot and the present timer of each of these that is live."""
-    rows = await ledger.fetch(
-        """
-        select slot, serial, version, wake_us from {ns}.schedules
-        where serial = any(%(serials)s::bigint[])
-        """,
-        serials=numbers(serials),
-    )
-    return [(row[0], row[1:]) for row in rows]

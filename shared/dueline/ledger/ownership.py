@@ -8,6 +8,14 @@ from dueline.shards import Layout, Shard
 # Changes take turns on the cluster's row, so that revisions rise in the order of their commits.
 NEXT_REVISION = "update {ns}.cluster set revision = revision + 1;"
 NEXT_RELOAD = "update {ns}.cluster set revision = revision + 1, reload_revision = revision + 1;"
+# The slots of the shards that still have the epochs in `held`. Those shards stay locked, so a node
+# that takes them over waits for the commit, and then loads what only their owner was to hear of.
+HELD_SLOTS = """array(
+    select slot from {ns}.slots where shard = any(array(
+        select shard from {ns}.shards
+        join unnest(%(shards)s::integer[], %(epochs)s::bigint[]) held (shard, epoch)
+            using (shard, epoch)
+        for share of shards)))"""
 _READ = """
     select (select array[revision, reload_revision] from {ns}.cluster),
            shard, owner, epoch, retired, emptied_us,
@@ -16,6 +24,10 @@ _READ = """
         select shard, array_agg(slot) as slots, bool_or(moving_to is not null) as moving
         from {ns}.slots group by shard) contents using (shard)
 """
+
+
+def held(epochs: Mapping[int, int]) -> dict[str, str]:
+    return {"shards": numbers(epochs.keys()), "epochs": numbers(epochs.values())}
 
 
 async def read(ledger: Ledger, first: str = "", **parameters: object) -> Layout:
@@ -39,8 +51,7 @@ async def set_owner(ledger: Ledger, epochs: Mapping[int, int], owner: str | None
         where (shard, epoch) in (select * from unnest(%(shards)s::integer[], %(epochs)s::bigint[]));
         """,
         owner=owner,
-        shards=numbers(epochs.keys()),
-        epochs=numbers(epochs.values()),
+        **held(epochs),
     )
 
 

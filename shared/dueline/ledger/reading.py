@@ -15,10 +15,12 @@ _SKIPS = 50
 # In the order of Stored's fields.
 _COLUMNS = """
     serial, id, state, run_id, activity, queue, tags, due_us, {wake_us}, created_us, started_us,
-    {ended_us}, dispatch, attempts, interruptions, error, series, repeat
+    {ended_us}, dispatch, attempts, interruptions, error, series, repeat, key, {parked}
 """
-_LIVE = _COLUMNS.format(wake_us="wake_us", ended_us="null::bigint as ended_us")
-_ENDED = _COLUMNS.format(wake_us="null::bigint as wake_us", ended_us="ended_us")
+_LIVE = _COLUMNS.format(wake_us="wake_us", ended_us="null::bigint as ended_us", parked="parked")
+_ENDED = _COLUMNS.format(
+    wake_us="null::bigint as wake_us", ended_us="ended_us", parked="null as parked"
+)
 
 
 async def describe(ledger: Ledger, schedule_id: str) -> View | None:

@@ -9,12 +9,11 @@ from dueline.ledger.connection import Ledger, as_json
 
 _KEEP_US = DAY
 _PRUNE_AT_ONCE = 5_000
-_GIVEN = "json_to_recordset(%(rows)s) given (key text, serials bigint[], answer text)"
+_GIVEN = "json_to_recordset(%(rows)s) given (key text, answer text)"
 
 
 class Receipt(msgspec.Struct, gc=False):
     key: bytes
-    serials: list[int]  # to announce again, in case the first announcement was never made
     answer: bytes
 
 
@@ -23,7 +22,7 @@ async def find(ledger: Ledger, keys: Collection[bytes], now_us: int) -> dict[byt
         return {}
     rows = await ledger.fetch(
         """
-        select key, serials, answer from {ns}.receipts
+        select key, answer from {ns}.receipts
         where key = any(array(select decode(json_array_elements_text(%(keys)s), 'base64')))
           and recorded_us + %(keep_us)s > %(now_us)s
         """,
@@ -38,12 +37,11 @@ def add(ledger: Ledger, receipts: list[Receipt], now_us: int) -> None:
     if receipts:
         ledger.write(
             f"""
-            insert into {{ns}}.receipts (key, recorded_us, serials, answer)
-            select decode(key, 'base64'), %(now_us)s, serials, decode(answer, 'base64')
+            insert into {{ns}}.receipts (key, recorded_us, answer)
+            select decode(key, 'base64'), %(now_us)s, decode(answer, 'base64')
             from {_GIVEN}
             on conflict (key) do update
-            set (recorded_us, serials, answer)
-              = (excluded.recorded_us, excluded.serials, excluded.answer)
+            set (recorded_us, answer) = (excluded.recorded_us, excluded.answer)
             """,
             rows=as_json(receipts),
             now_us=now_us,
@@ -63,7 +61,7 @@ async def prune(ledger: Ledger) -> None:
 
 
 async def unacked(ledger: Ledger) -> list[Receipt]:
-    rows = await ledger.fetch("select key, serials, answer from {ns}.unacked order by position")
+    rows = await ledger.fetch("select key, answer from {ns}.unacked order by position")
     return [Receipt(*row) for row in rows]
 
 
@@ -71,10 +69,10 @@ def set_unacked(ledger: Ledger, receipts: list[Receipt]) -> None:
     ledger.write(
         """
         delete from {ns}.unacked where position > 0;
-        insert into {ns}.unacked (position, key, serials, answer)
-        select position, decode(key, 'base64'), serials, decode(answer, 'base64')
-        from rows from (json_to_recordset(%(rows)s) as (key text, serials bigint[], answer text))
-            with ordinality given (key, serials, answer, position)
+        insert into {ns}.unacked (position, key, answer)
+        select position, decode(key, 'base64'), decode(answer, 'base64')
+        from rows from (json_to_recordset(%(rows)s) as (key text, answer text))
+            with ordinality given (key, answer, position)
         """,
         rows=as_json(receipts),
     )

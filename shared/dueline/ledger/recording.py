@@ -19,6 +19,7 @@ class Recording:
     ledger: Ledger
     now_us: int = 0
     shard_of_slot: tuple[int, ...] = ()
+    gated_queues: frozenset[str] = frozenset()
     _reload_revision: int = 0
 
     @contextlib.asynccontextmanager
@@ -29,12 +30,15 @@ class Recording:
             + """
             select {now}, recorder_epoch, reload_revision,
                    case when reload_revision <> %(known)s
-                        then array(select shard from {ns}.slots order by slot) end
+                        then array(select shard from {ns}.slots order by slot) end,
+                   case when reload_revision <> %(known)s
+                        then array(select queue from {ns}.queues where paused or gap_us > 0) end
             from {ns}.cluster
             """,
             known=self._reload_revision,
-        ) as [(self.now_us, active_epoch, self._reload_revision, layout)]:
-            self.shard_of_slot = tuple(layout) if layout else self.shard_of_slot
+        ) as [(self.now_us, active_epoch, self._reload_revision, layout, gated)]:
+            if layout:
+                self.shard_of_slot, self.gated_queues = tuple(layout), frozenset(gated)
             if epoch is not None and epoch != active_epoch:
                 raise Unavailable("Another recorder has taken over the commands.")
             yield

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dueline.errors import DuelineError
 from dueline.ledger import ownership
 from dueline.ledger.connection import Conflict, Ledger, numbers
-from dueline.ledger.ownership import NEXT_RELOAD, NEXT_REVISION
+from dueline.ledger.ownership import NEXT_RELOAD, NEXT_REVISION, held
 from dueline.ledger.recording import STOP_RECORDING
 from dueline.shards import MOST_SHARDS, Layout, spread
 
@@ -92,12 +92,11 @@ async def move_slots(ledger: Ledger, epochs: Mapping[int, int]) -> Layout:
             returning slot)
         -- A dead owner's unconfirmed claims must look old to their new shard, whatever its epoch.
         update {ns}.schedules set epoch = 0
-        where wake_us <= (select {now}) + 1000000 and epoch > 0
+        where wake_us <= (select {now}) + 1000000 and parked is null and epoch > 0
           and slot = any(array(select slot from moved));
         """
         + _NOTE_EMPTIED,
-        shards=numbers(epochs.keys()),
-        epochs=numbers(epochs.values()),
+        **held(epochs),
     )
 
 
@@ -114,7 +113,8 @@ async def backlogs(ledger: Ledger) -> dict[int, tuple[int, int]]:
     rows = await ledger.fetch(
         """
         set local enable_seqscan = on;
-        select shard, count(*), count(*) filter (where wake_us < (select {now}) and epoch is null)
+        select shard, count(*), count(*) filter (
+            where wake_us < (select {now}) and epoch is null and parked is null)
         from {ns}.schedules join {ns}.slots using (slot) group by shard
         """
     )

@@ -15,7 +15,8 @@ _GIVEN = """
     json_to_recordset(%(rows)s) given (
         serial bigint, due_us bigint, wake_us bigint, state text, version bigint, holds_id boolean,
         stopped_by text, epoch bigint, leased boolean, attempts integer, attempts_forgiven integer,
-        interruptions integer, deferrals integer, started_us bigint, error text, repeat text)
+        interruptions integer, deferrals integer, started_us bigint, error text, repeat text,
+        has_turn boolean)
 """
 
 
@@ -33,6 +34,8 @@ class _New(msgspec.Struct, omit_defaults=True, gc=False):
     tags: list[str] | None = None
     repeat: str | None = None
     holds_id: bool = True
+    key: str | None = None
+    parked: str | None = None
 
 
 async def reserve_serials(ledger: Ledger, count: int) -> list[int]:
@@ -45,8 +48,11 @@ async def reserve_serials(ledger: Ledger, count: int) -> list[int]:
     return serials
 
 
-def write_book(ledger: Ledger, book: Book, now_us: int) -> None:
-    """Old uses of an id go before new ones, because only one may hold it at a time."""
+def write_book(ledger: Ledger, book: Book, now_us: int, parked: Collection[int]) -> None:
+    """Old uses of an id go before new ones, because only one may hold it at a time.
+
+    The new rows in `parked` go straight to wait for their queue.
+    """
     # A triggered run copies its series, so it goes in while that is there to copy.
     of_new = [run for run in book.triggered if run.series in book.created]
     _insert_triggered(ledger, [r for r in book.triggered if r.series not in book.created], now_us)
@@ -57,13 +63,13 @@ def write_book(ledger: Ledger, book: Book, now_us: int) -> None:
         )
     save(ledger, [row for row in book.changed.values() if row.series not in book.created], now_us)
     if book.created:
-        _insert(ledger, book, now_us)
+        _insert(ledger, book, now_us, parked)
         _insert_triggered(ledger, of_new, now_us)
         new_rows = [*(new for new, _ in book.created.values()), *of_new]
         save(ledger, [new for new in new_rows if new.version > 1], now_us)
 
 
-def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
+def _insert(ledger: Ledger, book: Book, now_us: int, parked: Collection[int]) -> None:
     rows = [
         _New(
             new.serial,
@@ -79,20 +85,22 @@ def _insert(ledger: Ledger, book: Book, now_us: int) -> None:
             command.tags or None,
             new.repeat,
             new.holds_id and new.live,
+            new.key,
+            "queue" if new.serial in parked else None,
         )
         for new, command in book.created.values()
     ]
     ledger.write(
         """
         insert into {ns}.schedules (serial, id, slot, run_id, due_us, wake_us, created_us, terms,
-                                    payload, activity, queue, tags, repeat, holds_id)
+                                    payload, activity, queue, tags, repeat, holds_id, key, parked)
         select serial, id, slot, run_id, due_us, wake_us, %(now_us)s, terms,
                decode(payload, 'base64'), activity, queue, tags, repeat,
-               coalesce(holds_id, true)
+               coalesce(holds_id, true), key, parked
         from json_to_recordset(%(rows)s) given (
             serial bigint, id text, slot smallint, run_id text, due_us bigint, wake_us bigint,
             terms text, payload text, activity text, queue text, tags text[], repeat text,
-            holds_id boolean)
+            holds_id boolean, key text, parked text)
         """,
         rows=as_json(rows),
         now_us=now_us,
@@ -105,9 +113,9 @@ def _insert_triggered(ledger: Ledger, runs: list[Schedule], now_us: int) -> None
     ledger.write(
         """
         insert into {ns}.schedules (serial, series, holds_id, run_id, due_us, wake_us, created_us,
-                                    id, slot, activity, queue, tags, terms, payload)
+                                    id, slot, key, activity, queue, tags, terms, payload)
         select run.serial, run.series, false, run.run_id, %(now_us)s, %(now_us)s, %(now_us)s,
-               id, slot, activity, queue, tags, terms, payload
+               id, slot, key, activity, queue, tags, terms, payload
         from json_to_recordset(%(rows)s) run (serial bigint, series bigint, run_id text)
         join {ns}.schedules s on s.serial = run.series
         where s.serial = any(%(series)s::bigint[])
@@ -131,11 +139,12 @@ def _update(ledger: Ledger, schedules: list[Schedule]) -> None:
         f"""
         update {{ns}}.schedules s
         set (due_us, wake_us, state, version, holds_id, stopped_by, epoch, leased, attempts,
-             attempts_forgiven, interruptions, deferrals, started_us, error, repeat)
+             attempts_forgiven, interruptions, deferrals, started_us, error, repeat, has_turn,
+             parked)
           = (given.due_us, given.wake_us, given.state, given.version, given.holds_id,
              given.stopped_by, given.epoch, given.leased, given.attempts, given.attempts_forgiven,
              given.interruptions, given.deferrals, given.started_us, coalesce(given.error, s.error),
-             given.repeat)
+             given.repeat, given.has_turn, null)
         from {_GIVEN}
         where s.serial = any(%(serials)s::bigint[]) and s.serial = given.serial
         """,
@@ -151,12 +160,13 @@ def _end(ledger: Ledger, schedules: list[Schedule], now_us: int) -> None:
             delete from {{ns}}.schedules where serial = any(%(serials)s::bigint[]) returning *)
         insert into {{ns}}.history (serial, version, due_us, created_us, started_us, ended_us,
                                     dispatch, attempts, interruptions, slot, state, id, run_id,
-                                    activity, queue, tags, error, terms, payload, series, repeat)
+                                    activity, queue, tags, error, terms, payload, series, repeat,
+                                    key)
         select serial, given.version, given.due_us, created_us, given.started_us, %(now_us)s,
                dispatch, given.attempts, given.interruptions, slot, given.state, id, run_id,
                activity, queue, tags,
                case when given.state <> 'succeeded' then coalesce(given.error, gone.error) end,
-               terms, payload, series, given.repeat
+               terms, payload, series, given.repeat, key
         from gone join {_GIVEN} using (serial)
         """,
         rows=as_json(schedules),
@@ -172,10 +182,11 @@ def restore(ledger: Ledger, schedule: Schedule) -> None:
         with gone as (delete from {ns}.history where serial = %(serial)s returning *)
         insert into {ns}.schedules (serial, version, due_us, wake_us, created_us, started_us,
                                     dispatch, attempts, attempts_forgiven, slot, holds_id, id,
-                                    run_id, activity, queue, tags, error, terms, payload, series)
+                                    run_id, activity, queue, tags, error, terms, payload, series,
+                                    key)
         select serial, %(version)s, due_us, %(wake_us)s, created_us, started_us,
                dispatch, %(attempts)s, %(attempts_forgiven)s, slot, %(holds_id)s, id,
-               run_id, activity, queue, tags, error, terms, payload, series
+               run_id, activity, queue, tags, error, terms, payload, series, key
         from gone
         """,
         **msgspec.structs.asdict(schedule),

@@ -7,6 +7,7 @@ import msgspec
 
 from dueline.ledger.claims import Timer
 from dueline.ledger.connection import Ledger, as_json, numbers
+from dueline.ledger.ownership import HELD_SLOTS, held
 from dueline.series import Skip
 
 
@@ -33,26 +34,18 @@ class Ticked:
 
 
 async def tick(ledger: Ledger, advances: list[Advance], epochs: Mapping[int, int]) -> Ticked:
-    """Apply each advance whose series nobody has touched since it was read.
-
-    Only this node hears of the new runs. So, unlike a claim, this locks its shards: a node that
-    takes them over waits for the commit, and then loads the runs.
-    """
+    """Apply each advance whose series nobody has touched since it was read."""
     rows = await ledger.fetch(
+        f"""
+        with held as materialized (
+            select * from {{ns}}.schedules s
+            where serial = any(%(serials)s::bigint[]) and slot = any({HELD_SLOTS})
+            for update of s skip locked
         """
-        with mine as materialized (
-            select shard from {ns}.shards
-            join unnest(%(shards)s::integer[], %(epochs)s::bigint[]) held (shard, epoch)
-                using (shard, epoch)
-            for share of shards
-        ), held as materialized (
-            select * from {ns}.schedules
-            where serial = any(%(serials)s::bigint[])
-              and slot in (select slot from {ns}.slots where shard = any(array(table mine)))
-            for update skip locked
+        + """
         ), given as materialized (
             select given.*, held.id, held.slot, held.activity, held.queue, held.tags, held.terms,
-                   held.payload
+                   held.payload, held.key
             from json_to_recordset(%(rows)s) given (serial bigint, version bigint, repeat text,
                 due_us bigint, wake_us bigint, runs json, skips json)
             join held using (serial, version)
@@ -70,16 +63,17 @@ async def tick(ledger: Ledger, advances: list[Advance], epochs: Mapping[int, int
         ), ended as (
             insert into {ns}.history (serial, version, due_us, created_us, ended_us, dispatch,
                                       attempts, interruptions, slot, state, id, run_id, activity,
-                                      queue, tags, terms, payload, repeat)
+                                      queue, tags, terms, payload, repeat, key)
             select serial, gone.version + 1, gone.due_us, created_us, {now}, 0, 0, 0, gone.slot,
                    'succeeded', gone.id, run_id, gone.activity, gone.queue, gone.tags, gone.terms,
-                   gone.payload, given.repeat
+                   gone.payload, given.repeat, gone.key
             from gone join given using (serial)
         ), born as (
             insert into {ns}.schedules (serial, series, is_tick, holds_id, run_id, due_us, wake_us,
-                                        created_us, id, slot, activity, queue, tags, terms, payload)
+                                        created_us, id, slot, activity, queue, tags, terms, payload,
+                                        key)
             select nextval('{ns}.serials'), serial, true, false, run.run_id, run.due_us,
-                   run.wake_us, (select {now}), id, slot, activity, queue, tags, terms, payload
+                   run.wake_us, (select {now}), id, slot, activity, queue, tags, terms, payload, key
             from given, json_to_recordset(runs) run (run_id text, due_us bigint, wake_us bigint)
             on conflict do nothing
             returning wake_us, serial, version
@@ -95,8 +89,7 @@ async def tick(ledger: Ledger, advances: list[Advance], epochs: Mapping[int, int
         """,
         rows=as_json(advances),
         serials=numbers(advance.serial for advance in advances),
-        shards=numbers(epochs.keys()),
-        epochs=numbers(epochs.values()),
+        **held(epochs),
     )
     return Ticked(
         [row for row in rows if row[0] is not None], {row[1] for row in rows if row[0] is None}

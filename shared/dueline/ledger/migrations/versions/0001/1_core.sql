@@ -39,6 +39,7 @@ create table schedules (
     started_us        bigint,
     series            bigint not null default 0,
     epoch             bigint,
+    admitted          bigint, -- the version at which its queue's limit let it through
     generation        integer,
     dispatch          integer not null default 0,
     attempts          integer not null default 0,
@@ -49,7 +50,10 @@ create table schedules (
     holds_id          boolean not null default true,
     leased            boolean not null default false,
     is_tick           boolean not null default false,
+    has_turn          boolean not null default false,
     state             text not null default 'scheduled',
+    parked            text check (parked in ('key', 'queue')), -- what it waits for, if not its time
+    key               text collate "C",
     id                text collate "C" not null,
     run_id            text not null,
     activity          text,
@@ -61,7 +65,8 @@ create table schedules (
     terms             text not null,
     payload           bytea not null,
     constraint live check (state in ('scheduled', 'paused', 'dispatched')),
-    constraint never_stranded check (state <> 'scheduled' or wake_us is not null)
+    constraint never_stranded check (state <> 'scheduled' or wake_us is not null),
+    constraint parked_runs_wait check (parked is null or state = 'scheduled')
 ) with (
     -- Room on each page lets a claim, which changes no indexed column, leave the indexes alone.
     fillfactor = 48,
@@ -72,7 +77,14 @@ create table schedules (
 create unique index one_holder_of_an_id
     on schedules (id, (case when holds_id then 0 else serial end));
 create unique index one_run_of_a_tick on schedules (series, due_us) where is_tick;
-create index schedules_by_wake on schedules (wake_us, serial) where wake_us is not null;
+create index schedules_by_wake on schedules (wake_us, serial)
+    where wake_us is not null and parked is null;
+create unique index one_turn_of_a_key on schedules (key) where has_turn;
+create index schedules_in_line on schedules (key, due_us, serial)
+    where key is not null and repeat is null;
+create index series_by_key on schedules (key) where key is not null and repeat is not null;
+create index parked_for_key on schedules (key, due_us, serial) where parked = 'key';
+create index parked_for_queue on schedules (queue, wake_us, serial) where parked = 'queue';
 create index schedules_by_tag on schedules using gin (tags) where tags is not null;
 
 -- Schedules that have ended.
@@ -91,6 +103,7 @@ create table history (
     state         text not null,
     id            text collate "C" not null,
     run_id        text not null,
+    key           text collate "C",
     activity      text,
     queue         text,
     tags          text[] collate "C",
@@ -102,6 +115,15 @@ create table history (
 );
 create index history_by_id on history (id, series, serial);
 create index history_by_end on history (state, ended_us);
+
+-- Queues that are, or once were, paused or limited.
+create table queues (
+    queue   text primary key,
+    paused  boolean not null default false,
+    rate    text,
+    gap_us  bigint not null default 0, -- between runs, at that rate
+    free_us bigint not null default 0  -- the earliest time that the next run may be given
+);
 
 -- Attempts that failed, of live and ended schedules alike.
 create table failures (
@@ -139,7 +161,6 @@ create index declarations_by_app on declarations (app);
 create table receipts (
     key         bytea primary key,
     recorded_us bigint not null,
-    serials     bigint[] not null,
     answer      bytea not null
 );
 create index receipts_by_age on receipts (recorded_us);
@@ -148,7 +169,6 @@ create index receipts_by_age on receipts (recorded_us);
 create table unacked (
     position integer primary key,
     key      bytea not null,
-    serials  bigint[] not null,
     answer   bytea not null
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 

@@ -1,0 +1,64 @@
+"""`dueline queue`: hold back a work queue, across the cluster."""
+
+from typing import Annotated
+
+import typer
+
+from dueline import Client
+from dueline.errors import WrongCall
+from dueline_services.cli.ops import Deadline
+from dueline_services.cli.options import AmqpUrl, Json, Namespace, UnusedDatabaseUrl, with_options
+from dueline_services.cli.output import plain, print_json
+
+group = typer.Typer(no_args_is_help=True, help="Pause, resume or limit a work queue.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The work queue.")]
+
+
+class _Sender:
+    def __init__(
+        self,
+        deadline: Deadline = "10s",
+        json: Json = False,
+        amqp_url: AmqpUrl = None,
+        database_url: UnusedDatabaseUrl = None,
+        namespace: Namespace = None,
+    ) -> None:
+        self._client = Client(amqp_url, namespace=namespace, deadline=deadline)
+        self._json = json
+
+    def send(self, op: str, queue: str, rate: str | None = None) -> None:
+        with self._client as client:
+            outcome = client._send(True, op=op, queue=queue, rate=rate).outcome
+        if self._json:
+            print_json({"queue": queue, "outcome": outcome})
+        else:
+            print(f"{outcome}: {plain(queue)}" + (f" ({plain(rate)})" if rate else ""))
+
+
+@group.command()
+@with_options(sender=_Sender)
+def pause(name: Name, sender: _Sender) -> None:
+    """Send none of its runs until it is resumed. Those that are out finish."""
+    sender.send("pause_queue", name)
+
+
+@group.command()
+@with_options(sender=_Sender)
+def resume(name: Name, sender: _Sender) -> None:
+    """Let its runs go again, within its limit if it has one."""
+    sender.send("resume_queue", name)
+
+
+@group.command()
+@with_options(sender=_Sender)
+def limit(
+    name: Name,
+    sender: _Sender,
+    rate: Annotated[str | None, typer.Option(help='Such as "100/s", "30/m" or "5/10s".')] = None,
+    off: Annotated[bool, typer.Option("--off", help="Lift the limit.")] = False,
+) -> None:
+    """Space its runs evenly, at no more than a rate."""
+    if (rate is None) != off:
+        raise WrongCall("Give either --rate, such as `--rate 100/s`, or --off.")
+    sender.send("limit_queue", name, rate)

@@ -1,0 +1,131 @@
+"""The ledger as the clerk's store, for one transaction. It notes what the nodes must hear of."""
+
+import time
+from collections.abc import Collection, Iterable
+
+from dueline.book import Book
+from dueline.commands import ControlQueue, Declare
+from dueline.declarations import Declared
+from dueline.formats import Hint, Outcome
+from dueline.ledger import declarations, locking, parking, queues, reading, schedules
+from dueline.ledger.recording import Recording
+from dueline.outcomes import Failure
+from dueline.schedule import Schedule
+from dueline.views import View
+
+_LONGEST_SILENCE_S = 0.05
+# To keep memory bounded. A timer that a node should have dropped costs only an empty claim.
+_MOST_TIMERS_TO_DROP = 10_000
+
+
+class LedgerStore:
+    def __init__(self, recording: Recording) -> None:
+        self._ledger = recording.ledger
+        self._now_us = recording.now_us
+        self._gated = set(recording.gated_queues)
+        self._spoke_at = time.monotonic()
+        self._keys_left: set[str] = set()
+        self._in_line: set[int] = set()
+        self.timers: dict[int, tuple[int, Hint]] = {}
+        """By serial: a row's slot, and its timer as it now stands."""
+        self.gates: dict[str, int] = {}
+        """By queue: the earliest of the runs that were parked for it."""
+        self.reload_revision = 0
+
+    async def finish(self) -> None:
+        """Call this last: it settles who is next for each key."""
+        for slot, hint in await parking.pass_turns(self._ledger, self._keys_left):
+            self.timers[hint[0]] = slot, hint
+        if self._in_line:
+            parked = await parking.park(self._ledger, self._in_line)
+            for serial in parked.serials:
+                self.timers.pop(serial, None)
+            for queue, wake_us in parked.gates.items():
+                self._note_gate(queue, wake_us)
+
+    async def live_by_id(self, ids: Collection[str]) -> list[Schedule]:
+        return await locking.lock_by_id(self._ledger, ids)
+
+    async def live_by_serial(self, serials: Collection[int]) -> list[Schedule]:
+        return await locking.lock_by_serial(self._ledger, serials)
+
+    async def live_with_holders(self, serials: Collection[int]) -> list[Schedule]:
+        return await locking.lock_with_holders(self._ledger, serials)
+
+    async def serials_with_tag(self, tag: str) -> list[int]:
+        return await locking.serials_with_tag(self._ledger, tag)
+
+    async def latest_ended(self, ids: Collection[str]) -> list[Schedule]:
+        return await locking.latest_ended(self._ledger, ids)
+
+    async def ended_run(self, schedule_id: str, run_id: str) -> Schedule | None:
+        return await locking.ended_run(self._ledger, schedule_id, run_id)
+
+    async def last_failed_run(self, series: Schedule) -> Schedule | None:
+        return await locking.last_failed_run(self._ledger, series)
+
+    async def describe(self, schedule_id: str) -> View | None:
+        return await reading.describe(self._ledger, schedule_id)
+
+    async def reserve_serials(self, count: int) -> list[int]:
+        self._spoke_at = time.monotonic()
+        return await schedules.reserve_serials(self._ledger, count)
+
+    async def keep_alive(self) -> None:
+        if time.monotonic() > self._spoke_at + _LONGEST_SILENCE_S:
+            await self._ledger.keep_alive()
+            self._spoke_at = time.monotonic()
+
+    def write_book(self, book: Book) -> None:
+        parked = set()
+        for new, command in book.created.values() if self._gated else ():
+            if command.queue in self._gated and new.version == 1 and not (new.key or new.repeat):
+                parked.add(new.serial)
+                self._note_gate(command.queue, new.due_us)
+        schedules.write_book(self._ledger, book, self._now_us, parked)
+        self._note_changed([*book.changed.values(), *book.discarded])
+        self._note(new for new, _ in book.created.values() if new.serial not in parked)
+        self._note(book.triggered)
+
+    def save(self, changed: Collection[Schedule]) -> None:
+        schedules.save(self._ledger, changed, self._now_us)
+        self._note_changed(changed)
+
+    def restore(self, schedule: Schedule) -> None:
+        schedules.restore(self._ledger, schedule)
+        self._note([schedule])
+
+    def add_failures(self, failures: list[Failure]) -> None:
+        schedules.add_failures(self._ledger, failures, self._now_us)
+
+    def correct_missed(self, successes: list[Outcome]) -> None:
+        schedules.correct_missed(self._ledger, successes)
+
+    async def highest_version(self, app: str | None) -> str | None:
+        return await declarations.highest_version(self._ledger, app)
+
+    async def declared(self, command: Declare) -> dict[str, Declared]:
+        return await declarations.known(self._ledger, command)
+
+    def save_declared(self, command: Declare, gone: list[str]) -> None:
+        declarations.save(self._ledger, command, gone)
+
+    async def control_queue(self, command: ControlQueue) -> None:
+        self.reload_revision = await queues.control(self._ledger, command)
+        self._gated.add(command.queue)  # if it is open now, its gate lets them straight through
+
+    def _note_changed(self, rows: Collection[Schedule]) -> None:
+        self._keys_left.update(row.key for row in rows if row.key and not row.has_turn)
+        self._note(rows)
+
+    def _note(self, rows: Iterable[Schedule]) -> None:
+        for row in rows:
+            if row.key and row.live and not row.has_turn:
+                self._in_line.add(row.serial)
+            if row.epoch is not None:  # it has been claimed, so no node has its timer
+                continue
+            if row.wake_us is not None or len(self.timers) < _MOST_TIMERS_TO_DROP:
+                self.timers[row.serial] = row.slot, (row.serial, row.version, row.wake_us)
+
+    def _note_gate(self, queue: str, wake_us: int) -> None:
+        self.gates[queue] = min(wake_us, self.gates.get(queue, wake_us))
