@@ -1,5 +1,251 @@
 """Commands to and from files."""
 
-from dueline_services.cli.options import Command
+import asyncio
+import contextlib
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated
 
-COMMANDS: list[Command] = []
+import typer
+
+from dueline import Client
+from dueline.errors import DuelineError, SendError, WrongCall
+from dueline.settings import Settings
+from dueline.text import quoted
+from dueline.times import parse_zone
+from dueline_services.cli.looking import ask
+from dueline_services.cli.ops import Deadline, Wait
+from dueline_services.cli.options import (
+    AmqpUrl,
+    Command,
+    DatabaseUrl,
+    Namespace,
+    UnusedDatabaseUrl,
+    seconds,
+)
+from dueline_services.cli.output import print_json
+from dueline_services.files.dates import DateOrder
+
+if TYPE_CHECKING:
+    from dueline.ledger import Ledger
+    from dueline_services.files.plan import Plan
+    from dueline_services.files.reading import Reading
+    from dueline_services.files.writing import Csv, JsonLines
+
+_STANDARD_STREAM = Path("-")
+
+
+class Format(StrEnum):
+    JSONL = "jsonl"
+    CSV = "csv"
+
+
+def import_(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file, or - for standard input.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check and print the commands; needs no server.")
+    ] = False,
+    timezone: Annotated[
+        str | None, typer.Option(help="An IANA name, for commands that have no `timezone`.")
+    ] = None,
+    date_order: Annotated[
+        DateOrder | None, typer.Option(help="How to read a CSV date such as 01/02/2027.")
+    ] = None,
+    label: Annotated[
+        str, typer.Option(help="Any new text, to apply a file again within a day.")
+    ] = "",
+    wait: Wait = True,
+    deadline: Deadline = "10s",
+    amqp_url: AmqpUrl = None,
+    database_url: UnusedDatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Send the commands in a file: JSON Lines, a JSON array, CSV, or a client's spool."""
+    from dueline.client import spool
+    from dueline_services.files.plan import Plan
+    from dueline_services.files.reading import Reading
+
+    settings = Settings.find(amqp_url, namespace=namespace)
+    zone = None if timezone is None else str(parse_zone(timezone, "--timezone"))
+    deadline_s = seconds(deadline, "--deadline")
+    if spool.is_spool(file):
+        if dry_run:
+            _print_commands(spool.commands(file))
+        else:
+            _replay(file, Client(amqp_url, namespace=namespace, deadline=deadline))
+        return
+    with tempfile.TemporaryFile() as scratch:
+        plan = Plan(scratch, label)
+        _check(file, Reading(settings.names, time.time_ns() // 1000, zone, date_order), plan)
+        if dry_run:
+            _print_commands(step.text for steps in plan.batches() for step in steps)
+        else:
+            _send(plan, settings, deadline_s, wait=wait)
+
+
+def export(
+    file: Annotated[
+        Path, typer.Argument(metavar="[FILE]", help="Standard output if absent.")
+    ] = _STANDARD_STREAM,
+    format: Annotated[
+        Format | None, typer.Option(help="By default jsonl, or csv if FILE ends in .csv.")
+    ] = None,
+    runs_out: Annotated[
+        bool, typer.Option(help="Include runs that are out, which an import will start afresh.")
+    ] = True,
+    amqp_url: AmqpUrl = None,
+    database_url: DatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Write the live schedules as the commands that would make them again."""
+    from dueline_services.files.writing import Csv, JsonLines, destination
+
+    if file.is_dir() or not file.parent.is_dir():
+        raise WrongCall(f"Cannot write {quoted(str(file))}. Name a file in a folder that exists.")
+    settings = Settings.find(amqp_url, database_url, namespace)
+    is_csv = format is Format.CSV if format else file.suffix.lower() == ".csv"
+    with tempfile.TemporaryFile() as scratch:
+        writer = Csv(scratch) if is_csv else JsonLines(scratch)
+        counts = ask(settings, lambda ledger: _gather(ledger, writer, runs_out=runs_out))
+        with destination(None if file == _STANDARD_STREAM else file) as target:
+            writer.copy_to(target)
+    _note(f"Exported {_counted(counts['written'], 'schedule')}.")
+    if counts["out"]:
+        fate = (
+            "An import starts each afresh, under a new run id; --no-runs-out leaves them out."
+            if runs_out
+            else "They were left out."
+        )
+        _note(f"Runs that are out, or between attempts: {counts['out']:,}. {fate}")
+
+
+def schema() -> None:
+    """Print the JSON Schema of the commands."""
+    from dueline.commands.schema import command_schema
+
+    print_json(command_schema())
+
+
+def _check(path: Path, reading: "Reading", plan: "Plan") -> None:
+    from dueline_services.cli.progress import progress_bars
+    from dueline_services.files.reading import Problem, Problems, read_commands
+
+    problems = Problems()
+    with _seekable(path) as file, progress_bars() as bars:
+        bar = bars.add_task("Checking", total=file.seek(0, 2))
+        file.seek(0)
+        for number, result in enumerate(read_commands(file, reading)):
+            if isinstance(result, Problem):
+                problems.add(*result)
+            elif not problems.count:
+                plan.add(result)
+            if number % 500 == 0:
+                bars.update(bar, completed=file.tell())
+    if problems.count:
+        raise WrongCall(
+            f"Nothing was sent: the file has {_counted(problems.count, 'error')}.\n{problems}"
+        )
+
+
+@contextlib.contextmanager
+def _seekable(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        file = sys.stdin.buffer if path == _STANDARD_STREAM else path.open("rb")
+    except OSError as error:
+        raise WrongCall(f"Cannot read {quoted(str(path))}: {error.strerror}.") from None
+    with file:
+        if path != _STANDARD_STREAM and file.seekable():
+            yield file
+            return
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(file, copy)
+            yield copy
+
+
+def _send(plan: "Plan", settings: Settings, deadline_s: float, *, wait: bool) -> None:
+    from dueline.broker import check_urls
+    from dueline.client.sender import Sender
+    from dueline_services.cli.progress import progress_bars
+    from dueline_services.files.sending import Report, send
+
+    check_urls(settings.amqp_urls)
+    sender, report = Sender(settings.amqp_urls, settings.names, deadline_s), Report()
+    try:
+        with progress_bars() as bars:
+            bar = bars.add_task("Sending", total=plan.count)
+            asyncio.run(send(plan, sender, report, lambda n: bars.advance(bar, n), wait=wait))
+    except KeyboardInterrupt:
+        _note(
+            f"Interrupted. Of {plan.count:,} commands, at least the first "
+            f"{report.outcomes.total():,} were accepted. Run the same import again within a day."
+        )
+        raise
+    outcomes = ", ".join(f"{count:,} {name}" for name, count in report.outcomes.most_common())
+    print(f"{_counted(plan.count, 'command')}{': ' if outcomes else ''}{outcomes}.")
+    if plan.count:
+        _note(
+            "For a day, importing the same commands again changes nothing and repeats the first "
+            "answers. A new --label applies them anew."
+        )
+    if report.unanswered:
+        _note("No recorder answered. The commands that were accepted will be applied when one runs.")
+    if report.rejected.count:
+        raise DuelineError(f"The recorder rejected these, and applied the rest.\n{report.rejected}")
+
+
+def _replay(path: Path, client: Client) -> None:
+    from dueline.client import spool
+    from dueline_services.cli.progress import progress_bars
+
+    with client, progress_bars() as bars:
+        bar = bars.add_task("Sending", total=sum(1 for _ in spool.commands(path)))
+        try:
+            count = spool.replay(client, path, lambda count: bars.advance(bar, count))
+        except SendError as error:
+            raise DuelineError(
+                f"The import stopped after {_counted(int(bars.tasks[0].completed), 'command')}. "
+                f"{error._cause}\nThe rest are still in the spool. Import it again within a day."
+            ) from None
+    print(f"{_counted(count, 'command')} accepted. The spool is empty.")
+
+
+async def _gather(ledger: "Ledger", writer: "Csv | JsonLines", *, runs_out: bool) -> Counter[str]:
+    from dueline.exports import to_commands
+    from dueline.ledger.exporting import snapshot
+    from dueline_services.cli.progress import progress_bars
+
+    counts: Counter[str] = Counter()
+    with progress_bars() as bars:
+        bar = bars.add_task("Exporting", total=None)
+        async for total, rows in snapshot(ledger):
+            for row in rows:
+                commands = to_commands(row)
+                counts["out"] += bool(commands) and row.is_out
+                if commands and (runs_out or not row.is_out):
+                    counts["written"] += 1
+                    for command in commands:
+                        writer.add(command)
+            bars.update(bar, total=total, advance=len(rows))
+    return counts
+
+
+def _print_commands(texts: Iterable[bytes]) -> None:
+    # In JSON a line break can only be space between values.
+    sys.stdout.buffer.writelines(text.translate(None, b"\r\n") + b"\n" for text in texts)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+COMMANDS: list[Command] = [import_, export, schema]

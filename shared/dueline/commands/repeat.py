@@ -1,15 +1,16 @@
-"""Checks on `repeat`."""
+"""Checks on `repeat`, and the way back from a series to its command."""
 
 import math
 from datetime import UTC, tzinfo
 from typing import Any
 
 from dueline.commands import wire
-from dueline.durations import MILLISECOND, calendar_step, format_duration, parse_span
+from dueline.durations import DAY, HOUR, MILLISECOND, calendar_step, format_duration, parse_span
 from dueline.errors import Rejected
 from dueline.recurrence import Repeat, Ticks
 from dueline.recurrence.cron import NICKNAMES
 from dueline.recurrence.zones import offset_us
+from dueline.series import Series
 from dueline.text import check_text, quoted, suggestion
 from dueline.times import format_time, parse_time
 
@@ -46,6 +47,45 @@ def parse_repeat(
     repeat = Repeat(**fields)
     _check_it_ticks(repeat, at_us, now_us)
     return repeat
+
+
+def repeat_to_wire(series: Series) -> dict[str, Any]:
+    """The fields of a command whose ticks are the ones that this series has left."""
+    repeat, usual = series.repeat, Repeat()
+    assert series.upcoming_us is not None
+    fields = _rhythm_to_wire(repeat) | {"next": format_time(series.upcoming_us)}
+    if repeat.times:
+        fields["times"] = repeat.times - series.ran
+    if repeat.until_us is not None:
+        fields["until"] = format_time(repeat.until_us)
+    for name in ("misfire", "max_catch_up", "overlap", "dst_gap", "dst_fold"):
+        if (value := getattr(repeat, name)) != getattr(usual, name):
+            fields[name] = value
+    for name in ("jitter", "grace"):
+        if (micros := getattr(repeat, f"{name}_us")) != getattr(usual, f"{name}_us"):
+            fields[name] = format_duration(micros)
+    at = format_time(repeat.start_us)
+    if repeat.first_wall_us is not None:  # only a time without an offset can lie in a gap
+        at = format_time(repeat.first_wall_us).removesuffix("Z")
+    return {"at": at, "timezone": repeat.timezone, "repeat": fields}
+
+
+def _rhythm_to_wire(repeat: Repeat) -> dict[str, Any]:
+    if repeat.cron:
+        return {"cron": repeat.cron}
+    if not repeat.every_us:
+        steps = {"mo": repeat.months, "d": repeat.days}
+        return {"every": "".join(f"{count}{unit}" for unit, count in steps.items() if count)}
+    # In hours, because whole days would be read as a calendar step.
+    every_us = repeat.every_us
+    fields: dict[str, Any] = {
+        "every": format_duration(every_us) if every_us % DAY else f"{every_us // HOUR}h"
+    }
+    if repeat.factor != 1:
+        fields["factor"] = repeat.factor
+    if repeat.max_every_us is not None:
+        fields["max_every"] = format_duration(repeat.max_every_us)
+    return fields
 
 
 def _wall_asked_for(at: object) -> int | None:

@@ -1,0 +1,156 @@
+"""The columns of a CSV file, which come from the wire's fields, and what their cells mean."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+from msgspec import inspect
+
+from dueline.commands import wire
+from dueline.errors import Rejected
+from dueline.text import quoted, suggestion
+from dueline_services.files.dates import DateOrder, standard_time
+from dueline_services.files.entry import Fields
+from dueline_services.files.formulas import guard, unguard
+from dueline_services.files.json_files import as_json
+
+Kind = Literal["text", "verbatim", "word", "time", "number", "list", "json", "json_or_text", "text_or_object"]
+
+# Where a field's type does not tell.
+_KINDS: dict[str, Kind] = {
+    "op": "word",
+    "at": "time",
+    "repeat.until": "time",
+    "repeat.next": "time",
+    "message.body": "verbatim",
+}
+_OPEN_OBJECTS: dict[str, Kind] = {
+    "payload": "json_or_text",
+    "headers": "text",
+    "message.headers": "json_or_text",
+}
+_JSON_OPENINGS = ("{", '"')
+_WHOLE = re.compile(r"(\d{1,18})(\.0{1,2})?")
+_FRACTION = re.compile(r"\d+\.\d+")
+
+
+@dataclass(frozen=True)
+class Column:
+    path: tuple[str, ...]
+    kind: Kind
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+    def read(self, cell: str, order: DateOrder | None) -> object:
+        """The value of a cell that is not blank."""
+        if (text := unguard(cell)) is None:
+            text = cell if self.kind == "verbatim" else cell.strip()
+        match self.kind:
+            case "word":
+                return text.lower()
+            case "time":
+                return standard_time(text, self.name, order)
+            case "number" if whole := _WHOLE.fullmatch(text):
+                return int(whole[1])
+            case "number" if _FRACTION.fullmatch(text):
+                return float(text)
+            case "list" if not text.startswith("["):
+                return [item.strip() for item in text.split(",") if item.strip()]
+            case "json_or_text":
+                return as_json(text) or text
+            case "text_or_object" if text.startswith(_JSON_OPENINGS):
+                return as_json(text) or text
+            case "json" | "list":
+                return self._json(text)
+        return text
+
+    def reads_as_json(self, text: str) -> bool:
+        is_object = self.kind == "text_or_object" and text.startswith(_JSON_OPENINGS)
+        return is_object or self.kind == "json"
+
+    def _json(self, text: str) -> msgspec.Raw:
+        if value := as_json(text):
+            return value
+        raise Rejected(
+            "invalid_json",
+            f"`{self.name}` is {quoted(text)}, which is not JSON. "
+            'Mend it; text needs double quotes, as in {"name": "Ada"} or "Ada".',
+        )
+
+
+def _columns(shape: inspect.StructType, above: tuple[str, ...] = ()) -> Iterator[Column]:
+    for field in shape.fields:
+        path = (*above, field.encode_name)
+        types = field.type.types if isinstance(field.type, inspect.UnionType) else (field.type,)
+        yield Column(path, _KINDS.get(".".join(path)) or _kind({type(each) for each in types}))
+        for each in types:
+            if isinstance(each, inspect.StructType):
+                yield from _columns(each, path)
+
+
+def _kind(types: set[type]) -> Kind:
+    types.discard(inspect.NoneType)
+    if types == {inspect.StrType}:
+        return "text"
+    if types == {inspect.LiteralType}:
+        return "word"
+    if types == {inspect.ListType}:
+        return "list"
+    if types <= {inspect.IntType, inspect.FloatType, inspect.StrType}:
+        return "number"
+    return "text_or_object" if inspect.StrType in types else "json"
+
+
+COLUMNS = {
+    column.name: column
+    for shape in inspect.multi_type_info(wire.OPS.values())
+    if isinstance(shape, inspect.StructType)
+    for column in _columns(shape)
+}
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\s_-]", "", heading).lower()
+
+
+_BY_HEADING = {
+    _plain(name.removeprefix(prefix)): column
+    for prefix in ("repeat.", "")
+    for name, column in COLUMNS.items()
+}
+
+
+def find_column(heading: str) -> Column | None:
+    """Case, spaces and hyphens do not matter, except in a key that is the user's own."""
+    if column := _BY_HEADING.get(_plain(heading)):
+        return column
+    heading = heading.strip()
+    for name, kind in _OPEN_OBJECTS.items():
+        if heading.lower().startswith(f"{name}."):
+            key = heading[len(name) + 1 :]
+            return Column(
+                (*name.split("."), *(key.split(".") if name == "payload" else [key])), kind
+            )
+    return None
+
+
+def unknown_column(heading: str) -> Rejected:
+    known = {*COLUMNS, *wire.Repeat.__struct_fields__}
+    advice = suggestion(heading, known, f"Remove it, or name it `payload.{heading[:80]}`.")
+    return Rejected("unknown_field", f"The column {quoted(heading)} is not a field. {advice}")
+
+
+def to_cells(fields: Fields, above: str = "") -> Iterator[tuple[str, str]]:
+    """A command's cells, by column."""
+    for field, value in fields.items():
+        name = above + field
+        if name in wire.NESTED and isinstance(value, dict) and value:
+            yield from to_cells(value, f"{name}.")
+        elif isinstance(value, str) and not COLUMNS[name].reads_as_json(value):
+            yield name, guard(value)
+        else:
+            yield name, guard(msgspec.json.encode(value).decode())

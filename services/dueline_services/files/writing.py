@@ -1,0 +1,78 @@
+"""Write commands to a file.
+
+They gather in a scratch file first. A slow reader then cannot hold the ledger's snapshot open,
+and an export that fails puts out nothing that could pass for the whole.
+"""
+
+import contextlib
+import csv
+import io
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from dueline_services.files.columns import COLUMNS, to_cells
+from dueline_services.files.entry import Fields
+from dueline_services.files.json_files import write_line
+
+
+class JsonLines:
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self._scratch = scratch
+
+    def add(self, command: Fields) -> None:
+        self._scratch.write(write_line(command))
+
+    def copy_to(self, file: IO[bytes]) -> None:
+        self._scratch.seek(0)
+        shutil.copyfileobj(self._scratch, file)
+
+
+class Csv:
+    """It has only the columns that some command uses."""
+
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self._scratch = scratch
+        self._used = {"v", "id", "at", "activity"}
+
+    def add(self, command: Fields) -> None:
+        cells = dict(to_cells(command))
+        self._used.update(cells)
+        self._scratch.write(msgspec.json.encode(cells) + b"\n")
+
+    def copy_to(self, file: IO[bytes]) -> None:
+        # Without the byte-order mark, Excel would not read it as UTF-8.
+        text = io.TextIOWrapper(file, "utf-8-sig", newline="")
+        headings = dict.fromkeys(["v", "op", "id", *COLUMNS])
+        rows = csv.DictWriter(text, [name for name in headings if name in self._used])
+        rows.writeheader()
+        self._scratch.seek(0)
+        rows.writerows(map(msgspec.json.decode, self._scratch))
+        text.detach()
+
+
+@contextlib.contextmanager
+def destination(path: Path | None) -> Iterator[IO[bytes]]:
+    """Standard output, or a file that takes the place of the old one only once it is whole."""
+    if path is None:
+        yield sys.stdout.buffer
+    elif path.exists() and not path.is_file():  # a pipe or a device
+        with path.open("wb") as stream:
+            yield stream
+    else:
+        path = path.resolve()
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".dueline-") as folder:
+            partial = Path(folder, path.name)
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if path.exists():
+                shutil.copymode(path, partial)
+            partial.replace(path)

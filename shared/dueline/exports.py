@@ -1,0 +1,96 @@
+"""The commands that would make a live row again in an empty namespace.
+
+People keep exports, so whatever is written here must be understood by every later release.
+"""
+
+from typing import Any
+
+import msgspec
+
+from dueline import limits
+from dueline.commands import wire
+from dueline.commands.message import to_wire
+from dueline.commands.repeat import repeat_to_wire
+from dueline.durations import format_duration
+from dueline.series import decode_series
+from dueline.terms import Terms, decode_terms
+from dueline.times import format_time
+
+
+class Live(msgspec.Struct, gc=False):
+    """A row of `schedules`. The fields are named as its columns."""
+
+    serial: int
+    id: str
+    run_id: str
+    state: str
+    holds_id: bool
+    stopped_by: str | None
+    due_us: int
+    attempts: int
+    interruptions: int
+    leased: bool
+    activity: str | None
+    queue: str | None
+    tags: list[str] | None
+    repeat: str | None
+    terms: str
+    payload: bytes
+
+    @property
+    def has_started(self) -> bool:
+        return self.attempts > 0 or self.interruptions > 0 or self.leased
+
+    @property
+    def is_out(self) -> bool:
+        return self.state == "dispatched" or self.has_started
+
+
+def to_commands(row: Live) -> list[dict[str, Any]]:
+    """None for a row that has nothing more to do than finish the attempt that is out."""
+    series = decode_series(row.repeat) if row.repeat else None
+    if row.stopped_by or (series and series.upcoming_us is None):
+        return []
+    terms = decode_terms(row.terms)
+    schedule_id = row.id if row.holds_id else _own_id(row)
+    fields = {"v": wire.VERSION, "id": schedule_id}
+    fields |= repeat_to_wire(series) if series else {"at": format_time(row.due_us)}
+    if terms.message:
+        fields["message"] = to_wire(terms.message, row.payload)
+    else:
+        fields |= {"activity": row.activity, "queue": row.queue}
+        if row.payload != b"null":
+            fields["payload"] = msgspec.Raw(row.payload)
+    fields |= {"tags": row.tags or None, **_terms(terms)}
+    if row.has_started:  # it has met that deadline, and the copy would be missed
+        del fields["expires"]
+    pause = {"v": wire.VERSION, "op": "pause", "id": schedule_id}
+    return [_given(fields), pause] if row.state == "paused" else [_given(fields)]
+
+
+def _own_id(row: Live) -> str:
+    """For the run of a series, or of an earlier use of the id. The id itself is another's."""
+    suffix = f"~{row.run_id}"
+    return row.id.encode()[: limits.NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
+
+
+def _terms(terms: Terms) -> dict[str, Any]:
+    retry = terms.retry and {
+        "attempts": terms.retry.attempts,
+        "backoff": _span(terms.retry.backoff_us),
+        "max_backoff": _span(terms.retry.max_backoff_us),
+    }
+    return {
+        "headers": terms.headers or None,
+        "retry": _given(retry) if retry else None,
+        "timeout": _span(terms.timeout_us),
+        "expires": _span(terms.expires_us),
+    }
+
+
+def _span(micros: int | None) -> str | None:
+    return None if micros is None else format_duration(micros)
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
