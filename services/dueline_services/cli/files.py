@@ -194,7 +194,9 @@ def _send(plan: "Plan", settings: Settings, deadline_s: float, *, wait: bool) ->
             "answers. A new --label applies them anew."
         )
     if report.unanswered:
-        _note("No recorder answered. The commands that were accepted will be applied when one runs.")
+        _note(
+            "No recorder answered. The commands that were accepted will be applied when one runs."
+        )
     if report.rejected.count:
         raise DuelineError(f"The recorder rejected these, and applied the rest.\n{report.rejected}")
 

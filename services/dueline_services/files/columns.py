@@ -16,7 +16,9 @@ from dueline_services.files.entry import Fields
 from dueline_services.files.formulas import guard, unguard
 from dueline_services.files.json_files import as_json
 
-Kind = Literal["text", "verbatim", "word", "time", "number", "list", "json", "json_or_text", "text_or_object"]
+Kind = Literal[
+    "text", "verbatim", "word", "time", "number", "list", "json", "json_or_text", "text_or_object"
+]
 
 # Where a field's type does not tell.
 _KINDS: dict[str, Kind] = {

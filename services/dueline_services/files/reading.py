@@ -100,7 +100,9 @@ def _check(line: int, fields: Fields | Rejected, reading: Reading) -> Checked | 
     try:
         text = msgspec.json.encode(fields)
         if len(text) > limits.MESSAGE_BYTES - limits.MIB:  # room for its neighbours
-            raise too_large("The command", len(text), limits.MESSAGE_BYTES - limits.MIB, "Split it.")
+            raise too_large(
+                "The command", len(text), limits.MESSAGE_BYTES - limits.MIB, "Split it."
+            )
         return Checked(line, text, parse_command(text, reading.names, reading.now_us))
     except UnicodeEncodeError:
         return Problem(line, "This line is not in the encoding of the others. Save it as UTF-8.")

@@ -13,6 +13,9 @@ OPS = {
     "resume": "Let a paused schedule go on.",
     "trigger": "Run a schedule now. A repeating one keeps its times.",
     "declare": "Install an app's repeating schedules, leaving unchanged ones alone.",
+    "pause_queue": "Hold back every run of a work queue.",
+    "resume_queue": "Let a paused work queue go on.",
+    "limit_queue": "Limit how fast a work queue's runs go out, across the cluster.",
 }
 
 # By a field's name. One that means something else in one op or shape has that as a prefix.
@@ -27,7 +30,9 @@ FIELDS = {
     "timezone": "The IANA zone of `repeat`, and of a time that has no offset.",
     "activity": "The name of the activity to run.",
     "payload": "Any JSON, up to 2 MiB.",
-    "queue": "The work queue; `default` if absent.",
+    "queue": "The name of the work queue.",
+    "schedule.queue": "The activity's work queue; `default` if absent.",
+    "rate": 'Runs a second, or a rate such as "100/s". Without it, the limit is lifted.',
     "message": "An AMQP message to publish, in place of an activity.",
     "tags": "Up to 32 strings, to find or cancel by.",
     "headers": "Strings that reach the activity, or are added to the message.",
@@ -49,6 +54,7 @@ FIELDS = {
     "body": "The body, as text.",
     "body_base64": "In place of `body`: any bytes, in base64.",
     "Message.headers": "The message's AMQP headers.",
+    "typed_headers": 'Headers that keep an exact AMQP type, written as {"int8": 5}.',
     "properties": "The message's AMQP properties.",
     "content_type": "The body's MIME type.",
     "content_encoding": "The body's encoding, such as gzip.",

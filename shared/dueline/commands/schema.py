@@ -13,7 +13,7 @@ Schema = dict[str, Any]
 
 
 def command_schema() -> Schema:
-    """It checks shapes. Values, such as a time or a cron expression, are the recorder's to check."""
+    """It checks shapes, not whether a time or a cron expression makes sense."""
     shapes = [_with_its_op(op, shape) for op, shape in wire.OPS.items()]
     references, definitions = msgspec.json.schema_components(shapes)
     for name, definition in definitions.items():
@@ -29,7 +29,10 @@ def command_schema() -> Schema:
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "Dueline commands",
         "description": "The body of a message to <namespace>.commands: one command, or an array.",
-        "anyOf": [command, {"type": "array", "items": command, "maxItems": limits.MESSAGE_COMMANDS}],
+        "anyOf": [
+            command,
+            {"type": "array", "items": command, "maxItems": limits.MESSAGE_COMMANDS},
+        ],
         "$defs": {"command": {"anyOf": list(references)}, **definitions},
     }
 
