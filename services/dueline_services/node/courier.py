@@ -1,6 +1,7 @@
 """Delivers users' messages. One publish can close its channel, so each exchange has its own."""
 
 import asyncio
+import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,7 +14,10 @@ from dueline.broker import (
     Unroutable,
     connect,
 )
+from dueline.commands.typed_headers import encode_fields
 from dueline.errors import Unavailable
+from dueline.ledger.claims import Claim
+from dueline.terms import Envelope
 
 _MOST_CHANNELS = 200
 _MOST_UNCONFIRMED = 20_000  # twice what a node ever has in hand
@@ -105,6 +109,25 @@ class Courier:
             if not (self._connection and self._connection.blocked):
                 return Nacked(f"RabbitMQ did not confirm it in {_CONFIRM_TIMEOUT_S} s.")
         return confirm.result()
+
+
+def message_for(claim: Claim, envelope: Envelope, command_headers: dict[str, str]) -> Message:
+    ours: dict[str, object] = {"x-dueline-id": claim.id, "x-dueline-run-id": claim.run_id}
+    if claim.tags:
+        ours["x-dueline-tags"] = claim.tags
+    typed = {name: value for name, value in envelope.typed_headers.items() if name not in ours}
+    plain = {name: value for name, value in command_headers.items() if name not in typed}
+    properties = {
+        name: base64.b64decode(value["base64"]) if isinstance(value, dict) else value
+        for name, value in envelope.properties.items()
+    }
+    return Message(
+        envelope.exchange,
+        envelope.routing_key,
+        claim.payload,
+        properties | {"headers": plain | envelope.headers | ours},
+        header_fields=encode_fields(typed),
+    )
 
 
 def _is_its_own(problem: Unavailable) -> bool:

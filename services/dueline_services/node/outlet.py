@@ -22,7 +22,7 @@ from dueline.names import Names
 from dueline.retry import resolve
 from dueline.terms import Envelope, decode_terms
 from dueline_services.lifecycle import Tasks, wait_for
-from dueline_services.node.courier import Courier
+from dueline_services.node.courier import Courier, message_for
 from dueline_services.reporter import Reporter
 
 Done = Callable[[list[Claim]], None]
@@ -159,14 +159,7 @@ class BrokerOutlet:
     async def _deliver(
         self, claim: Claim, work: Work, envelope: Envelope, now_us: int, done: Done
     ) -> None:
-        headers = work.terms.headers | envelope.headers
-        headers |= {"x-dueline-id": claim.id, "x-dueline-run-id": claim.run_id}
-        if claim.tags:
-            headers["x-dueline-tags"] = claim.tags
-        properties = envelope.properties | {"headers": headers}
-        error = await self._courier.deliver(
-            Message(envelope.exchange, envelope.routing_key, claim.payload, properties)
-        )
+        error = await self._courier.deliver(message_for(claim, envelope, work.terms.headers))
         kind = Kind.FAILED if error else Kind.SUCCEEDED
         outcome = Outcome(work.ticket, kind, now_us, error, policy=resolve(work.terms.retry))
         self._report([claim], [outcome], done)

@@ -9,8 +9,9 @@ from dueline.ledger.receipts import Receipt
 from dueline.ledger.recording import Recording, raise_epoch
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.applier import Applier
+from dueline_services.recorder.exchanges import Directory, restore_delayed_exchanges
 from dueline_services.recorder.inbox import Inbox
-from dueline_services.recorder.incoming import Incoming, key_of, read
+from dueline_services.recorder.incoming import Incoming, digest_of, key_of, read
 from dueline_services.recorder.poison import bugs_as_refusals
 from dueline_services.recorder.replies import Replies
 from dueline_services.recorder.unacked import Forget, when_to_forget
@@ -37,6 +38,7 @@ class CommandIntake:
         self._since_pruning = 0
 
     async def run(self, reconcile_s: float) -> None:
+        await restore_delayed_exchanges(self._inbox.channel.connection, self._ledger)
         while not self._inbox.stopped:
             if await self._inbox.wait(reconcile_s or None):
                 self.is_busy = True
@@ -58,7 +60,8 @@ class CommandIntake:
         unacked = await receipts.unacked(self._ledger)
         self._unacked_is_kept = bool(unacked)
         if unacked and await self._begins_with(unacked):
-            batch = [await self._read_next() for _ in unacked]
+            directory = Directory(self._ledger)
+            batch = [await self._read_next(directory) for _ in unacked]
             for message, receipt in zip(batch, unacked, strict=True):
                 message.earlier = None if message.has_id else receipt
             await self._record(batch)
@@ -68,20 +71,22 @@ class CommandIntake:
             if not await self._inbox.wait(_REDELIVERY_GAP_S, count=position + 1):
                 return False
             delivery = self._inbox.waiting[position]
-            if not delivery.redelivered or key_of(delivery) != receipt.key:
+            keys = digest_of(delivery, self._ledger.names), key_of(delivery)
+            if not delivery.redelivered or receipt.key not in keys:
                 return False
         return True
 
     async def _take(self) -> list[Incoming]:
         """What has arrived, up to a limit. It never waits for more."""
-        batch, weight = [], 0
-        while self._inbox.waiting and weight < _BATCH_WEIGHT and not self._inbox.stopped:
-            batch.append(await self._read_next())
+        batch: list[Incoming] = []
+        weight, arrived, directory = 0, len(self._inbox.waiting), Directory(self._ledger)
+        while len(batch) < arrived and weight < _BATCH_WEIGHT and not self._inbox.stopped:
+            batch.append(await self._read_next(directory))
             weight += batch[-1].weight
         return batch
 
-    async def _read_next(self) -> Incoming:
-        return await read(self._inbox.waiting.popleft(), self._ledger.names)
+    async def _read_next(self, directory: Directory) -> Incoming:
+        return await read(self._inbox.waiting.popleft(), directory)
 
     async def _record(self, batch: list[Incoming], *, last_resort: bool = False) -> None:
         try:
@@ -130,10 +135,11 @@ class CommandIntake:
             return applier, made
 
     async def _ack(self, batch: list[Incoming]) -> None:
-        keys = [message.key for message in batch]
+        keys = [message.digest for message in batch]
         forget = None
         if self._unacked_is_kept:
-            forget = when_to_forget(keys, self._last_keys, map(key_of, self._inbox.waiting))
+            waiting = (digest_of(each, self._ledger.names) for each in self._inbox.waiting)
+            forget = when_to_forget(keys, self._last_keys, waiting)
         self._last_keys = keys
         if forget is Forget.BEFORE_ACK:
             await self._forget_unacked()

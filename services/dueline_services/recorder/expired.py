@@ -1,12 +1,21 @@
-"""Puts back the commands whose AMQP `expiration` passed: they were accepted, so they are kept."""
+"""Puts back the messages whose AMQP `expiration` passed: they were accepted, so they are kept."""
 
 import logging
+from typing import Any
 
-from dueline.broker import Message, Publisher
+import msgspec
+
+from dueline import limits
+from dueline.broker import Delivery, Message, Publisher
+from dueline.commands.delayed import Published
 from dueline.names import Names
+from dueline.text import too_large
 from dueline_services.recorder.inbox import Inbox
+from dueline_services.recorder.incoming import ORIGIN
 
 log = logging.getLogger("dueline")
+
+_ORIGIN_BYTES = 96 * limits.KIB  # all headers must fit in one frame, of 128 KiB
 
 
 async def relay_expired(inbox: Inbox, publisher: Publisher, names: Names) -> None:
@@ -16,20 +25,47 @@ async def relay_expired(inbox: Inbox, publisher: Publisher, names: Names) -> Non
             "%d command(s) passed their AMQP `expiration`, and lose their place in the order",
             len(deliveries),
         )
-        await publisher.send(
-            *(
-                Message(
-                    names.commands,
-                    "",
-                    delivery.body,
-                    {
-                        "message_id": delivery.message_id,
-                        "reply_to": delivery.reply_to,
-                        "correlation_id": delivery.correlation_id,
-                        "type": delivery.type,
-                    },
-                )
-                for delivery in deliveries
-            )
-        )
+        await publisher.send(*(_again(delivery, names) for delivery in deliveries))
         inbox.channel.ack(deliveries[-1].tag, multiple=True)
+
+
+def _again(delivery: Delivery, names: Names) -> Message:
+    properties: dict[str, Any] = {
+        "message_id": delivery.message_id,
+        "reply_to": delivery.reply_to,
+        "correlation_id": delivery.correlation_id,
+        "type": delivery.type,
+    }
+    # Not through its own exchange, which may be gone, nor with its `expiration`, which would pass.
+    if published := _as_first_published(delivery, names):
+        if (size := len(msgspec.json.encode(published))) > _ORIGIN_BYTES:
+            error = too_large("`headers`", size, limits.HEADERS_BYTES, "Move the data to the body.")
+            published.headers, published.unread_headers = {}, b""
+            published.flaw = error.code, error.message
+        properties["headers"] = {ORIGIN: msgspec.json.encode(published)}
+    return Message(names.commands, "", delivery.body, properties)
+
+
+def _as_first_published(delivery: Delivery, names: Names) -> Published | None:
+    """Undo the dead-lettering. None for a message that was sent straight to the commands."""
+    match delivery.headers.get("x-death"):
+        case [
+            {"exchange": str(exchange), "routing-keys": [str() | bytes() as key, *copies]} as death,
+            *_,
+        ] if exchange not in ("", names.commands):
+            properties = delivery.properties | {
+                "expiration": str(death.get("original-expiration", "")) or None
+            }
+        case _:
+            return None
+    published = Published.read(exchange, key, properties, delivery.header_fields)
+    headers = published.headers
+    if earlier := headers.pop("x-death", [])[1:]:
+        headers["x-death"] = earlier
+    for which in ("first", "last"):
+        if headers.get(f"x-{which}-death-queue") == names.commands:
+            for part in ("queue", "reason", "exchange"):
+                headers.pop(f"x-{which}-death-{part}", None)
+    if copies:
+        headers["CC"] = [str(copy) for copy in copies]
+    return published

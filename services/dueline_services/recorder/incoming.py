@@ -1,21 +1,31 @@
 """One message from the commands queue, read and checked."""
 
 import asyncio
+import contextlib
 import hashlib
 import logging
 import time
 from dataclasses import dataclass, field
 
+import msgspec
+
 from dueline.broker import Delivery, Message, topology
 from dueline.commands import Command, Get, id_of, parse_command, split_message
+from dueline.commands.delayed import DELAY, Published, as_text
 from dueline.commands.message import check_not_own
+from dueline.commands.values import check_payload
 from dueline.errors import Rejected
+from dueline.exchanges import targets_of
 from dueline.ledger.receipts import Receipt
 from dueline.ledger.rejections import Rejection
 from dueline.names import Names
-from dueline.text import storable
+from dueline.text import quoted, storable
+from dueline_services.recorder.exchanges import Directory
 
 log = logging.getLogger("dueline")
+
+ORIGIN = "x-dueline-origin"
+"""On a message that expired and was put back: how it was first published."""
 
 _BETWEEN_PAUSES_S = 0.003
 _WEIGHT_OF_GET = 500  # its answer may hold a whole payload
@@ -24,16 +34,18 @@ _WEIGHT_OF_GET = 500  # its answer may hold a whole payload
 @dataclass(slots=True)
 class Incoming:
     delivery: Delivery
-    key: bytes
+    digest: bytes  # tells whether a delivery is this one again
+    key: bytes  # of its receipt
     items: list[Command | Rejection] = field(default_factory=list)
     is_array: bool = False
     may_reply: bool = True
     barrier: str | None = None
     earlier: Receipt | None = None  # it is known to have been applied
+    delayed: Published | None = None  # then its AMQP properties are its own, and not for us
 
     @property
     def has_id(self) -> bool:
-        return bool(self.delivery.message_id)
+        return bool(self.delivery.message_id) and not self.delayed
 
     @property
     def weight(self) -> int:
@@ -42,7 +54,7 @@ class Incoming:
         return len(self.items) + gets * _WEIGHT_OF_GET + len(self.delivery.body) // 1024
 
     def reply(self, answer: bytes) -> Message | None:
-        if not (self.delivery.reply_to and self.may_reply):
+        if not (self.delivery.reply_to and self.may_reply) or self.delayed:
             return None
         properties = {
             "content_type": "application/json",
@@ -51,33 +63,88 @@ class Incoming:
         return Message("", self.delivery.reply_to, answer, properties, mandatory=False)
 
     def refusal(self, error: Rejected, text: bytes, position: int | None = None) -> Rejection:
-        message_id = self.delivery.message_id
-        if isinstance(message_id, bytes):
-            message_id = message_id.decode(errors="backslashreplace")
+        message_id = as_text(self.delivery.message_id or "")
         return Rejection(
             error.code,
             storable(error.message),
             text,
-            id_of(text),
+            None if self.delayed else id_of(text),
             storable(message_id) if message_id else None,
             position,
+            self.delayed.kept() if self.delayed else None,
         )
 
     def refuse_whole(self, error: Rejected) -> None:
         self.items, self.is_array = [self.refusal(error, self.delivery.body)], False
 
 
+def digest_of(delivery: Delivery, names: Names) -> bytes:
+    return _digest(delivery, _published(delivery, names))
+
+
 def key_of(delivery: Delivery) -> bytes:
+    return _digest(delivery, None)
+
+
+def _digest(delivery: Delivery, published: Published | None) -> bytes:
     message_id = delivery.message_id or b""
     if isinstance(message_id, str):
         message_id = message_id.encode()
-    digest = hashlib.sha256(bytes([len(message_id)]) + message_id)
+    digest = hashlib.sha256(published.fingerprint() if published else b"")
+    digest.update(bytes([len(message_id)]) + message_id)
     digest.update(delivery.body)
     return digest.digest()[:16]
 
 
-async def read(delivery: Delivery, names: Names) -> Incoming:
-    incoming = Incoming(delivery, key_of(delivery))
+def _published(delivery: Delivery, names: Names) -> Published | None:
+    """None unless it came through some user's exchange."""
+    if delivery.exchange not in ("", names.commands):
+        exchange, fields = as_text(delivery.exchange), delivery.header_fields
+        return Published.read(exchange, delivery.routing_key, delivery.properties, fields)
+    if isinstance(origin := delivery.headers.get(ORIGIN), bytes):
+        with contextlib.suppress(ValueError, RecursionError, Rejected):
+            return msgspec.json.decode(check_payload(origin), type=Published)
+    return None
+
+
+async def read(delivery: Delivery, directory: Directory) -> Incoming:
+    published = _published(delivery, directory.names)
+    digest = _digest(delivery, published)
+    incoming = Incoming(delivery, digest, digest)
+    if published:
+        known = (await directory.exchanges()).delayed.get(published.exchange)
+        if known or DELAY in published.headers:
+            await _read_delayed(
+                incoming, published, known.destination if known else None, directory
+            )
+            return incoming
+        # Anyone may route commands to us through an exchange of their own.
+        incoming.key = key_of(delivery) if incoming.has_id else digest
+    return await _read_commands(incoming, directory)
+
+
+async def _read_delayed(
+    incoming: Incoming, published: Published, destination: str | None, directory: Directory
+) -> None:
+    incoming.delayed = published
+    try:
+        if destination is None:
+            raise Rejected(
+                "unknown_exchange",
+                f"The message has `{DELAY}`, but was published to {quoted(published.exchange)}, "
+                "which is not a delayed exchange. Publish straight to one.",
+            )
+        try:
+            text = published.command(destination, incoming.delivery.body)
+        except Exception as error:
+            raise _as_rejection(error) from None
+        incoming.items.append(await _check(text, directory, time.time_ns() // 1000))
+    except Rejected as error:
+        incoming.refuse_whole(error)
+
+
+async def _read_commands(incoming: Incoming, directory: Directory) -> Incoming:
+    delivery, names = incoming.delivery, directory.names
     if delivery.type == topology.BARRIER and delivery.body.isalnum() and len(delivery.body) < 100:
         incoming.barrier = delivery.body.decode()
         return incoming
@@ -93,7 +160,7 @@ async def read(delivery: Delivery, names: Names) -> Incoming:
     now_us, paused_at = time.time_ns() // 1000, time.monotonic()
     for position, text in enumerate(texts):
         try:
-            incoming.items.append(_parse(text, names, now_us))
+            incoming.items.append(await _check(text, directory, now_us))
         except Rejected as error:
             if incoming.is_array:
                 incoming.items.append(incoming.refusal(error, text, position))
@@ -105,11 +172,19 @@ async def read(delivery: Delivery, names: Names) -> Incoming:
     return incoming
 
 
-def _parse(text: bytes, names: Names, now_us: int) -> Command:
+async def _check(text: bytes, directory: Directory, now_us: int) -> Command:
     try:
-        return parse_command(text, names, now_us)
-    except Rejected:
-        raise
-    except Exception as error:  # a bug of ours must not stop the queue behind this command
-        log.exception("a command could not be checked")
-        raise Rejected("internal", f"The command could not be checked: {error!r}.") from None
+        command = parse_command(text, directory.names, now_us)
+    except Exception as error:
+        raise _as_rejection(error) from None
+    for exchange in targets_of(command):
+        (await directory.exchanges()).check_allowed(exchange)
+    return command
+
+
+def _as_rejection(error: Exception) -> Rejected:
+    """A bug of ours must not stop the queue behind the command that met it."""
+    if isinstance(error, Rejected):
+        return error
+    log.error("a command could not be checked", exc_info=error)
+    return Rejected("internal", f"The command could not be checked: {error!r}.")

@@ -4,13 +4,15 @@ import asyncio
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pika
-import pika.connection
 import pika.exceptions
 
 from dueline.errors import Unavailable
+
+if TYPE_CHECKING:
+    from dueline.broker.connection import Connection
 
 NOT_FOUND = 404
 FORBIDDEN = 403
@@ -44,6 +46,23 @@ class Delivery:
     reply_to: str | bytes | None
     correlation_id: str | bytes | None
     type: str | bytes | None
+    exchange: str | bytes
+    routing_key: str | bytes
+    _given: Any
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        """All but the headers. Those that were not set are None."""
+        return {name: value for name, value in vars(self._given).items() if name != "headers"}
+
+    @property
+    def headers(self) -> dict[str | bytes, Any]:
+        return self._given.headers or {}
+
+    @property
+    def header_fields(self) -> bytes:
+        """The headers as they came. Only a role has them: see `deep_headers`."""
+        return b"" if self._given.headers is None else bytes(self._given.headers.fields)
 
 
 @dataclass(frozen=True)
@@ -53,14 +72,15 @@ class QueueDepth:
 
 
 class Channel:
-    def __init__(self, connection: pika.connection.Connection) -> None:
+    def __init__(self, connection: "Connection") -> None:
+        self.connection = connection
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[Unavailable] = self._loop.create_future()
         self._cancelled: asyncio.Future[None] = self._loop.create_future()
         self._when_cancelled: dict[str, Callable[[], None]] = {}
         self._open_ok: asyncio.Future[Any] = self._loop.create_future()
         try:
-            self._pika = connection.channel(on_open_callback=self._open_ok.set_result)
+            self._pika = connection._pika.channel(on_open_callback=self._open_ok.set_result)
         except pika.exceptions.NoFreeChannels:
             raise Unavailable("RabbitMQ allows no more channels on this connection.") from None
         self._pika.add_on_close_callback(self._on_close)
@@ -129,6 +149,9 @@ class Channel:
                     given.reply_to,
                     given.correlation_id,
                     given.type,
+                    method.exchange,
+                    method.routing_key,
+                    given,
                 )
             )
 

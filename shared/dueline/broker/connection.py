@@ -49,13 +49,13 @@ class Connection:
 
     async def channel(self) -> Channel:
         self._check_open()
-        channel = Channel(self._pika)
+        channel = Channel(self)
         await channel.opened()
         return channel
 
     async def publisher(self) -> Publisher:
         self._check_open()
-        publisher = Publisher(self._pika)
+        publisher = Publisher(self)
         await publisher.opened()
         return publisher
 

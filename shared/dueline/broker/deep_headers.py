@@ -1,4 +1,7 @@
-"""pika discards a message whose headers nest too deeply. A role must keep it, less its headers."""
+"""pika blurs the types of headers, and discards a message whose headers nest too deeply.
+
+A role must lose neither, so it keeps each table's bytes beside what pika made of them.
+"""
 
 from typing import Any
 
@@ -8,13 +11,24 @@ import pika.exceptions
 _decode_table = pika.data.decode_table
 
 
+class Table(dict[str | bytes, Any]):
+    """Empty if it nests too deeply. `fields` is the table as it came, without its length."""
+
+    __slots__ = ("fields",)
+    fields: bytes
+
+
 def tolerate_deep_headers() -> None:
     """This changes pika for the whole process, so a user's program must never call it."""
-    pika.data.decode_table = _decode_or_skip
+    pika.data.decode_table = _decode_and_keep
 
 
-def _decode_or_skip(encoded: bytes, offset: int) -> tuple[dict[str | bytes, Any], int]:
+def _decode_and_keep(encoded: bytes, offset: int) -> tuple[dict[str | bytes, Any], int]:
+    start = offset + 4
+    end = start + int.from_bytes(encoded[offset:start], "big")
     try:
-        return _decode_table(encoded, offset)
+        table = Table(_decode_table(encoded, offset)[0])
     except pika.exceptions.InvalidFrameError:
-        return {}, offset + 4 + int.from_bytes(encoded[offset : offset + 4], "big")
+        table = Table()
+    table.fields = encoded[start:end]
+    return table, end

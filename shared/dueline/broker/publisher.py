@@ -2,14 +2,16 @@
 
 import asyncio
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pika
-import pika.connection
 import pika.spec
 
 from dueline.broker.channel import Channel
 from dueline.errors import Unavailable
+
+if TYPE_CHECKING:
+    from dueline.broker.connection import Connection
 
 _PERSISTENT = 2
 
@@ -30,6 +32,24 @@ class Message:
     properties: dict[str, Any] = field(default_factory=dict)
     mandatory: bool = True
     persistent: bool = True
+    header_fields: bytes = b""  # further headers, already encoded
+
+
+class _Properties(pika.BasicProperties):
+    """With encoded fields added to the headers, for the types that pika cannot write."""
+
+    header_fields = b""
+
+    def encode(self) -> list[bytes]:
+        if not self.header_fields:
+            return super().encode()
+        self.headers = self.headers or {}
+        encoded, start = b"".join(super().encode()), 2  # after the flags
+        for earlier in (self.content_type, self.content_encoding):
+            if earlier is not None:
+                start += 1 + encoded[start]
+        size = int.from_bytes(encoded[start : start + 4]) + len(self.header_fields)
+        return [encoded[:start], size.to_bytes(4), self.header_fields, encoded[start + 4 :]]
 
 
 Confirm = asyncio.Future[Unavailable | None]
@@ -44,7 +64,7 @@ class _Waiting:
 
 
 class Publisher(Channel):
-    def __init__(self, connection: pika.connection.Connection) -> None:
+    def __init__(self, connection: "Connection") -> None:
         super().__init__(connection)
         self._waiting: dict[int, _Waiting] = {}
         self._published = 0
@@ -63,9 +83,10 @@ class Publisher(Channel):
         if not self.is_open:
             confirm.set_result(self._why_closed())
             return confirm
-        properties = pika.BasicProperties(
+        properties = _Properties(
             delivery_mode=_PERSISTENT if message.persistent else None, **message.properties
         )
+        properties.header_fields = message.header_fields
         routing_key: Any = message.routing_key
         self._pika.basic_publish(
             message.exchange, routing_key, message.body, properties, message.mandatory

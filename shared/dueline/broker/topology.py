@@ -1,7 +1,8 @@
 """The exchanges and queues of a namespace."""
 
+import contextlib
 import secrets
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from dueline.broker.channel import Channel, ChannelClosed, Delivery, QueueDepth
@@ -35,8 +36,9 @@ async def declare(connection: Connection, names: Names) -> None:
         "x-dead-letter-strategy": "at-least-once",
         "x-overflow": "reject-publish",  # at-least-once dead-lettering needs it
     }
-    channel = await connection.channel()
-    try:
+    async with _declaring(
+        connection, f"the exchanges and queues of `{names.namespace}`"
+    ) as channel:
         await channel.declare_queue(names.expired, _QUORUM)
         for name, arguments in ((names.commands, commands_arguments), (names.outcomes, _QUORUM)):
             # The queue first: a publisher without `mandatory` must never find a bare exchange.
@@ -45,14 +47,37 @@ async def declare(connection: Connection, names: Names) -> None:
             await channel.bind(name, name)
         await channel.declare_exchange(names.changes, "topic")
         await channel.declare_exchange(names.heartbeats, "fanout")
+
+
+async def declare_delayed(connection: Connection, names: Names, name: str) -> None:
+    """It feeds the commands queue itself, so its messages are in order with the commands."""
+    async with _declaring(connection, f"the exchange {name!r}") as channel:
+        await channel.declare_exchange(name, "fanout")
+        await channel.bind(names.commands, name)
+
+
+async def declare_if_missing(connection: Connection, name: str, kind: str) -> bool:
+    """Whether the exchange was missing."""
+    async with _declaring(connection, f"the exchange {name!r}") as channel:
+        if missing := not await exchange_exists(connection, name):
+            await channel.declare_exchange(name, kind)
+    return missing
+
+
+@contextlib.asynccontextmanager
+async def _declaring(connection: Connection, what: str) -> AsyncIterator[Channel]:
+    channel = await connection.channel()
+    try:
+        yield channel
     except ChannelClosed as error:
         if error.forbidden or error.code == _PRECONDITION_FAILED:
             raise SetupError(
-                f"Cannot declare the exchanges and queues of `{names.namespace}`. {error}. "
+                f"Cannot declare {what}. {error}. "
                 "Grant this user the right, or remove what is in the way."
             ) from None
         raise
-    channel.close()
+    finally:
+        channel.close()
 
 
 async def declare_work_queue(connection: Connection, names: Names, queue: str) -> None:

@@ -7,11 +7,12 @@ import msgspec
 
 from dueline import limits
 from dueline.commands import wire
+from dueline.commands.typed_headers import encode_fields
 from dueline.commands.values import check_headers, check_size
 from dueline.errors import Rejected
 from dueline.names import DIRECT_REPLY, Names
 from dueline.terms import Envelope
-from dueline.text import check_one_line, check_text, quoted
+from dueline.text import check_one_line, check_text, quoted, too_large
 from dueline.views import body_fields
 
 _PERSISTENT = 2
@@ -40,10 +41,13 @@ def parse_message(
             "missing_field",
             "`message` has nowhere to go. Give an `exchange`, or a queue's name as `routing_key`.",
         )
-    if message.headers:
-        check_headers(headers | message.headers, "message.headers")
+    plain, typed = message.headers or {}, message.typed_headers or {}
+    if plain:
+        check_headers(headers | plain, "message.headers")
+    if typed:
+        _check_typed(typed, plain, headers)
     properties = _properties(message.properties, names) if message.properties else {}
-    return Envelope(exchange, routing_key, message.headers or {}, properties), _body(message)
+    return Envelope(exchange, routing_key, plain, properties, typed), _body(message)
 
 
 def to_wire(envelope: Envelope, body: bytes) -> dict[str, Any]:
@@ -62,6 +66,19 @@ def check_not_own(name: str, field: str, names: Names) -> None:
         )
 
 
+def _check_typed(typed: dict[str, Any], plain: dict[str, Any], headers: dict[str, str]) -> None:
+    if both := typed.keys() & plain.keys():
+        raise Rejected(
+            "conflicting_fields",
+            f"{quoted(min(both))} is in both `message.headers` and `message.typed_headers`. "
+            "Keep one.",
+        )
+    encode_fields(typed)
+    # As text, since the names of types would count as levels of nesting.
+    flat = {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in typed.items()}
+    check_headers(headers | plain | flat, "message.typed_headers")
+
+
 def _body(message: wire.Message) -> bytes:
     if message.body_base64 is None:
         body = (message.body or "").encode()
@@ -70,15 +87,18 @@ def _body(message: wire.Message) -> bytes:
             "conflicting_fields", "`message` has both `body` and `body_base64`. Keep one."
         )
     else:
-        try:
-            body = base64.b64decode("".join(message.body_base64.split()), validate=True)
-        except ValueError as error:
-            raise Rejected(
-                "invalid_field",
-                f"`message.body_base64` is not base64: {error}. Use the standard alphabet, padded.",
-            ) from None
+        body = _from_base64(message.body_base64, "message.body_base64")
     check_size(body, "message.body")
     return body
+
+
+def _from_base64(text: str, field: str) -> bytes:
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError as error:
+        raise Rejected(
+            "invalid_field", f"`{field}` is not base64: {error}. Use the standard alphabet, padded."
+        ) from None
 
 
 def _properties(given: wire.Properties, names: Names) -> dict[str, Any]:
@@ -91,6 +111,10 @@ def _properties(given: wire.Properties, names: Names) -> dict[str, Any]:
         )
     for name, value in properties.items():
         field = f"message.properties.{name}"
+        if isinstance(value, dict):
+            if (size := len(_from_base64(value["base64"], field))) > limits.SHORT_STRING_BYTES:
+                raise too_large(f"`{field}`", size, limits.SHORT_STRING_BYTES, "Shorten it.")
+            continue
         if name not in _RANGES:
             check_text(value, field, limits.SHORT_STRING_BYTES)
             continue
@@ -105,12 +129,15 @@ def _properties(given: wire.Properties, names: Names) -> dict[str, Any]:
         properties["expiration"] = check_text(
             str(given.expiration), "message.properties.expiration", 30
         )
-    if given.reply_to == DIRECT_REPLY:  # the broker would close the channel that carries it
+    reply_to = given.reply_to
+    if isinstance(reply_to, wire.Binary):
+        reply_to = _from_base64(reply_to.base64, "reply_to").decode(errors="replace")
+    if reply_to == DIRECT_REPLY:  # the broker would close the channel that carries it
         raise Rejected(
             "invalid_field",
             f"`message.properties.reply_to` is {quoted(DIRECT_REPLY)}, which works only on the "
             "channel that awaits the reply. Name a queue.",
         )
-    if given.reply_to:
-        check_not_own(given.reply_to, "message.properties.reply_to", names)
+    if reply_to:
+        check_not_own(reply_to, "message.properties.reply_to", names)
     return properties

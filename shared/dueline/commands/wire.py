@@ -28,14 +28,21 @@ class RetryPolicy(Shape):
     max_backoff: Seconds | None = None
 
 
+class Binary(Shape):
+    """In place of text that is not UTF-8."""
+
+    base64: str
+
+
 class Properties(Shape, omit_defaults=True):
-    content_type: str | None = None
-    content_encoding: str | None = None
-    correlation_id: str | None = None
-    message_id: str | None = None
-    reply_to: str | None = None
-    type: str | None = None
-    app_id: str | None = None
+    content_type: str | Binary | None = None
+    content_encoding: str | Binary | None = None
+    correlation_id: str | Binary | None = None
+    message_id: str | Binary | None = None
+    reply_to: str | Binary | None = None
+    type: str | Binary | None = None
+    app_id: str | Binary | None = None
+    cluster_id: str | Binary | None = None
     priority: int | None = None
     timestamp: int | None = None
     expiration: int | str | None = None
@@ -48,6 +55,7 @@ class Message(Shape):
     body: str | None = None
     body_base64: str | None = None
     headers: dict[str, Any] | None = None
+    typed_headers: dict[str, Any] | None = None
     properties: Properties | None = None
 
 

@@ -16,16 +16,20 @@ class Rejection(msgspec.Struct):
     id: str | None = None
     message_id: str | None = None
     position: int | None = None
+    envelope: str | None = None  # JSON, for a message from a delayed exchange
 
 
 def add(ledger: Ledger, rejections: list[Rejection], now_us: int) -> None:
     if rejections:
         ledger.write(
             """
-            insert into {ns}.rejections (rejected_us, position, id, message_id, code, message, body)
-            select %(now_us)s, position, id, message_id, code, message, decode(body, 'base64')
+            insert into {ns}.rejections
+                (rejected_us, position, id, message_id, code, message, envelope, body)
+            select %(now_us)s, position, id, message_id, code, message, envelope,
+                   decode(body, 'base64')
             from json_to_recordset(%(rows)s) given (
-                position integer, id text, message_id text, code text, message text, body text)
+                position integer, id text, message_id text, code text, message text,
+                envelope text, body text)
             """,
             rows=as_json(rejections),
             now_us=now_us,
@@ -36,7 +40,7 @@ async def latest(ledger: Ledger, limit: int) -> list[dict[str, Any]]:
     """Newest first. A body that is not UTF-8 comes as `body_base64`."""
     rows = await ledger.fetch(
         """
-        select rejected_us, id, message_id, position, code, message, body
+        select rejected_us, id, message_id, position, code, message, envelope, body
         from {ns}.rejections order by number desc limit %(limit)s
         """,
         limit=limit,
@@ -50,6 +54,7 @@ async def latest(ledger: Ledger, limit: int) -> list[dict[str, Any]]:
             "code": code,
             "message": message,
         }
+        | ({"envelope": msgspec.json.decode(envelope)} if envelope else {})
         | body_fields(body)
-        for rejected_us, schedule_id, message_id, position, code, message, body in rows
+        for rejected_us, schedule_id, message_id, position, code, message, envelope, body in rows
     ]

@@ -1,0 +1,37 @@
+"""The recorder's part in users' exchanges: looking them up, and declaring the delayed ones."""
+
+import logging
+
+from dueline.broker import Connection, topology
+from dueline.errors import SetupError
+from dueline.exchanges import Exchanges
+from dueline.ledger import Ledger, exchanges
+
+log = logging.getLogger("dueline")
+
+
+class Directory:
+    """Read at most once, and only if needed. Make one for each batch, after that has arrived."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.names = ledger.names
+        self._ledger = ledger
+        self._exchanges: Exchanges | None = None
+
+    async def exchanges(self) -> Exchanges:
+        if self._exchanges is None:
+            self._exchanges = await exchanges.read(self._ledger)
+        return self._exchanges
+
+
+async def restore_delayed_exchanges(connection: Connection, ledger: Ledger) -> None:
+    """The broker may have lost them. One that cannot be declared must not stop the recording."""
+    for each in (await exchanges.read(ledger)).in_use.values():
+        try:
+            await topology.declare_delayed(connection, ledger.names, each.name)
+            if each.destination_type:
+                await topology.declare_if_missing(
+                    connection, each.destination, each.destination_type
+                )
+        except SetupError as error:
+            log.warning("the delayed exchange %r may not work: %s", each.name, error)
