@@ -130,3 +130,14 @@ def test_a_lapsed_lease_sends_the_run_again(out):
 def test_a_pack_is_a_few_milliseconds_of_work():
     paces = [Pace("quick", 100, 500), Pace("middling", 2, 2000), Pace("slow", 1, 50_000)]
     assert pack_sizes(paces) == {"quick": 64, "middling": 8, "slow": 1}
+
+
+@pytest.mark.parametrize("kind", [kind for kind in Kind if kind is not Kind.LEASED])
+def test_a_key_is_not_passed_on_while_a_later_copy_is_out(out, kind):
+    out.key, out.has_turn, out.leased = "key", True, kind is Kind.LAPSED
+    out.dispatch += 1
+    report(out, Kind.SUCCEEDED, dispatch=out.dispatch - 1)
+    assert (out.state, out.has_turn) == ("dispatched", True)
+
+    assert report(out, kind) is None
+    assert (out.state, out.has_turn, out.attempts) == ("succeeded", False, 1)
