@@ -12,6 +12,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
 from dueline import Client
@@ -238,8 +239,7 @@ async def _gather(ledger: "Ledger", writer: "Csv | JsonLines", *, runs_out: bool
 
 
 def _print_commands(texts: Iterable[bytes]) -> None:
-    # In JSON a line break can only be space between values.
-    sys.stdout.buffer.writelines(text.translate(None, b"\r\n") + b"\n" for text in texts)
+    sys.stdout.buffer.writelines(msgspec.json.format(text, indent=-1) + b"\n" for text in texts)
 
 
 def _counted(count: int, noun: str) -> str:
