@@ -30,6 +30,7 @@ class Live(msgspec.Struct, gc=False):
     attempts: int
     interruptions: int
     leased: bool
+    key: str | None
     activity: str | None
     queue: str | None
     tags: list[str] | None
@@ -47,7 +48,7 @@ class Live(msgspec.Struct, gc=False):
 
 
 def to_commands(row: Live) -> list[dict[str, Any]]:
-    """None for a row that has nothing more to do than finish the attempt that is out."""
+    """There are none if all that is left is to finish the attempt that is out."""
     series = decode_series(row.repeat) if row.repeat else None
     if row.stopped_by or (series and series.upcoming_us is None):
         return []
@@ -61,11 +62,18 @@ def to_commands(row: Live) -> list[dict[str, Any]]:
         fields |= {"activity": row.activity, "queue": row.queue}
         if row.payload != b"null":
             fields["payload"] = msgspec.Raw(row.payload)
-    fields |= {"tags": row.tags or None, **_terms(terms)}
+    fields |= {"key": row.key, "tags": row.tags or None, **_terms(terms)}
     if row.has_started:  # it has met that deadline, and the copy would be missed
         del fields["expires"]
     pause = {"v": wire.VERSION, "op": "pause", "id": schedule_id}
     return [_given(fields), pause] if row.state == "paused" else [_given(fields)]
+
+
+def queue_commands(queue: str, paused: bool, rate: str | None) -> list[dict[str, Any]]:
+    """They go ahead of the schedules, or a backlog that was held would all run at once."""
+    head = {"v": wire.VERSION, "queue": queue}
+    pause, limit = head | {"op": "pause_queue"}, head | {"op": "limit_queue", "rate": rate}
+    return [command for command, applies in ((pause, paused), (limit, rate)) if applies]
 
 
 def _own_id(row: Live) -> str:

@@ -35,6 +35,7 @@ VARIED = [
         "id": "terms",
         "at": FAR,
         "activity": "a",
+        "key": "+k",
         "headers": {"Trace": "+1"},
         "retry": {"attempts": 3, "backoff": 0, "max_backoff": 1.5},
         "expires": 0.000007,
@@ -54,7 +55,19 @@ VARIED = [
             },
         },
     },
-    {"id": "bytes", "at": FAR, "message": {"exchange": "x", "body_base64": "AP8="}},
+    {
+        "id": "bytes",
+        "at": FAR,
+        "message": {
+            "exchange": "x",
+            "body_base64": "AP8=",
+            "typed_headers": {"small": {"int8": -5}, "price": {"decimal": "1.50"}},
+            "properties": {"correlation_id": {"base64": "/w=="}},
+        },
+    },
+    {"op": "pause_queue", "queue": "007"},
+    {"op": "limit_queue", "queue": "slow", "rate": "90/m"},
+    {"op": "limit_queue", "queue": "007", "rate": 0.25},
     {"id": "overdue", "at": 1, "activity": "a"},
     {"op": "pause", "id": "overdue"},
     {
@@ -80,10 +93,11 @@ def target(servers, tmp_path):
 
 def live(cluster):
     rows = cluster.sql(
-        """select id, state, due_us, wake_us, activity, queue, tags, terms, payload, repeat
+        """select id, state, due_us, wake_us, activity, queue, key, tags, terms, payload, repeat
            from {ns}.schedules order by serial"""
     )
-    return [(*row[:-1], row[-1] and position(decode_series(row[-1]))) for row in rows]
+    queues = cluster.sql("select queue, paused, rate, gap_us from {ns}.queues order by queue")
+    return queues + [(*row[:-1], row[-1] and position(decode_series(row[-1]))) for row in rows]
 
 
 def position(series):
@@ -108,12 +122,12 @@ def count(cluster):
 def test_an_export_gives_the_same_schedules(target, tmp_path):
     target.raw.ask(json.dumps(VARIED, indent=1).encode())
     before = live(target)
-    assert len(before) == 9
+    assert len(before) == 11
     with pgbouncer(target.database_url) as pooled:
         succeed(target, "export", tmp_path / "all.csv", "--database-url", pooled)
     (tmp_path / "all.jsonl").write_text(succeed(target, "export").stdout)
     for name in ("all.csv", "all.jsonl"):
-        target.sql("delete from {ns}.schedules")
+        target.sql("delete from {ns}.schedules; delete from {ns}.queues")
         flags = ("--timezone", "Asia/Tokyo", "--label", name)
         assert "9 scheduled" in succeed(target, "import", tmp_path / name, *flags).stdout
         assert live(target) == before
@@ -144,7 +158,7 @@ def test_runs_that_are_out(running, tmp_path):
     client.schedule("gated", gate, id="series", every="1h", delay=0, times=3)
     client.schedule("flaky", 9, id="retrying", retry={"backoff": "1h"}, expires="1m")
     running.wait_for_starts(4)
-    wait_until(lambda: running.show("retrying")["next_attempt_at"])
+    wait_until(lambda: running.show("retrying")["runs"][0]["error"])
     assert client.cancel("stopped").outcome == "too_late"
 
     result = succeed(running, "export")
@@ -173,9 +187,10 @@ def test_an_export_is_one_snapshot_and_waits_for_no_reader(target):
 
     async def pages(ledger):
         sizes = []
-        async for _, page in snapshot(ledger):
-            target.sql("delete from {ns}.schedules")
-            sizes.append(len(page))
+        async with snapshot(ledger) as taken:
+            async for page in taken.pages():
+                target.sql("delete from {ns}.schedules")
+                sizes.append(len(page))
         return sizes
 
     assert target.ask_ledger(pages) == [2000, 2000, 500]

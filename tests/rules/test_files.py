@@ -142,6 +142,11 @@ def test_the_dates_in_the_manual():
         assert ("" if isinstance(result, Problem) else json.loads(result.text)["at"]) == expected
 
 
+def test_retry_is_a_number_or_an_object():
+    found = commands('activity,retry\na,3.0\na,"{""backoff"": 2}"\n')
+    assert [each["retry"] for each in found] == [3, {"backoff": 2}]
+
+
 def test_a_date_order_settles_it():
     assert standard_time("1/3/40 12:05 am", "at", "dmy") == "2040-03-01T00:05"
     assert standard_time("1/3/40 12:05 pm", "at", "mdy") == "2040-01-03T12:05"

@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
+import io
 import shutil
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from pathlib import Path
@@ -31,13 +31,12 @@ from dueline_services.cli.options import (
     seconds,
 )
 from dueline_services.cli.output import print_json
+from dueline_services.cli.progress import progress_bar
 from dueline_services.files.dates import DateOrder
 
 if TYPE_CHECKING:
-    from dueline.ledger import Ledger
     from dueline_services.files.plan import Plan
     from dueline_services.files.reading import Reading
-    from dueline_services.files.writing import Csv, JsonLines
 
 _STANDARD_STREAM = Path("-")
 
@@ -105,6 +104,7 @@ def export(
     namespace: Namespace = None,
 ) -> None:
     """Write the live schedules as the commands that would make them again."""
+    from dueline_services.files.gathering import gather
     from dueline_services.files.writing import Csv, JsonLines, destination
 
     if file.is_dir() or not file.parent.is_dir():
@@ -113,17 +113,18 @@ def export(
     is_csv = format is Format.CSV if format else file.suffix.lower() == ".csv"
     with tempfile.TemporaryFile() as scratch:
         writer = Csv(scratch) if is_csv else JsonLines(scratch)
-        counts = ask(settings, lambda ledger: _gather(ledger, writer, runs_out=runs_out))
+        with progress_bar("Exporting") as show:
+            counts = ask(settings, lambda it: gather(it, writer.add, show, runs_out=runs_out))
         with destination(None if file == _STANDARD_STREAM else file) as target:
             writer.copy_to(target)
-    _note(f"Exported {_counted(counts['written'], 'schedule')}.")
-    if counts["out"]:
+    _note(f"Exported {_counted(counts.written, 'schedule')}.")
+    if counts.out:
         fate = (
             "An import starts each afresh, under a new run id; --no-runs-out leaves them out."
             if runs_out
             else "They were left out."
         )
-        _note(f"Runs that are out, or between attempts: {counts['out']:,}. {fate}")
+        _note(f"Runs that are out, or between attempts: {counts.out:,}. {fate}")
 
 
 def schema() -> None:
@@ -134,12 +135,11 @@ def schema() -> None:
 
 
 def _check(path: Path, reading: "Reading", plan: "Plan") -> None:
-    from dueline_services.cli.progress import progress_bars
     from dueline_services.files.reading import Problem, Problems, read_commands
 
     problems = Problems()
-    with _seekable(path) as file, progress_bars() as bars:
-        bar = bars.add_task("Checking", total=file.seek(0, 2))
+    with _seekable(path) as file, progress_bar("Checking") as show:
+        size = file.seek(0, io.SEEK_END)
         file.seek(0)
         for number, result in enumerate(read_commands(file, reading)):
             if isinstance(result, Problem):
@@ -147,7 +147,7 @@ def _check(path: Path, reading: "Reading", plan: "Plan") -> None:
             elif not problems.count:
                 plan.add(result)
             if number % 500 == 0:
-                bars.update(bar, completed=file.tell())
+                show(file.tell(), size)
     if problems.count:
         raise WrongCall(
             f"Nothing was sent: the file has {_counted(problems.count, 'error')}.\n{problems}"
@@ -172,15 +172,13 @@ def _seekable(path: Path) -> Iterator[IO[bytes]]:
 def _send(plan: "Plan", settings: Settings, deadline_s: float, *, wait: bool) -> None:
     from dueline.broker import check_urls
     from dueline.client.sender import Sender
-    from dueline_services.cli.progress import progress_bars
     from dueline_services.files.sending import Report, send
 
     check_urls(settings.amqp_urls)
     sender, report = Sender(settings.amqp_urls, settings.names, deadline_s), Report()
     try:
-        with progress_bars() as bars:
-            bar = bars.add_task("Sending", total=plan.count)
-            asyncio.run(send(plan, sender, report, lambda n: bars.advance(bar, n), wait=wait))
+        with progress_bar("Sending") as show:
+            asyncio.run(send(plan, sender, report, show, wait=wait))
     except KeyboardInterrupt:
         _note(
             f"Interrupted. Of {plan.count:,} commands, at least the first "
@@ -204,38 +202,23 @@ def _send(plan: "Plan", settings: Settings, deadline_s: float, *, wait: bool) ->
 
 def _replay(path: Path, client: Client) -> None:
     from dueline.client import spool
-    from dueline_services.cli.progress import progress_bars
 
-    with client, progress_bars() as bars:
-        bar = bars.add_task("Sending", total=sum(1 for _ in spool.commands(path)))
+    sent, total = 0, sum(1 for _ in spool.commands(path))
+    with client, progress_bar("Sending") as show:
+
+        def advance(count: int) -> None:
+            nonlocal sent
+            sent += count
+            show(sent, total)
+
         try:
-            count = spool.replay(client, path, lambda count: bars.advance(bar, count))
+            spool.replay(client, path, advance)
         except SendError as error:
             raise DuelineError(
-                f"The import stopped after {_counted(int(bars.tasks[0].completed), 'command')}. "
+                f"The import stopped after {_counted(sent, 'command')}. "
                 f"{error._cause}\nThe rest are still in the spool. Import it again within a day."
             ) from None
-    print(f"{_counted(count, 'command')} accepted. The spool is empty.")
-
-
-async def _gather(ledger: "Ledger", writer: "Csv | JsonLines", *, runs_out: bool) -> Counter[str]:
-    from dueline.exports import to_commands
-    from dueline.ledger.exporting import snapshot
-    from dueline_services.cli.progress import progress_bars
-
-    counts: Counter[str] = Counter()
-    with progress_bars() as bars:
-        bar = bars.add_task("Exporting", total=None)
-        async for total, rows in snapshot(ledger):
-            for row in rows:
-                commands = to_commands(row)
-                counts["out"] += bool(commands) and row.is_out
-                if commands and (runs_out or not row.is_out):
-                    counts["written"] += 1
-                    for command in commands:
-                        writer.add(command)
-            bars.update(bar, total=total, advance=len(rows))
-    return counts
+    print(f"{_counted(sent, 'command')} accepted. The spool is empty.")
 
 
 def _print_commands(texts: Iterable[bytes]) -> None:

@@ -34,7 +34,7 @@ _OPEN_OBJECTS: dict[str, Kind] = {
     "message.headers": "json_or_text",
 }
 _JSON_OPENINGS = ("{", '"')
-_WHOLE = re.compile(r"(\d{1,18})(\.0{1,2})?")
+_WHOLE = re.compile(r"(0|[1-9][0-9]{0,17})(\.0{1,2})?")
 _FRACTION = re.compile(r"\d+\.\d+")
 
 
@@ -58,6 +58,8 @@ class Column:
                 return standard_time(text, self.name, order)
             case "number" if whole := _WHOLE.fullmatch(text):
                 return int(whole[1])
+            case "number" if text.startswith("{"):  # `retry` may be either
+                return self._json(text)
             case "number" if _FRACTION.fullmatch(text):
                 return float(text)
             case "list" if not text.startswith("["):
@@ -102,7 +104,7 @@ def _kind(types: set[type]) -> Kind:
         return "word"
     if types == {inspect.ListType}:
         return "list"
-    if types <= {inspect.IntType, inspect.FloatType, inspect.StrType}:
+    if types & {inspect.IntType, inspect.FloatType}:
         return "number"
     return "text_or_object" if inspect.StrType in types else "json"
 

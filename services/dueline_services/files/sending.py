@@ -19,7 +19,7 @@ class Report:
 
 
 async def send(
-    plan: Plan, sender: Sender, report: Report, progress: Callable[[int], object], *, wait: bool
+    plan: Plan, sender: Sender, report: Report, progress: Callable[[int, int], None], *, wait: bool
 ) -> None:
     """One message at a time, so that what was accepted is always the start of the file."""
     try:
@@ -41,7 +41,7 @@ async def send(
                 report.outcomes[receipt.outcome] += 1
                 if receipt.outcome == "rejected":
                     report.rejected.add(step.line, receipt.message or "")
-            progress(len(steps))
+            progress(report.outcomes.total(), plan.count)
     finally:
         await sender.close()
 

@@ -63,6 +63,8 @@ FIELDS = {
     "reply_to": "The queue for the consumer's reply.",
     "type": "The application's name for this kind of message.",
     "app_id": "The name of the publishing application.",
+    "cluster_id": "Reserved by AMQP, and passed on as it is.",
+    "base64": "The bytes, in base64.",
     "priority": "From 0 to 255.",
     "timestamp": "In Unix seconds.",
     "expiration": "How many milliseconds the message may wait in a queue once it is published.",

@@ -1,28 +1,30 @@
-"""Read every live row as it was at one instant."""
+"""Read everything that is live, as it was at one instant."""
 
+import contextlib
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 
 from dueline import limits
 from dueline.exports import Live
-from dueline.ledger.connection import Ledger
+from dueline.ledger.connection import Ledger, Row
 
 _PAGE_ROWS = 2_000
 _PAGE_BYTES = 8 * limits.MIB
 
 
-async def snapshot(ledger: Ledger) -> AsyncIterator[tuple[int, list[Live]]]:
-    """Pages in order of arrival, each with the number of rows in all.
+@dataclass(frozen=True)
+class Snapshot:
+    ledger: Ledger
+    rows: int
 
-    It is one transaction, which locks no row. The caller must not dawdle between pages.
-    """
-    first = """
-        set transaction isolation level repeatable read, read only;
-        set local idle_in_transaction_session_timeout = '60s';
-        select count(*) from {ns}.schedules
-    """
-    async with ledger.transaction(first) as [(total,)]:
+    async def queues(self) -> list[Row]:
+        """Each one's name, whether it is paused, and its rate."""
+        return await self.ledger.fetch("select queue, paused, rate from {ns}.queues order by queue")
+
+    async def pages(self) -> AsyncIterator[list[Live]]:
+        """In order of arrival. A page is cut short where payloads are large."""
         after = -1
-        while rows := await ledger.fetch(
+        while rows := await self.ledger.fetch(
             f"""
             select {", ".join(Live.__struct_fields__)} from (
                 select *, sum(size) over (order by serial) - size as bytes_before from (
@@ -37,4 +39,16 @@ async def snapshot(ledger: Ledger) -> AsyncIterator[tuple[int, list[Live]]]:
         ):
             page = [Live(*row) for row in rows]
             after = page[-1].serial
-            yield total, page
+            yield page
+
+
+@contextlib.asynccontextmanager
+async def snapshot(ledger: Ledger) -> AsyncIterator[Snapshot]:
+    """One transaction. It locks no row but holds back vacuum, so never wait on a pipe inside it."""
+    first = """
+        set transaction isolation level repeatable read, read only;
+        set local idle_in_transaction_session_timeout = '60s';
+        select count(*) from {ns}.schedules
+    """
+    async with ledger.transaction(first) as [(rows,)]:
+        yield Snapshot(ledger, rows)

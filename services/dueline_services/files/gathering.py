@@ -1,0 +1,41 @@
+"""Turn a snapshot of the ledger into commands."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dueline.exports import queue_commands, to_commands
+from dueline.ledger import Ledger
+from dueline.ledger.exporting import snapshot
+from dueline_services.files.entry import Fields
+
+
+@dataclass
+class Counts:
+    read: int = 0
+    written: int = 0
+    out: int = 0  # whether or not they were written
+
+
+async def gather(
+    ledger: Ledger,
+    write: Callable[[Fields], None],
+    progress: Callable[[int, int], None],
+    *,
+    runs_out: bool,
+) -> Counts:
+    counts = Counts()
+    async with snapshot(ledger) as taken:
+        for queue in await taken.queues():
+            for command in queue_commands(*queue):
+                write(command)
+        async for page in taken.pages():
+            for row in page:
+                commands = to_commands(row)
+                counts.out += bool(commands) and row.is_out
+                if commands and (runs_out or not row.is_out):
+                    counts.written += 1
+                    for command in commands:
+                        write(command)
+            counts.read += len(page)
+            progress(counts.read, taken.rows)
+    return counts
