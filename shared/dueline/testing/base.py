@@ -1,0 +1,218 @@
+"""What both sandboxes have: the clients, the clock, the assertions, and the order of attempts."""
+
+import asyncio
+import contextlib
+import dataclasses
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, Unpack
+
+import msgspec
+
+from dueline import attempt
+from dueline.activity import Activity
+from dueline.app import App
+from dueline.durations import Duration, parse_duration
+from dueline.errors import SetupError
+from dueline.formats import Outcome, Work
+from dueline.run import RetryAfter
+from dueline.testing import transport
+from dueline.testing.cluster import MemoryCluster
+from dueline.testing.matching import ANY, Criteria, Target, Wanted, instant
+from dueline.testing.records import Attempt, Message, Scheduled
+from dueline.text import suggestion
+from dueline.times import Time, check_range, format_time, to_datetime
+
+__tracebackhide__ = True  # pytest then shows only the frames of the test and the activity
+
+Tolerated = type[BaseException] | tuple[type[BaseException], ...]
+
+
+class Call:
+    """An attempt that is ready to be made, and what came of it."""
+
+    def __init__(self, activity: Activity[Any, Any], work: Work, around: attempt.Surroundings):
+        self.is_async = activity.is_async
+        self.outcome: Outcome | None = None
+        self.errors: list[BaseException] = []
+        self.hook_errors: list[BaseException] = []
+        watched = dataclasses.replace(
+            around, failed=self.errors.append, hook_failed=self.hook_errors.append
+        )
+        self._attempt = attempt.Attempt(activity, work, watched)
+
+    def make(self) -> None:
+        self.outcome = self._attempt.run()
+
+    async def make_async(self) -> None:
+        self.outcome = await self._attempt.run_async()
+
+
+class Base:
+    _around: attempt.Surroundings
+
+    def __init__(
+        self,
+        app: App | None = None,
+        *,
+        now: Time | None = None,
+        seed: int = 0,
+        max_steps: int = 50_000,
+    ) -> None:
+        """The clock stands at `now`, by default the real time. `seed` decides jitter and run ids.
+
+        A call that moves the clock fails after `max_steps` attempts, messages and ticks.
+        """
+        if not isinstance(app, App | None):
+            raise TypeError(f"A sandbox takes an `App`, not a {type(app).__name__}.")
+        self._app = app or App()
+        self._max_steps = max_steps
+        now_us = time.time_ns() // 1000 if now is None else instant(now, "now")
+        self._cluster = MemoryCluster(now_us, seed)
+        self._is_open = False
+        self._moving = threading.Lock()
+        self.client, self.async_client = transport.clients(self._cluster)
+        self.attempts: list[Attempt] = []
+        """Every attempt so far, in order."""
+        self.messages: list[Message] = self._cluster.messages
+        """Every message published so far, in order."""
+
+    @property
+    def now(self) -> datetime:
+        return to_datetime(self._cluster.now_us)
+
+    def skip(self, by: Duration | None = None, *, to: Time | None = None) -> None:
+        """Move the clock and run nothing, as in an outage. What it passes is then overdue."""
+        self._cluster.now_us = self._destination(by, to)
+
+    def scheduled(
+        self, activity: Target = None, payload: object = ANY, **criteria: Unpack[Criteria]
+    ) -> list[Scheduled]:
+        """The schedules that match and have not ended, soonest first."""
+        wanted = Wanted(activity, payload, criteria, self._cluster.now_us)
+        return [schedule for schedule in self._cluster.scheduled() if wanted.matches(schedule)]
+
+    def assert_scheduled(
+        self, activity: Target = None, payload: object = ANY, **criteria: Unpack[Criteria]
+    ) -> Scheduled:
+        """Return the one schedule that matches. None, or several, is a failure."""
+        found = self.scheduled(activity, payload, **criteria)
+        if len(found) == 1:
+            return found[0]
+        wanted = Wanted(activity, payload, criteria, self._cluster.now_us)
+        headline = f"Expected one match, and found {len(found) or 'none'}"
+        raise AssertionError(wanted.report(headline, found or self._cluster.scheduled()))
+
+    def assert_not_scheduled(
+        self, activity: Target = None, payload: object = ANY, **criteria: Unpack[Criteria]
+    ) -> None:
+        """Fail if any schedule matches."""
+        if found := self.scheduled(activity, payload, **criteria):
+            wanted = Wanted(activity, payload, criteria, self._cluster.now_us)
+            raise AssertionError(wanted.report(f"Expected no match, and found {len(found)}", found))
+
+    @contextlib.contextmanager
+    def _open(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+        cluster = self._cluster
+        with transport.capturing(self.client._route):
+            self._around = attempt.Surroundings(
+                self._app.hooks, self.client, loop, now_us=lambda: cluster.now_us
+            )
+            self._is_open = True
+            try:
+                yield
+            finally:
+                self._is_open = False
+
+    def _declare(self) -> None:
+        if declaration := self._app._declaration():
+            self._cluster.submit(declaration)
+
+    def _destination(self, by: Duration | None, to: Time | None) -> int:
+        now_us = self._cluster.now_us
+        if (by is None) == (to is None):
+            raise TypeError("Give either a duration, or a time as `to`.")
+        until_us = now_us + parse_duration(by, "by") if to is None else instant(to, "to")
+        if until_us < now_us:
+            raise ValueError(f"The clock cannot go back: it stands at {format_time(now_us)}.")
+        return check_range(until_us, "by", by)
+
+    @contextlib.contextmanager
+    def _running(
+        self, until_us: int | None, tolerate: Tolerated
+    ) -> Iterator[tuple[Iterator[Call], list[Attempt]]]:
+        """The calls to make, one at a time, and the list that fills as they are made."""
+        if not self._is_open:
+            raise SetupError("The sandbox is not open. Use it inside its `with` block.")
+        if not self._moving.acquire(blocking=False):
+            raise SetupError("The sandbox is running already. An activity cannot advance it.")
+        try:
+            made: list[Attempt] = []
+            yield self._calls(until_us, tolerate, made), made
+        finally:
+            self._moving.release()
+
+    def _calls(
+        self, until_us: int | None, tolerate: Tolerated, made: list[Attempt]
+    ) -> Iterator[Call]:
+        steps: Counter[str] = Counter()
+        while step := self._cluster.step(until_us):
+            name, claimed = step
+            errors: list[BaseException] = []
+            if claimed and (activity := self._app.activities.get(name)):
+                call = Call(activity, claimed, self._around)
+                yield call
+                errors = self._record(call, name, claimed, made)
+            elif claimed:
+                errors = [self._defer(name, claimed)]
+            for error in errors:
+                if claimed and not isinstance(error, tolerate):
+                    _raise(error, name, claimed, self._cluster.now_us)
+            steps[name] += 1
+            if steps.total() > self._max_steps:
+                raise self._endless(steps)
+
+    def _record(
+        self, call: Call, name: str, work: Work, made: list[Attempt]
+    ) -> list[BaseException]:
+        """Return the errors that a test should hear of."""
+        assert call.outcome and call.outcome.started_us is not None
+        self._cluster.settle(call.outcome)
+        record = Attempt(
+            activity=name,
+            payload=msgspec.json.decode(work.payload),
+            schedule_id=work.schedule_id,
+            run_id=work.ticket.run_id,
+            number=work.attempt,
+            due_at=to_datetime(work.due_us),
+            started_at=to_datetime(call.outcome.started_us),
+            error=call.errors[0] if call.errors else None,
+        )
+        made.append(record)
+        self.attempts.append(record)
+        return [e for e in call.errors if not isinstance(e, RetryAfter)] + call.hook_errors
+
+    def _defer(self, name: str, work: Work) -> SetupError:
+        self._cluster.settle(attempt.unknown_activity(work, name))
+        advice = suggestion(name, self._app.activities, "Give the sandbox an app that has it.")
+        return SetupError(f"The activity `{name}` fell due, but is not known. {advice}")
+
+    def _endless(self, steps: Counter[str]) -> AssertionError:
+        [(name, count)] = steps.most_common(1)
+        return AssertionError(
+            f"The sandbox stopped after more than {self._max_steps:,} steps, at "
+            f"{format_time(self._cluster.now_us)}; {count:,} were for `{name}`. Does it schedule "
+            "itself without end? If so much is meant to run, raise `max_steps`."
+        )
+
+
+def _raise(error: BaseException, name: str, work: Work, now_us: int) -> None:
+    with contextlib.suppress(Exception):  # a frozen dataclass, say
+        error.add_note(
+            f"In attempt {work.attempt} of `{name}` (id {work.schedule_id!r}) at "
+            f"{format_time(now_us)}. To go on past it, pass `tolerate={type(error).__name__}`."
+        )
+    raise error

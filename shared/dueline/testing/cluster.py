@@ -1,0 +1,187 @@
+"""A recorder and a node over one store in memory. The rules are theirs; this only drives them."""
+
+import copy
+import random
+import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+import msgspec
+
+from dueline import views
+from dueline.attempt import missed
+from dueline.clerk import Clerk, rejected, settle_all
+from dueline.commands import id_of, parse_command, split_message
+from dueline.errors import Rejected
+from dueline.formats import Kind, Outcome, Ticket, Work
+from dueline.names import Names
+from dueline.schedule import Schedule
+from dueline.series import advance, decode_series
+from dueline.terms import Envelope
+from dueline.testing.records import Message, Scheduled
+from dueline.testing.store import MemoryStore
+from dueline.testing.tables import Row, Tables
+from dueline.times import LATEST, to_datetime
+
+T = TypeVar("T")
+
+NAMES = Names()
+
+
+class MemoryCluster:
+    """The application may send commands from any thread."""
+
+    def __init__(self, now_us: int, seed: int) -> None:
+        self.now_us = now_us
+        self.messages: list[Message] = []
+        self._tables = Tables()
+        self._store = MemoryStore(self._tables, lambda: self.now_us)
+        self._lock = threading.RLock()
+        # Apart, so that scheduling one thing more does not shift the jitter of the rest.
+        self._jitter, ids = random.Random(f"jitter {seed}"), random.Random(f"ids {seed}")
+        self._tokens = iter(lambda: ids.randbytes(16).hex(), None)
+
+    def submit(self, body: bytes) -> bytes:
+        """Apply a message that a client has checked, and return the answer."""
+        texts, is_array = split_message(body)
+        with self._lock:
+            commands = [parse_command(text, NAMES, self.now_us) for text in texts]
+            [results] = _at_once(Clerk(self._store, self.now_us, self._tokens).apply([commands]))
+        answers = [
+            rejected(id_of(text), it.code, it.message) if isinstance(it, Rejected) else it
+            for text, it in zip(texts, results, strict=True)
+        ]
+        return msgspec.json.encode(answers if is_array else answers[0])
+
+    def step(self, until_us: int | None) -> tuple[str, Work | None] | None:
+        """Move the clock to the next timer, if there is one by `until_us`, and act on it.
+
+        Return what it was for, and the run if it needs an attempt. With no `until_us`, go on for as
+        long as anything is left that will end.
+        """
+        with self._lock:
+            row = self._next(until_us)
+            if row is None:
+                self.now_us = max(self.now_us, until_us or 0)
+                return None
+            self.now_us = self._time_of(row)
+            name = row.command.activity or row.schedule.id
+            if row.schedule.repeat:
+                self._tick(row)
+                return name, None
+            return name, self._dispatch(row)
+
+    def settle(self, outcome: Outcome) -> None:
+        with self._lock:
+            _at_once(settle_all(self._store, [outcome], self.now_us, self._jitter.random))
+
+    def scheduled(self) -> list[Scheduled]:
+        with self._lock:
+            rows = [row for row in self._tables.live() if not row.schedule.series]
+            rows.sort(key=lambda row: (row.schedule.due_us, row.schedule.serial))
+            return [self._shown(row) for row in rows]
+
+    def _next(self, until_us: int | None) -> Row | None:
+        tables = self._tables
+        runs = (tables.rows[serial] for _, serial in tables.run_timers)
+        run = next((row for row in runs if not tables.waits_for(row)), None)
+        series = next((tables.rows[serial] for _, serial in tables.series_timers), None)
+        if until_us is None:
+            until_us = LATEST if run or self._has_finite_series() else self.now_us
+        # A series first: its tick must be in its key's line before the head is chosen.
+        first = min(filter(None, (series, run)), key=self._time_of, default=None)
+        return first if first and self._time_of(first) <= until_us else None
+
+    def _time_of(self, row: Row) -> int:
+        return max(row.schedule.wake_us or 0, self.now_us)
+
+    def _has_finite_series(self) -> bool:
+        repeats = (self._tables.rows[it].command.repeat for _, it in self._tables.series_timers)
+        return any(repeat and (repeat.times or repeat.until_us) for repeat in repeats)
+
+    def _tick(self, row: Row) -> None:
+        own, now_us = row.copy(), self.now_us
+        assert own.repeat and own.wake_us is not None
+        series, busy = decode_series(own.repeat), len(self._tables.live_by_id[own.id]) > 1
+        step = advance(series, own.id, own.wake_us, now_us, now_us, busy=busy)
+        for tick_us, out_us in step.runs:
+            serial, run_id = next(self._store.serials), next(self._tokens)
+            run = Schedule(serial, own.id, own.slot, run_id, tick_us, out_us, key=own.key)
+            run.series, run.is_tick, run.holds_id = own.serial, True, False
+            self._tables.insert(run, row.command, now_us)
+        row.skips |= {skip.first_us: skip for skip in step.skips}
+        own.repeat, own.due_us = series.encode(), series.upcoming_us or own.due_us
+        if step.wake_us is None:
+            own.end("succeeded")
+        else:
+            own.wake_at(step.wake_us)
+        self._store.save([own])
+
+    def _dispatch(self, row: Row) -> Work | None:
+        run = row.copy()
+        run.state, run.wake_us, run.epoch, run.has_turn = "dispatched", None, 1, bool(run.key)
+        run.version += 1
+        run.dispatch += 1
+        self._store.save([run])
+        work = Work(
+            Ticket(run.serial, run.run_id, run.dispatch),
+            run.id,
+            run.due_us,
+            run.attempts + 1,
+            run.attempts_forgiven,
+            run.interruptions,
+            list(row.command.tags),
+            copy.deepcopy(row.command.terms),  # an activity may change what it is given
+            row.command.payload,
+        )
+        if outcome := missed(work, self.now_us):
+            self.settle(outcome)
+        elif envelope := work.terms.message:
+            self._publish(work, envelope)
+        else:
+            return work
+        return None
+
+    def _publish(self, work: Work, envelope: Envelope) -> None:
+        headers = work.terms.headers | envelope.typed_headers | envelope.headers
+        headers |= {"x-dueline-id": work.schedule_id, "x-dueline-run-id": work.ticket.run_id}
+        if work.tags:
+            headers["x-dueline-tags"] = work.tags
+        message = Message(
+            exchange=envelope.exchange,
+            routing_key=envelope.routing_key,
+            body=work.payload,
+            headers=headers,
+            properties=envelope.properties,
+            published_at=to_datetime(self.now_us),
+        )
+        self.messages.append(message)
+        self.settle(Outcome(work.ticket, Kind.SUCCEEDED, self.now_us))
+
+    def _shown(self, row: Row) -> Scheduled:
+        schedule, command, message = row.schedule, row.command, row.command.terms.message
+        return Scheduled(
+            id=schedule.id,
+            state=schedule.state,
+            due_at=to_datetime(schedule.due_us),
+            activity=command.activity,
+            payload=None if message else msgspec.json.decode(command.payload),
+            queue=command.queue,
+            key=schedule.key,
+            tags=list(command.tags),
+            headers=command.terms.headers | (message.headers if message else {}),
+            repeat=views.summary(self._store.stored(row))["repeat"] if schedule.repeat else None,
+            exchange=message.exchange if message else None,
+            routing_key=message.routing_key if message else None,
+            body=command.payload if message else None,
+        )
+
+
+def _at_once(coroutine: Coroutine[Any, Any, T]) -> T:
+    """With a store that never suspends, the clerk needs no event loop."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise AssertionError("the clerk waited for something other than its store")

@@ -1,0 +1,129 @@
+"""Which schedules a test means, and what to tell it when there are none."""
+
+import reprlib
+from typing import Any, TypedDict
+
+import msgspec
+
+from dueline import payloads
+from dueline.activity import Activity
+from dueline.durations import Duration, format_duration, parse_duration
+from dueline.errors import Rejected
+from dueline.testing.records import Scheduled
+from dueline.text import suggestion
+from dueline.times import Time, format_time, parse_time, to_micros
+
+ANY: Any = object()
+Target = Activity[Any, Any] | str | None
+
+_MOST_SHOWN = 10
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 200
+_brief.maxdict = _brief.maxlist = 20
+
+
+class Criteria(TypedDict, total=False):
+    id: str
+    at: Time
+    delay: Duration
+    state: str
+    queue: str
+    key: str | None
+    tag: str
+    exchange: str
+    routing_key: str
+    body: bytes | str
+
+
+def instant(value: Time, field: str) -> int:
+    """Through JSON, so that it is read exactly as a command's `at` would be."""
+    return parse_time(_as_json(value), field)
+
+
+class Wanted:
+    def __init__(self, activity: Target, payload: object, criteria: Criteria, now_us: int) -> None:
+        self._now_us = now_us
+        self._fields: dict[str, Any] = {}
+        if activity is not None:
+            if not isinstance(activity, Activity | str):
+                raise TypeError("Give a function that has `@app.activity`, or an activity's name.")
+            self._fields["activity"] = activity if isinstance(activity, str) else activity.name
+        if payload is not ANY:
+            self._fields["payload"] = _pattern(payload)
+        if "at" in criteria and "delay" in criteria:
+            raise TypeError("Give `at` or `delay`, not both.")
+        for name, value in criteria.items():
+            self._add(name, value)
+
+    def _add(self, name: str, value: Any) -> None:
+        known = list(Criteria.__annotations__)
+        if name not in known:
+            advice = suggestion(name, known, f"Use one of: {', '.join(known)}.")
+            raise TypeError(f"Schedules cannot be matched by `{name}`. {advice}")
+        if name == "at":
+            self._fields["due"] = instant(value, name)
+        elif name == "delay":
+            self._fields["due"] = self._now_us + parse_duration(value, name)
+        elif name == "body" and isinstance(value, str):
+            self._fields[name] = value.encode()
+        else:
+            self._fields[name] = value
+
+    def matches(self, schedule: Scheduled) -> bool:
+        return not self._differences(schedule)
+
+    def report(self, headline: str, schedules: list[Scheduled]) -> str:
+        """The nearest come first, each with the ways in which it differs."""
+        wanted = ", ".join(self._show(name, value) for name, value in self._fields.items())
+        lines = [f"{headline}: {wanted or 'any schedule'}"]
+        ranked = sorted(schedules, key=self._distance)
+        for schedule in ranked[:_MOST_SHOWN]:
+            target = schedule.activity or f"to {schedule.exchange!r}, {schedule.routing_key!r}"
+            due = self._show("due", to_micros(schedule.due_at))
+            lines.append(f"  {schedule.id!r}: {target}, {due}")
+            lines += (
+                f"      has {self._show(name, found)}"
+                for name, found in self._differences(schedule).items()
+            )
+        if len(ranked) > _MOST_SHOWN:
+            lines.append(f"  and {len(ranked) - _MOST_SHOWN:,} more")
+        return "\n".join(lines if schedules else [*lines, "  Nothing is scheduled."])
+
+    def _distance(self, schedule: Scheduled) -> tuple[bool, int]:
+        differences = self._differences(schedule)
+        return "activity" in differences, len(differences)
+
+    def _differences(self, schedule: Scheduled) -> dict[str, Any]:
+        differences: dict[str, Any] = {}
+        for name, wanted in self._fields.items():
+            if name == "tag":
+                if wanted not in schedule.tags:
+                    differences["tags"] = schedule.tags
+                continue
+            found = to_micros(schedule.due_at) if name == "due" else getattr(schedule, name)
+            if wanted != found:
+                differences[name] = found
+        return differences
+
+    def _show(self, name: str, value: Any) -> str:
+        if name != "due":
+            return f"{name}={_brief.repr(value)}"
+        gap = format_duration(abs(value - self._now_us))
+        relative = "now" if value == self._now_us else f"in {gap}"
+        return f"due {format_time(value)} ({relative if value >= self._now_us else f'{gap} ago'})"
+
+
+def _pattern(value: object) -> Any:
+    """As JSON data, but for any matcher in it, such as `mock.ANY`."""
+    try:
+        return _as_json(value)
+    except Rejected:
+        if isinstance(value, dict):
+            return {name: _pattern(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [_pattern(item) for item in value]
+        return value
+
+
+def _as_json(value: object) -> Any:
+    return msgspec.json.decode(payloads.encode(value))

@@ -1,0 +1,53 @@
+"""What a sandbox shows to a test."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scheduled:
+    """A schedule that has not ended. It has an `activity`, or else a message's three fields."""
+
+    id: str
+    state: str
+    due_at: datetime
+    """For a repeating schedule, its next tick."""
+    activity: str | None
+    payload: Any
+    """As JSON data."""
+    queue: str | None
+    key: str | None
+    tags: list[str]
+    headers: dict[str, Any]
+    repeat: dict[str, Any] | None
+    exchange: str | None
+    routing_key: str | None
+    body: bytes | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One call of an activity."""
+
+    activity: str
+    payload: Any
+    """As JSON data."""
+    schedule_id: str
+    run_id: str
+    number: int
+    due_at: datetime
+    started_at: datetime
+    error: BaseException | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    """A message that fell due, as RabbitMQ would have been given it."""
+
+    exchange: str
+    routing_key: str
+    body: bytes
+    headers: dict[str, Any]
+    properties: dict[str, Any]
+    published_at: datetime

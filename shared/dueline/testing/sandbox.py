@@ -1,0 +1,138 @@
+"""The two sandboxes. They differ only in the thread and the loop on which they call your code."""
+
+import asyncio
+import contextlib
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from typing import Self
+
+from dueline.durations import Duration
+from dueline.testing.base import Base, Call, Tolerated
+from dueline.testing.records import Attempt
+from dueline.times import Time
+
+__tracebackhide__ = True  # pytest then shows only the frames of the test and the activity
+
+
+class Sandbox(Base):
+    """Dueline in memory, with a clock that you move. Use it in a `with` block.
+
+    Plain activities run on the caller's thread, and async ones on a loop of the sandbox's own.
+    """
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._open(stack.enter_context(_background_loop())))
+            for hook in self._app.hooks.on_start:
+                self._call_hook(hook)
+            for hook in self._app.hooks.on_stop:
+                stack.callback(self._call_hook, hook)
+            self._declare()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def advance(
+        self, by: Duration | None = None, *, to: Time | None = None, tolerate: Tolerated = ()
+    ) -> list[Attempt]:
+        """Move the clock, running each thing at its own time on the way.
+
+        An activity's error is raised here, unless it is one to `tolerate`.
+        """
+        return self._run(self._destination(by, to), tolerate)
+
+    def run_due(self, *, tolerate: Tolerated = ()) -> list[Attempt]:
+        """Run what is due, without moving the clock."""
+        return self.advance(0, tolerate=tolerate)
+
+    def drain(self, *, tolerate: Tolerated = ()) -> list[Attempt]:
+        """Advance until all that is left is paused, or repeats without end."""
+        return self._run(None, tolerate)
+
+    def _run(self, until_us: int | None, tolerate: Tolerated) -> list[Attempt]:
+        with self._running(until_us, tolerate) as (calls, made):
+            for call in calls:
+                if call.is_async:
+                    self._around.finish(call.make_async())
+                else:
+                    call.make()
+        return made
+
+    def _call_hook(self, hook: Callable[[], object]) -> None:
+        self._around.finish(hook())
+
+
+class AsyncSandbox(Base):
+    """`Sandbox` for `async with`, whose `advance`, `run_due` and `drain` are awaited.
+
+    Async activities run on the caller's loop, and plain ones on a thread.
+    """
+
+    async def __aenter__(self) -> Self:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.enter_context(self._open(asyncio.get_running_loop()))
+            for hook in self._app.hooks.on_start:
+                await self._call_hook(hook)
+            for hook in self._app.hooks.on_stop:
+                stack.push_async_callback(self._call_hook, hook)
+            self._declare()
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def advance(
+        self, by: Duration | None = None, *, to: Time | None = None, tolerate: Tolerated = ()
+    ) -> list[Attempt]:
+        """See `Sandbox.advance`."""
+        return await self._run(self._destination(by, to), tolerate)
+
+    async def run_due(self, *, tolerate: Tolerated = ()) -> list[Attempt]:
+        """See `Sandbox.run_due`."""
+        return await self.advance(0, tolerate=tolerate)
+
+    async def drain(self, *, tolerate: Tolerated = ()) -> list[Attempt]:
+        """See `Sandbox.drain`."""
+        return await self._run(None, tolerate)
+
+    async def _run(self, until_us: int | None, tolerate: Tolerated) -> list[Attempt]:
+        with self._running(until_us, tolerate) as (calls, made):
+            for call in calls:
+                await _make(call)
+        return made
+
+    async def _call_hook(self, hook: Callable[[], object]) -> None:
+        if inspect.isawaitable(result := await asyncio.to_thread(hook)):
+            await result
+
+
+async def _make(call: Call) -> None:
+    # A task each, so that context variables do not leak from one run to the next.
+    task = asyncio.create_task(call.make_async() if call.is_async else asyncio.to_thread(call.make))
+    try:
+        # An attempt takes any error for its own failure, even the cancelling of the test.
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        task.cancel()
+        raise
+
+
+@contextlib.contextmanager
+def _background_loop() -> Iterator[asyncio.AbstractEventLoop]:
+    loop, stop = asyncio.new_event_loop(), asyncio.Event()
+
+    def serve() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(stop.wait())
+
+    thread = threading.Thread(target=serve, name="dueline-sandbox", daemon=True)
+    thread.start()
+    try:
+        yield loop
+    finally:
+        loop.call_soon_threadsafe(stop.set)
+        thread.join(5)  # an activity may have blocked the loop for good

@@ -1,0 +1,142 @@
+"""The clerk's store, in memory. None of its coroutines ever suspends."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterable
+
+from dueline import views
+from dueline.book import Book
+from dueline.commands import ControlQueue, Declare
+from dueline.declarations import Declared
+from dueline.formats import Outcome
+from dueline.outcomes import Failure
+from dueline.schedule import Schedule
+from dueline.terms import encode_terms
+from dueline.testing.tables import Row, Tables
+
+
+class MemoryStore:
+    def __init__(self, tables: Tables, now_us: Callable[[], int]) -> None:
+        self._tables = tables
+        self._now_us = now_us
+        self._declared: dict[str, Declared] = {}
+        self._versions: dict[str | None, str] = {}
+        self.serials = itertools.count(1)
+
+    async def live_by_id(self, ids: Collection[str]) -> list[Schedule]:
+        return _copies(row for id in set(ids) for row in self._tables.live_by_id[id].values())
+
+    async def live_by_serial(self, serials: Collection[int]) -> list[Schedule]:
+        rows = (self._tables.rows.get(serial) for serial in serials)
+        return _copies(row for row in rows if row and row.schedule.live)
+
+    async def live_with_holders(self, serials: Collection[int]) -> list[Schedule]:
+        runs = await self.live_by_serial(serials)
+        kin = await self.live_by_id({run.id for run in runs if not run.holds_id})
+        return runs + [row for row in kin if row.repeat and row.holds_id]
+
+    async def serials_with_tag(self, tag: str) -> list[int]:
+        return [
+            row.serial for row in _copies(r for r in self._tables.live() if tag in r.command.tags)
+        ]
+
+    async def latest_ended(self, ids: Collection[str]) -> list[Schedule]:
+        found = (self._last_ended(id, lambda row: not row.series) for id in sorted(ids))
+        return [row for row in found if row]
+
+    async def ended_run(self, schedule_id: str, run_id: str) -> Schedule | None:
+        return self._last_ended(schedule_id, lambda row: row.run_id == run_id)
+
+    async def last_failed_run(self, series: Schedule) -> Schedule | None:
+        return self._last_ended(
+            series.id, lambda row: row.series == series.serial and row.state == "failed"
+        )
+
+    async def describe(self, schedule_id: str) -> views.View | None:
+        rows = [row for _, row in sorted(self._tables.by_id[schedule_id].items(), reverse=True)]
+        latest = next((row for row in rows if not row.schedule.series), None)
+        if latest is None:
+            return None
+        return views.detail(
+            self.stored(latest),
+            encode_terms(latest.command.terms),
+            latest.command.payload,
+            latest.failures,
+            [(it.first_us, it.last_us, it.ticks, it.reason) for it in latest.skips.values()],
+            [self.stored(row) for row in rows if row is not latest],
+        )
+
+    async def reserve_serials(self, count: int) -> list[int]:
+        return list(itertools.islice(self.serials, count))
+
+    async def keep_alive(self) -> None:
+        """There is no connection to lose."""
+
+    def write_book(self, book: Book) -> None:
+        for new, command in book.created.values():
+            self._tables.insert(new, command, self._now_us())
+        for run in book.triggered:
+            self._tables.insert(run, self._tables.rows[run.series].command, self._now_us())
+        for schedule in book.discarded:
+            self._tables.delete(schedule.serial)
+        self.save(book.changed.values())
+
+    def save(self, schedules: Collection[Schedule]) -> None:
+        for schedule in schedules:
+            self._tables.update(schedule, self._now_us())
+
+    def restore(self, schedule: Schedule) -> None:
+        self.save([schedule])
+
+    def add_failures(self, failures: list[Failure]) -> None:
+        for each in failures:
+            failure = each.attempt, each.started_us, self._now_us(), each.error
+            self._tables.rows[each.serial].failures.append(failure)
+
+    def correct_missed(self, successes: list[Outcome]) -> None:
+        assert not successes, "only a second copy of a run can outlive it, and none is made here"
+
+    async def highest_version(self, app: str | None) -> str | None:
+        return self._versions.get(app)
+
+    async def declared(self, command: Declare) -> dict[str, Declared]:
+        return {
+            id: known
+            for id, known in self._declared.items()
+            if id in command.schedules or (command.app and known.app == command.app)
+        }
+
+    def save_declared(self, command: Declare, gone: list[str]) -> None:
+        for id in gone:
+            del self._declared[id]
+        for id, (digest, _) in command.schedules.items():
+            self._declared[id] = Declared(command.app, digest)
+        if command.version is not None:
+            self._versions[command.app] = command.version
+
+    async def control_queue(self, command: ControlQueue) -> None:
+        if command.paused:
+            self._tables.paused_queues.add(command.queue)
+        elif command.paused is not None:
+            self._tables.paused_queues.discard(command.queue)
+
+    def stored(self, row: Row) -> views.Stored:
+        shared = set(views.Stored.__struct_fields__) & set(Schedule.__struct_fields__) - {"error"}
+        return views.Stored(
+            **{name: getattr(row.schedule, name) for name in shared},
+            activity=row.command.activity,
+            queue=row.command.queue,
+            tags=list(row.command.tags),
+            ended_us=row.ended_us,
+            error=row.error,
+            parked=self._tables.waits_for(row),
+        )
+
+    def _last_ended(self, id: str, test: Callable[[Schedule], bool]) -> Schedule | None:
+        for _, row in sorted(self._tables.by_id[id].items(), reverse=True):
+            if not row.schedule.live and test(row.schedule):
+                return row.copy()
+        return None
+
+
+def _copies(rows: Iterable[Row]) -> list[Schedule]:
+    return sorted((row.copy() for row in rows), key=lambda schedule: schedule.serial)

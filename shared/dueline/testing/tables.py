@@ -1,0 +1,87 @@
+"""The rows of a sandbox, and the indexes that find them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+from sortedcontainers import SortedList
+
+from dueline.commands import Create
+from dueline.schedule import Schedule
+from dueline.series import Skip
+
+Entry = tuple[int, ...]
+"""What an index sorts by. The serial comes last."""
+
+
+@dataclass
+class Row:
+    schedule: Schedule
+    command: Create  # for its terms and payload; the run of a series has that of its series
+    error: str | None = None
+    ended_us: int | None = None
+    failures: list[tuple[int, int | None, int, str]] = field(default_factory=list)
+    skips: dict[int, Skip] = field(default_factory=dict)  # by first tick
+
+    def copy(self) -> Schedule:
+        return msgspec.structs.replace(self.schedule)
+
+
+class Tables:
+    def __init__(self) -> None:
+        self.rows: dict[int, Row] = {}
+        self.by_id: defaultdict[str, dict[int, Row]] = defaultdict(dict)
+        self.live_by_id: defaultdict[str, dict[int, Row]] = defaultdict(dict)
+        self.run_timers: SortedList[Entry] = SortedList()
+        self.series_timers: SortedList[Entry] = SortedList()
+        self.paused_queues: set[str] = set()
+        self._lines: defaultdict[str, SortedList[Entry]] = defaultdict(SortedList)
+
+    def live(self) -> list[Row]:
+        return [row for row in self.rows.values() if row.schedule.live]
+
+    def insert(self, schedule: Schedule, command: Create, now_us: int) -> None:
+        row = Row(msgspec.structs.replace(schedule, created_us=now_us), command)
+        self.rows[schedule.serial] = self.by_id[schedule.id][schedule.serial] = row
+        self.update(schedule, now_us)
+
+    def update(self, schedule: Schedule, now_us: int) -> None:
+        row = self.rows[schedule.serial]
+        self._unindex(row.schedule)
+        row.error = None if schedule.state == "succeeded" else schedule.error or row.error
+        row.ended_us = None if schedule.live else now_us
+        kept = row.schedule = msgspec.structs.replace(
+            schedule, created_us=row.schedule.created_us, late_us=0, error=None
+        )
+        if kept.live:
+            self.live_by_id[kept.id][kept.serial] = row
+            for index, entry in self._entries(kept):
+                index.add(entry)
+        else:  # the history does not keep these
+            kept.holds_id, kept.is_tick, kept.stopped_by, kept.epoch = False, False, None, None
+
+    def delete(self, serial: int) -> None:
+        schedule = self.rows.pop(serial).schedule
+        self._unindex(schedule)
+        del self.by_id[schedule.id][serial]
+
+    def waits_for(self, row: Row) -> str | None:
+        """What holds a run back, if anything but its time does."""
+        run = row.schedule
+        if run.state != "scheduled" or run.repeat:
+            return None
+        if run.key and self._lines[run.key][0][-1] != run.serial:
+            return "key"
+        return "queue" if row.command.queue in self.paused_queues else None
+
+    def _unindex(self, schedule: Schedule) -> None:
+        self.live_by_id[schedule.id].pop(schedule.serial, None)
+        for index, entry in self._entries(schedule):
+            index.discard(entry)
+
+    def _entries(self, row: Schedule) -> Iterator[tuple["SortedList[Entry]", Entry]]:
+        if row.wake_us is not None:
+            yield self.series_timers if row.repeat else self.run_timers, (row.wake_us, row.serial)
+        if row.key and not row.repeat and row.state != "paused":
+            yield self._lines[row.key], (not row.has_turn, row.due_us, row.serial)
