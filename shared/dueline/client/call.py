@@ -24,7 +24,7 @@ from dueline.client.receipts import ReceiptLog
 from dueline.client.request import Receipt, Request, check, exchange_of
 from dueline.client.route import Route
 from dueline.commands import Command
-from dueline.errors import Rejected, SendError, WrongCall
+from dueline.errors import DuelineError, Rejected, SendError, WrongCall
 
 Fields = Mapping[str, Any]
 
@@ -135,8 +135,8 @@ class Call:
     def _reading(self, requests: int) -> Iterator[None]:
         """Yields where an event loop should get a turn."""
         if self._unchecked is not None:
-            commands, self._unchecked = self._unchecked, None
-            yield from self._checking(commands)
+            yield from self._checking(self._unchecked)
+            self._unchecked = None
         while isinstance(self._source, Iterator) and len(self.ready) < requests:
             try:
                 self._take(next(self._source))
@@ -200,10 +200,13 @@ class Call:
 
     def _account(self, error: BaseException) -> None:
         accepted = doubted = self._log.count
-        if self.ready and (head := self.ready[0]).accepted:
-            accepted = doubted = accepted + len(head.ids)
-        elif self.ready and (head.perhaps_accepted or not isinstance(error, SendError | Rejected)):
-            doubted += len(head.ids)
+        if self.ready and self._unchecked is None:
+            head = self.ready[0]
+            if head.accepted:
+                accepted = doubted = accepted + len(head.ids)
+            # Ctrl-C may come just before the sender's thread publishes.
+            elif head.perhaps_accepted or not isinstance(error, DuelineError):
+                doubted += len(head.ids)
         summary = _summary(accepted, doubted)
         if isinstance(error, SendError) and error is not self._fault:
             error.receipts = self._log.so_far()

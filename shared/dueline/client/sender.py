@@ -42,6 +42,9 @@ class _NotMigrated(Unavailable):
     pass
 
 
+_REFUSALS = (Nacked, ChannelClosed, _NotMigrated)
+
+
 class Sender:
     """Belongs to one event loop. It connects when first used."""
 
@@ -75,7 +78,7 @@ class Sender:
                     except TimeoutError:
                         patience_s *= 2
                     except Unavailable as error:
-                        cause, refused = str(error), isinstance(error, Nacked | _NotMigrated)
+                        cause, refused = str(error), isinstance(error, _REFUSALS)
                         await asyncio.sleep(pause_s)
                         pause_s = min(pause_s * 2, 0.5)
                 return answer.result()

@@ -25,7 +25,7 @@ class Spooler:
 
     def __init__(self, sender: Sender, file: SpoolFile, deadline_s: float) -> None:
         self._sender, self._file, self._deadline_s = sender, file, deadline_s
-        self._draining: asyncio.Task[None] | None = None
+        self._draining: asyncio.Task[bool] | None = None
         self._trouble: SendError | None = None  # why the last try failed
 
     async def send(self, request: Request) -> bytes | None:
@@ -59,7 +59,9 @@ class Spooler:
             patience_s = min(patience_s, _SECOND_CHANCE_S) if request.wait else 0
         draining = self._drain_soon()
         await asyncio.wait([draining], timeout=patience_s)
-        if not self._file.is_empty():
+        if draining.done() and not draining.cancelled() and draining.result():
+            return
+        if not self._file.is_empty():  # else another process has sent it all
             trouble = self._trouble
             cause = trouble._cause if trouble else "Earlier commands still wait in the spool."
             raise unsent(request, cause, refused=bool(trouble and trouble._refused))
@@ -75,12 +77,13 @@ class Spooler:
             log.warning("Commands now wait in the spool %s. %s", self._file.path, cause)
         self._drain_soon()
 
-    def _drain_soon(self) -> "asyncio.Task[None]":
+    def _drain_soon(self) -> "asyncio.Task[bool]":
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
         return self._draining
 
-    async def _drain(self) -> None:
+    async def _drain(self) -> bool:
+        """True once the spool has been seen empty."""
         while not self._file.is_empty():
             try:
                 entry = None
@@ -93,7 +96,8 @@ class Spooler:
             except (OSError, SetupError) as error:
                 cause = f"The spool cannot be read: {error}"
                 self._trouble = unsent(Request(wait=False), cause, refused=True)
-                return
+                return False
+        return True
 
 
 async def _in_thread(function: Callable[[A], T], argument: A) -> T:
