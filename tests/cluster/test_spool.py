@@ -98,7 +98,8 @@ def test_a_replay_that_stops_goes_on_from_there(running, spooling, path):
     assert [command["id"] for command in waiting(path)] == ids[2:]
     with spooling() as client, pytest.raises(NotSent):
         spool.replay(client, path)
-    assert spool.replay(running.client, path) == 2
+    assert running.cli("import", str(path)).stdout.startswith("2 commands")
+    assert running.client.get(ids[-1]).schedule["state"] == "scheduled"
 
 
 def test_threads_and_processes_write_while_others_replay(running, proxy, path):
@@ -192,6 +193,18 @@ def test_a_question_a_guard_and_a_refused_login_are_not_spooled(running, spoolin
     ):
         client.schedule("quick")
     assert not path.exists()
+
+
+def test_a_refusal_is_raised_even_with_commands_in_the_spool(bare_cluster, proxy, path):
+    options = {"namespace": bare_cluster.namespace, "spool": path}
+    with Client(proxy.url, deadline="100ms", **options) as client:
+        client.schedule("quick")
+    with (
+        Client(bare_cluster.amqp_url, deadline="3s", **options) as client,
+        pytest.raises(NotSent, match="dueline migrate"),
+    ):
+        client.schedule("quick")
+    assert len(waiting(path)) == 1
 
 
 def test_an_unusable_spool_is_refused_at_once_and_left_alone(running, spooling, path):

@@ -49,6 +49,7 @@ class Sender:
     """Belongs to one event loop. It connects when first used."""
 
     def __init__(self, urls: Sequence[str], names: Names, deadline_s: float) -> None:
+        self.refusal: str | None = None  # why the broker said no to the latest try, if it did
         self._urls = list(urls)
         self._names = names
         self._deadline_s = deadline_s
@@ -71,6 +72,7 @@ class Sender:
                 while not answer.done():
                     try:
                         publisher = await self._publish(request, patience_s)
+                        self.refusal = None
                         if not request.wait:
                             return None
                         await _answer_or_loss(answer, publisher, patience_s)
@@ -79,6 +81,7 @@ class Sender:
                         patience_s *= 2
                     except Unavailable as error:
                         cause, refused = str(error), isinstance(error, _REFUSALS)
+                        self.refusal = cause if refused else None
                         await asyncio.sleep(pause_s)
                         pause_s = min(pause_s * 2, 0.5)
                 return answer.result()

@@ -62,6 +62,8 @@ class Spooler:
         if draining.done() and not draining.cancelled() and draining.result():
             return
         if not self._file.is_empty():  # else another process has sent it all
+            if self._sender.refusal:
+                raise unsent(request, self._sender.refusal, refused=True)
             trouble = self._trouble
             cause = trouble._cause if trouble else "Earlier commands still wait in the spool."
             raise unsent(request, cause, refused=bool(trouble and trouble._refused))
