@@ -54,13 +54,7 @@ class Settings:
         """In the form that libpq reads."""
         if not self._database_url:
             raise _unset("PostgreSQL", "DUELINE_DATABASE_URL", "postgresql://user:password@host/db")
-        url = self._database_url.strip()
-        if not (scheme := _DATABASE_SCHEME.match(url)):
-            raise WrongCall(
-                "DUELINE_DATABASE_URL must start with postgres://, postgresql:// "
-                "or postgresql+psycopg://."
-            )
-        return "postgresql://" + url[scheme.end() :]
+        return for_libpq(self._database_url, "DUELINE_DATABASE_URL")
 
     def environment(self) -> dict[str, str]:
         """The variables that give a child process these settings."""
@@ -70,6 +64,15 @@ class Settings:
             "DUELINE_NAMESPACE": self.names.namespace,
         }
         return {name: value for name, value in variables.items() if value}
+
+
+def for_libpq(url: str, variable: str) -> str:
+    url = url.strip()
+    if not (scheme := _DATABASE_SCHEME.match(url)):
+        raise WrongCall(
+            f"{variable} must start with postgres://, postgresql:// or postgresql+psycopg://."
+        )
+    return "postgresql://" + url[scheme.end() :]
 
 
 def _unset(server: str, variable: str, example: str) -> WrongCall:

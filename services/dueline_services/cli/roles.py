@@ -12,7 +12,7 @@ import typer
 from dueline.broker import check_urls, connect, topology
 from dueline.commands.parse import check_queue
 from dueline.errors import Unavailable
-from dueline.settings import Settings
+from dueline.settings import Settings, for_libpq
 from dueline_services import lifecycle, logs
 from dueline_services.alerts import AlertOptions
 from dueline_services.cli.options import (
@@ -23,7 +23,7 @@ from dueline_services.cli.options import (
     seconds,
     with_options,
 )
-from dueline_services.cli.tuning import Reconcile, alert_options, node_options
+from dueline_services.cli.tuning import ListenUrl, Reconcile, alert_options, node_options
 from dueline_services.node.options import NodeOptions
 from dueline_services.runner.options import RunnerOptions
 
@@ -70,12 +70,14 @@ def recorder(
     reconcile: Reconcile = "5m",
     amqp_url: AmqpUrl = None,
     database_url: DatabaseUrl = None,
+    listen_url: ListenUrl = None,
     namespace: Namespace = None,
 ) -> None:
     """Turn commands and outcomes into ledger rows."""
     _obey_sigterm_early()
     settings = Settings.find(amqp_url, database_url, namespace)
-    _run(_recorder(settings, alerts, seconds(reconcile, "--reconcile", allow_zero=True)))
+    reconcile_s = seconds(reconcile, "--reconcile", allow_zero=True)
+    _run(_recorder(settings, alerts, reconcile_s, listen_url))
 
 
 @with_options(options=node_options, alerts=alert_options)
@@ -97,12 +99,16 @@ def serve(
     alerts: AlertOptions,
     amqp_url: AmqpUrl = None,
     database_url: DatabaseUrl = None,
+    listen_url: ListenUrl = None,
     namespace: Namespace = None,
 ) -> None:
     """A recorder and a node in one process."""
     _obey_sigterm_early()
     settings = Settings.find(amqp_url, database_url, namespace)
-    _run(_recorder(settings, alerts, options.reconcile_s), _node(settings, options, alerts))
+    _run(
+        _recorder(settings, alerts, options.reconcile_s, listen_url),
+        _node(settings, options, alerts),
+    )
 
 
 def runner(
@@ -137,11 +143,14 @@ def runner(
     )
 
 
-def _recorder(settings: Settings, alerts: AlertOptions, reconcile_s: float) -> lifecycle.Role:
+def _recorder(
+    settings: Settings, alerts: AlertOptions, reconcile_s: float, listen_url: str | None
+) -> lifecycle.Role:
     from dueline_services.recorder import Recorder
 
     check_urls(settings.amqp_urls)
-    return Recorder(settings, alerts, reconcile_s)
+    listen_url = for_libpq(listen_url, "DUELINE_LISTEN_URL") if listen_url else None
+    return Recorder(settings, alerts, reconcile_s, listen_url)
 
 
 def _node(settings: Settings, options: NodeOptions, alerts: AlertOptions) -> lifecycle.Role:

@@ -20,6 +20,10 @@ _alerts = functools.partial(_setting, "Alerts")
 Reconcile = Annotated[
     str, _setting("Options", "RECONCILE", "How often to check the ledger unasked; 0 for never.")
 ]
+ListenUrl = Annotated[
+    str | None,
+    _setting("Servers", "LISTEN_URL", "PostgreSQL for the outbox, if the other URL is a pooler's."),
+]
 
 
 def node_options(

@@ -6,15 +6,16 @@ import logging
 import secrets
 from collections.abc import Callable, Collection
 
-from dueline.broker import Channel, Delivery, Message, Publisher, topology
+from dueline.broker import Channel, Delivery, Message, Nacked, Publisher, topology
 from dueline.formats import CHANGE, GOSSIP, Change, Heartbeat, Presence, RollCall, Unreadable
 from dueline.names import Names
-from dueline_services.lifecycle import wait_for
+from dueline_services.lifecycle import together, wait_for
 
 log = logging.getLogger("dueline")
 
 _BARRIER_PATIENCE_S = 5
 _STANDBY_ROUNDS = 4  # enough for a standby to replace a frozen recorder
+_FULL_PAUSE_S = 0.1
 _MOST_UNCONFIRMED = 20
 
 
@@ -25,7 +26,7 @@ class BrokerBus:
         self._names = names
         self._changes_queue = ""
         self._followed: set[int] = set()
-        self._barrier = secrets.token_hex(16)
+        self._barrier = ""
         self._barrier_passed = asyncio.Event()
         self._asked_revision = 0
         self._recorders_busy: set[bool] = set()
@@ -46,7 +47,7 @@ class BrokerBus:
         def receive_change(delivery: Delivery) -> None:
             with contextlib.suppress(Unreadable):
                 change = CHANGE.decode(delivery.body)
-                if change.barrier == self._barrier:
+                if change.barrier and change.barrier == self._barrier:
                     self._barrier_passed.set()
                 on_change(change)
 
@@ -71,22 +72,38 @@ class BrokerBus:
         self._followed = set(shards)
 
     async def pass_barrier(self) -> None:
-        """Wait until the commands queued before now are recorded, so that a cancel comes first."""
+        """Wait until the commands accepted before now are recorded, so that a cancel comes first.
+
+        A recorder that starts moves the outbox into the queue before it answers anything. That
+        may put it behind the first barrier, but not behind the second.
+        """
+        if not (await self._pass_one() and await self._pass_one()):
+            log.warning("no recorder answers; dispatching without the commands that wait")
+
+    async def _pass_one(self) -> bool:
+        self._barrier = secrets.token_hex(16)
+        self._barrier_passed.clear()
         await self._bind(topology.barrier_key(self._barrier))
-        barrier = Message(
-            self._names.commands, "", self._barrier.encode(), {"type": topology.BARRIER}
-        )
         standby_rounds = _STANDBY_ROUNDS
         while True:
             self._recorders_busy.clear()
-            self._publisher.publish(barrier)
-            if await wait_for(self._barrier_passed, _BARRIER_PATIENCE_S):
-                return
+            await together(
+                self._send_barrier(), wait_for(self._barrier_passed, _BARRIER_PATIENCE_S)
+            )
+            if self._barrier_passed.is_set():
+                return True
             standby_rounds -= True not in self._recorders_busy
             if not self._recorders_busy or not standby_rounds:
-                log.warning("no recorder answers; dispatching without the commands that wait")
-                return
+                return False
             log.info("waiting for the recorder to catch up")
+
+    async def _send_barrier(self) -> None:
+        barrier = Message(
+            self._names.commands, "", self._barrier.encode(), {"type": topology.BARRIER}
+        )
+        while isinstance(await self._publisher.publish(barrier), Nacked):  # the queue is full
+            await asyncio.sleep(_FULL_PAUSE_S)
+        await self._barrier_passed.wait()
 
     async def _bind(self, key: str) -> None:
         await self._channel.bind(self._changes_queue, self._names.changes, key)

@@ -2,25 +2,29 @@
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from dueline.broker import connect, topology
+from dueline.broker import Nacked, connect, topology
+from dueline.errors import DuelineError
 from dueline.formats import Presence
 from dueline.ledger import Ledger, ownership, schema
 from dueline.settings import Settings
 from dueline.shards import Layout
 from dueline_services.alerts import Alerter, AlertOptions
-from dueline_services.lifecycle import Life, together
+from dueline_services.lifecycle import Life, together, wait_for
+from dueline_services.recorder import doorbell
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.commands import CommandIntake
 from dueline_services.recorder.expired import relay_expired
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.lookout import keep_lookout
 from dueline_services.recorder.outcomes import OutcomeIntake
+from dueline_services.recorder.relay import Relay
 from dueline_services.recorder.replies import Replies
 
 # Short, because a standby takes over from a frozen recorder only when its heartbeat times out.
 _HEARTBEAT_S = 4
+_MAKING_ROOM_S = 5
 
 
 @dataclass
@@ -28,6 +32,7 @@ class Recorder:
     settings: Settings
     alerts: AlertOptions
     reconcile_s: float = 300
+    listen_url: str | None = field(default=None, repr=False)
 
     async def __call__(self, stopping: asyncio.Event) -> None:
         async with Alerter(self.alerts, self.settings.names) as self._alerter:
@@ -39,6 +44,7 @@ class Recorder:
             # The ledger first. While it is down, commands wait in the broker, in order.
             command_ledger = await stack.enter_async_context(await self._ledger())
             outcome_ledger = await stack.enter_async_context(await self._ledger())
+            outbox_ledger = await stack.enter_async_context(await self._outbox_ledger())
             sending = await stack.enter_async_context(await connect(urls, "dueline recorder out"))
             await topology.declare(sending, names)
             publisher = await sending.publisher()
@@ -46,25 +52,48 @@ class Recorder:
             replies = Replies(urls)
             stack.push_async_callback(replies.close)
             await replies.open()
+            bell = await doorbell.install(
+                outbox_ledger,
+                outcome_ledger,
+                trusted=bool(self.listen_url),
+                reconcile_s=self.reconcile_s,
+            )
+            relay = Relay(outbox_ledger, bell, sending)
 
             receiving = await connect(urls, "dueline recorder in", heartbeat_s=_HEARTBEAT_S)
             # Never `close`: cancelling the commands consumer would reorder what it holds.
             stack.callback(receiving.abort)
             commands = await Inbox.open(receiving, names.commands, prefetch=128)
             outcomes = await Inbox.open(receiving, names.outcomes, prefetch=128)
-            expired = await Inbox.open(receiving, names.expired, prefetch=16)
+            # One at a time: if a full queue took part of a batch, that part would be repeated.
+            expired = await Inbox.open(receiving, names.expired, prefetch=1)
             intake = CommandIntake(commands, command_ledger, announcer, replies)
 
             def presence(me: str) -> Presence:
-                return Presence(me, intake.is_busy, announcer.reload_revision)
+                is_busy = intake.is_busy or not relay.caught_up.is_set()
+                return Presence(me, is_busy, announcer.reload_revision)
+
+            async def record_commands() -> None:
+                await relay.caught_up.wait()  # a node's barrier relies on this
+                await intake.run(self.reconcile_s)
+
+            async def put_back_expired() -> None:
+                try:
+                    await relay_expired(expired, publisher, names)
+                except Nacked:
+                    # The queue is full. Starting afresh at once would never make room in it.
+                    await wait_for(life.stopping, _MAKING_ROOM_S)
+                    if not life.stopping.is_set():
+                        raise
 
             async def record() -> None:
                 async with asyncio.TaskGroup() as group:
-                    group.create_task(intake.run(self.reconcile_s))
+                    group.create_task(relay.run(life.stopping))
+                    group.create_task(record_commands())
                     group.create_task(
                         OutcomeIntake(outcomes, outcome_ledger, announcer, self._alerter).run()
                     )
-                    group.create_task(relay_expired(expired, publisher, names))
+                    group.create_task(put_back_expired())
                     await life.stopping.wait()
                     for inbox in (commands, outcomes, expired):
                         inbox.stop()
@@ -94,6 +123,17 @@ class Recorder:
         """Seldom needed, so it does not earn a standing connection."""
         async with await self._ledger() as ledger:
             return await ownership.read(ledger)
+
+    async def _outbox_ledger(self) -> Ledger:
+        if not self.listen_url:
+            return await self._ledger()
+        try:
+            return await schema.open_checked(
+                self.listen_url, self.settings.names, "dueline recorder"
+            )
+        except DuelineError as error:
+            cause = str(error).replace("DUELINE_DATABASE_URL", "that URL")
+            raise type(error)(f"DUELINE_LISTEN_URL cannot be used: {cause}") from None
 
     async def _ledger(self) -> Ledger:
         return await schema.open_checked(

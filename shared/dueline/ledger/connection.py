@@ -1,7 +1,7 @@
 """One connection to the ledger. It never reconnects: its owner starts afresh.
 
-Nothing is left in the session, neither a setting nor a prepared statement, so it works through a
-pooler in transaction mode.
+Only `listen` leaves anything in the session. There is no setting or prepared statement, so all else
+works through a pooler in transaction mode.
 """
 
 import asyncio
@@ -130,6 +130,23 @@ class Ledger:
                 self._connection.pgconn.consume_input()
             except psycopg.Error as error:
                 raise self._translate(error) from None
+
+    async def is_pooled(self) -> bool:
+        """A pooler makes up the process id with which it greets a client."""
+        [(pid,)] = await self.fetch("select pg_backend_pid()")
+        return bool(pid != self._connection.info.backend_pid)
+
+    async def listen(self, channel: str) -> None:
+        await self.fetch(f'listen "{channel}"')
+
+    async def notified(self, timeout_s: float | None) -> bool:
+        """Whether a notification has come since the last call, or comes in time. Sends nothing."""
+        try:
+            return bool(
+                [_ async for _ in self._connection.notifies(timeout=timeout_s, stop_after=1)]
+            )
+        except psycopg.Error as error:
+            raise self._translate(error) from None
 
     async def close(self) -> None:
         await self._connection.close()
