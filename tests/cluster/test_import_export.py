@@ -202,7 +202,7 @@ def test_a_failed_export_leaves_the_old_file(bare_cluster, tmp_path):
     assert path.read_text() == '"old"\n'
 
 
-def test_nothing_is_sent_unless_all_is_valid(target, tmp_path):
+def test_errors_before_and_after_sending(target, tmp_path):
     path = save(tmp_path / "bad.jsonl", [{"activity": "a"}] * 1500 + [{"activty": "a"}] * 25)
     result = target.cli("import", str(path))
     assert (result.returncode, result.stdout) == (2, "")
@@ -210,6 +210,12 @@ def test_nothing_is_sent_unless_all_is_valid(target, tmp_path):
         assert words in result.stderr
     assert target.client.get("behind-it").outcome == "not_found"
     assert count(target) == 0
+
+    succeed(target, "allowed-exchanges", "add", "amq.topic")  # only the recorder knows this rule
+    save(path, ({"message": {"exchange": name}} for name in ("amq.topic", "amq.direct")))
+    result = target.cli("import", str(path))
+    assert (result.returncode, result.stdout) == (1, "2 commands: 1 scheduled, 1 rejected.\n")
+    assert "line 2: " in result.stderr
 
 
 def test_the_broker_goes_away_half_way(target, tmp_path):

@@ -81,6 +81,11 @@ def test_the_only_accent_is_far_into_the_file(encoding):
     assert commands(text.encode(encoding))[-1]["id"] == "é"
 
 
+def test_the_only_accent_straddles_two_blocks():
+    start = '{"activity":"a","payload":"'
+    assert commands(start.ljust(65_535, "x") + 'é"}')[0]["payload"].endswith("xé")
+
+
 def test_mixed_encodings_are_refused():
     text = "id,activity\né,a\n" + f"{'x' * 199},a\n" * 2000
     assert list(problems(text.encode() + "é,a\n".encode("cp1252"))) == [2003]

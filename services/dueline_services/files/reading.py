@@ -67,8 +67,9 @@ class Problems:
 def read_commands(file: IO[bytes], reading: Reading) -> Iterator[Checked | Problem]:
     """The file must be seekable. It is closed afterwards."""
     # The first block that is not ASCII: a long file may have its only accent near the end.
-    blocks = iter(lambda: file.read(_SAMPLE) + file.readline(_SAMPLE), b"")
+    blocks = iter(lambda: file.read(_SAMPLE), b"")
     sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+    sample += file.read(_SAMPLE)  # that accent may be cut in two
     encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     file.seek(0)
     line = 0
