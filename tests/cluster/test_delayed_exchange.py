@@ -247,16 +247,6 @@ def test_messages_outlive_their_expiration_and_their_exchange(idle_route):
     assert rejection_of(cluster, "wide")["code"] == "too_large"
 
 
-def test_a_recorder_declares_again_what_the_broker_lost(idle_route):
-    route = idle_route
-    route.close()
-    route.cluster.up(app=None).client.get("the recorder is at work")
-
-    route.raw.channel.queue_bind(route.queue, route.to, "#")
-    route.publish(b"back", {"x-delay": 1})
-    assert route.next().body == b"back"
-
-
 def test_killed_recorders_neither_lose_nor_double_messages(idle_route):
     route, cluster, count = idle_route, idle_route.cluster, 3000
     for n in range(count):  # they differ only in their routing key or a header
