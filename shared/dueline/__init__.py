@@ -1,6 +1,6 @@
 """Dueline: a durable scheduler for RabbitMQ and PostgreSQL.
 
-The names in `__all__` are the public API. The modules of this package are not.
+The public API is the names in `__all__`, and the module `dueline.testing`. No other module is.
 """
 
 from dueline.activity import Activity

@@ -28,6 +28,12 @@ class Terms(msgspec.Struct, frozen=True, omit_defaults=True):
     message: Envelope | None = None
 
 
+def added_headers(schedule_id: str, run_id: str, tags: list[str] | None) -> dict[str, object]:
+    """What Dueline adds to each message that it publishes."""
+    ids: dict[str, object] = {"x-dueline-id": schedule_id, "x-dueline-run-id": run_id}
+    return ids | {"x-dueline-tags": tags} if tags else ids
+
+
 NO_TERMS = Terms()
 _decoder = msgspec.json.Decoder(Terms)
 

@@ -28,13 +28,12 @@ def serving(servers, tmp_path_factory):
         yield cluster.migrate().up(app=None)
 
 
-def test_no_page_has_examples_that_are_not_run_here():
-    def having(language):
-        return {page.stem for page in PAGES if blocks(page, language)}
-
-    assert having("python") == {"README", "activities", "client", "declared", "messages", "repeats"}
-    assert having("json") == {"alerts", "commands", "declared", "messages", "repeats"}
-    assert having("console") == {"repeats"}
+def test_no_page_has_examples_that_no_test_runs():
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    for page in PAGES:
+        name = page.relative_to(ROOT).as_posix()
+        if any(blocks(page, language) for language in ("python", "json", "console")):
+            assert f'"{name}"' in tests, name
 
 
 def test_the_readme(serving, tmp_path):
@@ -101,9 +100,11 @@ def test_the_declared_page(serving, tmp_path):
     assert "sweeping" in role.log
 
 
-@pytest.mark.parametrize("page", ["commands", "declared", "repeats"])
+@pytest.mark.parametrize(
+    "page", ["docs/commands.md", "docs/declared.md", "docs/repeats.md", "docs/order.md"]
+)
 def test_commands_get_the_answers_shown(serving, page):
-    values = [json.loads(text) for text in blocks(f"docs/{page}.md", "json")]
+    values = [json.loads(text) for text in blocks(page, "json")]
     assert values
     for command, answer in zip(values[::2], values[1::2], strict=True):
         assert serving.raw.ask(command) == answer
@@ -139,7 +140,7 @@ def test_the_rejection_codes(serving):
 
 
 def test_every_op_and_field_is_documented():
-    pages = ("commands", "messages", "activities", "repeats", "declared")
+    pages = ("commands", "messages", "activities", "repeats", "declared", "order")
     text = "".join(read(f"docs/{page}.md") for page in pages)
     shapes = (*wire.OPS.values(), *wire.NESTED.values())
     names = {*wire.OPS, *(name for shape in shapes for name in shape.__struct_fields__)}
@@ -153,12 +154,14 @@ def options_of(command):
 
 
 def test_the_commands_flags_and_variables_are_the_documented_ones():
-    text = "".join(read(f"docs/{page}.md") for page in ("cli", "activities", "cluster", "alerts"))
+    pages = ("cli", "activities", "cluster", "alerts", "files", "delayed-exchange", "transactions")
+    text = "".join(read(f"docs/{page}.md") for page in pages)
     commands = typer.main.get_command(app).commands
-    assert set(re.findall(r"`dueline ([a-z]+)", text)) == set(commands)
+    assert set(re.findall(r"`dueline ([a-z-]+)", text)) == {*commands, "--version"}
     assert set(re.findall(r"`dueline shards ([a-z]+)", text)) == set(commands["shards"].commands)
     options = [option for command in commands.values() for option in options_of(command)]
     flags = {flag for each in options for flag in each.opts + each.secondary_opts if "--" in flag}
+    text = re.sub(r"rabbitmqctl(.*\\\n)*.*", "", text)
     assert set(re.findall(r"--[a-z][a-z-]+", text)) == flags | {"--help", "--version"}
     assert all(option.envvar in text for option in options if option.envvar)
 

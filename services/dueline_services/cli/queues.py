@@ -1,10 +1,11 @@
 """`dueline queue`: hold back a work queue, across the cluster."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from dueline import Client
+from dueline import Client, Receipt
 from dueline.errors import WrongCall
 from dueline_services.cli.ops import Deadline
 from dueline_services.cli.options import AmqpUrl, Json, Namespace, UnusedDatabaseUrl, with_options
@@ -27,9 +28,9 @@ class _Sender:
         self._client = Client(amqp_url, namespace=namespace, deadline=deadline)
         self._json = json
 
-    def send(self, op: str, queue: str, rate: str | None = None) -> None:
+    def send(self, call: Callable[[Client], Receipt], queue: str, rate: str | None = None) -> None:
         with self._client as client:
-            outcome = client._send(True, op=op, queue=queue, rate=rate).outcome
+            outcome = call(client).outcome
         if self._json:
             print_json({"queue": queue, "outcome": outcome})
         else:
@@ -40,14 +41,14 @@ class _Sender:
 @with_options(sender=_Sender)
 def pause(name: Name, sender: _Sender) -> None:
     """Send none of its runs until it is resumed. Those that are out finish."""
-    sender.send("pause_queue", name)
+    sender.send(lambda client: client.pause_queue(name), name)
 
 
 @group.command()
 @with_options(sender=_Sender)
 def resume(name: Name, sender: _Sender) -> None:
     """Let its runs go again, within its limit if it has one."""
-    sender.send("resume_queue", name)
+    sender.send(lambda client: client.resume_queue(name), name)
 
 
 @group.command()
@@ -61,4 +62,4 @@ def limit(
     """Space its runs evenly, at no more than a rate."""
     if (rate is None) != off:
         raise WrongCall("Give either --rate, such as `--rate 100/s`, or --off.")
-    sender.send("limit_queue", name, rate)
+    sender.send(lambda client: client.limit_queue(name, rate), name, rate)

@@ -169,7 +169,8 @@ class Call:
 
     def _check(self, given: Fields, position: int) -> tuple[bytes, Command]:
         try:
-            return check(given, self._route.names, self._fixed_now_us or self._route.now_us())
+            route = self._route
+            return check(given, route.names, self._fixed_now_us or route.now_us(), route.new_id)
         except Rejected as error:
             if self._many:
                 error.position, error.message = position, f"Command {position}: {error}"

@@ -150,6 +150,25 @@ class Methods(ABC, Generic[R]):
         """Run a failed run again, under the same run id."""
         return self._send(wait, session, op="retry", id=id, run_id=run_id)
 
+    def pause_queue(self, queue: str, *, wait: bool | None = None, session: object = None) -> R:
+        """Send none of a work queue's runs until it is resumed. Those that are out finish."""
+        return self._send(wait, session, op="pause_queue", queue=queue)
+
+    def resume_queue(self, queue: str, *, wait: bool | None = None, session: object = None) -> R:
+        """Let its runs go again, within its limit if it has one."""
+        return self._send(wait, session, op="resume_queue", queue=queue)
+
+    def limit_queue(
+        self,
+        queue: str,
+        rate: float | str | None,
+        *,
+        wait: bool | None = None,
+        session: object = None,
+    ) -> R:
+        """Space a work queue's runs at a `rate` such as "100/s". None lifts the limit."""
+        return self._send(wait, session, op="limit_queue", queue=queue, rate=rate)
+
     def get(self, id: str) -> R:
         """The receipt's `schedule` is what `dueline show --json` prints."""
         return self._send(True, op="get", id=id)

@@ -2,7 +2,7 @@
 
 import base64
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,9 +77,11 @@ class Request:
         return decoded if isinstance(decoded, list) else [decoded] * len(self.ids)
 
 
-def check(given: Mapping[str, Any], names: Names, now_us: int) -> tuple[bytes, Command]:
+def check(
+    given: Mapping[str, Any], names: Names, now_us: int, new_id: Callable[[], str]
+) -> tuple[bytes, Command]:
     """A command's JSON, checked with the recorder's rules."""
-    text = payloads.encode(_wire_fields(given, now_us))
+    text = payloads.encode(_wire_fields(given, now_us, new_id))
     return text, parse_command(text, names, now_us)
 
 
@@ -114,7 +116,9 @@ def message_target(
     return message
 
 
-def _wire_fields(given: Mapping[str, Any], now_us: int) -> dict[str, Any]:
+def _wire_fields(
+    given: Mapping[str, Any], now_us: int, new_id: Callable[[], str]
+) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise Rejected("invalid_json", f"A command must be a dict, not a {type(given).__name__}.")
     fields = {name: value for name, value in given.items() if value is not None}
@@ -126,7 +130,7 @@ def _wire_fields(given: Mapping[str, Any], now_us: int) -> dict[str, Any]:
             "invalid_field", "`activity` is a plain function. Decorate it with `@app.activity`."
         )
     if "id" not in fields and fields.get("op", "schedule") == "schedule":
-        fields["id"] = secrets.token_hex(16)
+        fields["id"] = new_id()
     # Fixed here, so that time spent waiting in the broker does not push the run back.
     if "delay" in fields and "at" not in fields:
         delay = fields.pop("delay")

@@ -1,6 +1,7 @@
 """Where a client's commands go, and by which clock."""
 
 import os
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +24,10 @@ def _wall_clock_us() -> int:
     return time.time_ns() // 1000
 
 
+def _random_id() -> str:
+    return secrets.token_hex(16)
+
+
 @dataclass(frozen=True, repr=False)
 class Route:
     settings: Settings
@@ -30,6 +35,7 @@ class Route:
     spool: SpoolFile | None = None
     now_us: Callable[[], int] = _wall_clock_us
     answerer: Answerer | None = None
+    new_id: Callable[[], str] = _random_id
 
     @classmethod
     def find(
@@ -70,9 +76,17 @@ class Routed:
         self._follow(Route.find(amqp_url, namespace, deadline, spool))
 
     @classmethod
-    def _over(cls, names: Names, now_us: Callable[[], int], answerer: Answerer) -> Self:
+    def _over(
+        cls,
+        names: Names,
+        now_us: Callable[[], int],
+        answerer: Answerer,
+        new_id: Callable[[], str] = _random_id,
+    ) -> Self:
         """A client with no server. It calls `answerer` in place, with or without `session=`."""
-        return cls._on(Route(Settings(names, None, None), now_us=now_us, answerer=answerer))
+        return cls._on(
+            Route(Settings(names, None, None), now_us=now_us, answerer=answerer, new_id=new_id)
+        )
 
     @classmethod
     def _on(cls, route: Route) -> Self:

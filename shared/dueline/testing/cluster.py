@@ -17,7 +17,7 @@ from dueline.formats import Kind, Outcome, Ticket, Work
 from dueline.names import Names
 from dueline.schedule import Schedule
 from dueline.series import advance, decode_series
-from dueline.terms import Envelope
+from dueline.terms import Envelope, added_headers
 from dueline.testing.records import Message, Scheduled
 from dueline.testing.store import MemoryStore
 from dueline.testing.tables import Row, Tables
@@ -40,6 +40,10 @@ class MemoryCluster:
         # Apart, so that scheduling one thing more does not shift the jitter of the rest.
         self._jitter, ids = random.Random(f"jitter {seed}"), random.Random(f"ids {seed}")
         self._tokens = iter(lambda: ids.randbytes(16).hex(), None)
+
+    def new_id(self) -> str:
+        with self._lock:
+            return next(self._tokens)
 
     def submit(self, body: bytes) -> bytes:
         """Apply a message that a client has checked, and return the answer."""
@@ -144,9 +148,7 @@ class MemoryCluster:
 
     def _publish(self, work: Work, envelope: Envelope) -> None:
         headers = work.terms.headers | envelope.typed_headers | envelope.headers
-        headers |= {"x-dueline-id": work.schedule_id, "x-dueline-run-id": work.ticket.run_id}
-        if work.tags:
-            headers["x-dueline-tags"] = work.tags
+        headers |= added_headers(work.schedule_id, work.ticket.run_id, work.tags)
         message = Message(
             exchange=envelope.exchange,
             routing_key=envelope.routing_key,

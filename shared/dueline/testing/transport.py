@@ -14,7 +14,9 @@ _capturing = threading.Lock()
 
 
 def clients(cluster: MemoryCluster) -> tuple[Client, AsyncClient]:
-    client = Client._over(NAMES, lambda: cluster.now_us, lambda it: cluster.submit(it.body))
+    client = Client._over(
+        NAMES, lambda: cluster.now_us, lambda it: cluster.submit(it.body), cluster.new_id
+    )
     return client, client._async_twin
 
 
