@@ -16,6 +16,7 @@ import pytest
 
 from dueline.ledger import rejections
 from tests.support.docs import blocks, read
+from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
 PAGE = "docs/delayed-exchange.md"
@@ -247,24 +248,21 @@ def test_messages_outlive_their_expiration_and_their_exchange(idle_route):
     assert rejection_of(cluster, "wide")["code"] == "too_large"
 
 
-def test_killed_recorders_neither_lose_nor_double_messages(idle_route):
-    route, cluster, count = idle_route, idle_route.cluster, 3000
-    for n in range(count):  # they differ only in their routing key or a header
-        route.raw.channel.basic_publish(
-            route.name,
-            str(n // 2),
-            b"same",
-            pika.BasicProperties(headers={"n": n % 2}, message_id="m"),
-        )
+def test_a_recorder_killed_between_commit_and_ack_neither_loses_nor_doubles(idle_route):
+    route, cluster = idle_route, idle_route.cluster
     recorded = "select count(*), count(distinct terms) from {ns}.schedules"
-    for _ in range(3):
-        [(before, _)], recorder = cluster.sql(recorded), cluster.start("recorder")
-        wait_until(lambda was=before: cluster.sql(recorded)[0][0] > min(was, count - 1))
+    with Proxy(cluster.settings.amqp_urls[0]) as proxy:
+        recorder = cluster.start("recorder", DUELINE_AMQP_URL=proxy.url)
+        cluster.client.get("the recorder is at work")
+        proxy.mute(b"dueline recorder out")  # it cannot announce, and so will not ack
+        for n in range(20):  # they differ only in their routing key or a header
+            route.publish(b"same", {"n": n % 2}, str(n // 2), message_id="same")
+        wait_until(lambda: cluster.sql(recorded) != [(0, 0)])
         recorder.kill()
 
     cluster.start("recorder")
     cluster.client.get("behind them all")
-    assert cluster.sql(recorded) == [(count, count)]
+    assert cluster.sql(recorded) == [(20, 20)]
 
 
 def test_names_that_would_do_harm_are_refused(route):
