@@ -10,6 +10,7 @@ import pytest
 from dueline import AsyncClient, Client, NotSent, Rejected, SetupError
 from tests.cluster.test_client import python, unique
 from tests.support.proxy import Proxy
+from tests.support.waiting import wait_until
 
 
 def async_client_of(cluster, url=None, deadline="30s"):
@@ -139,3 +140,18 @@ def test_an_async_session(running):
         return receipt.id
 
     running.wait_for_state(asyncio.run(main()), "paused")
+
+
+def test_cancelled_calls_leave_no_channel_open(running):
+    async def main():
+        async with async_client_of(running) as client:
+            await client.get("nothing")
+            channels = (await client._transport())._link[0]._pika._channels
+            for _ in range(5):
+                call = asyncio.create_task(client.send_later("amq.topic", "x", wait=True))
+                while len(channels) == 1 and not call.done():
+                    await asyncio.sleep(0)
+                assert call.cancel()
+                await asyncio.to_thread(wait_until, lambda: len(channels) == 1)
+
+    asyncio.run(main())

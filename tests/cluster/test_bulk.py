@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dueline import AsyncClient, Client, NotSent, Receipt, Rejected, Unconfirmed
+from dueline import AsyncClient, Client, NotSent, Receipt, Rejected, SetupError, Unconfirmed
 from dueline.client import call, receipts
 from dueline.names import Names
 from tests.cluster.test_client import client_of, connected, python, unique
@@ -188,3 +188,28 @@ def test_an_error_can_be_pickled_and_then_resent(running):
     assert (error.accepted, error.unconfirmed) == (0, range(0))
     assert ids(running.client.resend(error)) == caught.value.ids
     assert running.client.get(error.ids[1]).schedule["state"] == "scheduled"
+
+
+def test_a_pickled_error_does_not_pass_off_what_was_read_as_the_whole(running):
+    with Proxy(running.settings.amqp_urls[0]) as proxy:
+        proxy.black_hole()
+        with (
+            client_of(running, proxy.url, deadline=0.1) as client,
+            pytest.raises(NotSent) as caught,
+        ):
+            client.schedule_many({"op": "cancel", "id": unique()} for _ in range(5000))
+    with pytest.raises(SetupError, match="only the commands that had been read") as cut:
+        running.client.resend(pickle.loads(pickle.dumps(caught.value)))
+    assert f"0 to {len(caught.value.ids) - 1} were accepted" in cut.value.__notes__[0]
+
+
+def test_the_plain_client_takes_what_can_be_read_either_way(running):
+    class QuerySet:
+        def __iter__(self):
+            yield command(id)
+
+        async def __aiter__(self):
+            yield command(id)
+
+    id = unique()
+    assert ids(running.client.schedule_many(QuerySet())) == [id]

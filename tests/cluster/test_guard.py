@@ -76,3 +76,10 @@ def test_a_wrong_keyword_is_named(running, options):
     [name] = options
     with pytest.raises(Rejected, match=f"`{name}`"), running.client.guard("quick", **options):
         pytest.fail("The block ran unguarded.")
+
+
+def test_a_check_left_under_the_same_id_gives_way_to_the_new_one(running):
+    with pytest.raises(KeyError), running.client.guard("quick", "old", after="1h") as left:
+        raise KeyError
+    with running.client.guard("quick", "new", after="2h", id=left.id):
+        assert running.client.get(left.id).schedule["payload"] == "new"

@@ -31,6 +31,10 @@ Fields = Mapping[str, Any]
 _HELD_BYTES = 32 * limits.MIB
 _OVERHEAD_BYTES = 150  # of Python's objects, for each command held
 _BETWEEN_PAUSES = 100
+_REST_IS_GONE = (
+    "The error was pickled or copied, so it held only the commands that had been read. "
+    "Those are now sent. Give any later ones to `schedule_many`."
+)
 
 
 class Call:
@@ -43,7 +47,9 @@ class Call:
         *,
         many: bool = False,
         may_spool: bool = True,
+        prefer_plain: bool = False,
     ) -> None:
+        """`prefer_plain` is for commands that can be read either way, such as a Django queryset."""
         if wait and session is not None:
             raise WrongCall(
                 "`wait=True` cannot go with `session=`: there is no answer before the commit. "
@@ -61,7 +67,9 @@ class Call:
         self._first_rejected: int | None = None
         self._unchecked: Collection[Fields] | None = None
         self._source: Iterator[Fields] | AsyncIterator[Fields] | None = None
-        if isinstance(commands, AsyncIterable):
+        if isinstance(commands, AsyncIterable) and not (
+            prefer_plain and isinstance(commands, Iterable)
+        ):
             self._source = aiter(commands)
         elif isinstance(commands, Collection) and not isinstance(commands, Iterator):
             self._unchecked = commands
@@ -75,7 +83,9 @@ class Call:
             call = cls(route, (), wait=False, many=len(error.ids) > 1)
             call._unchecked = None
             call._log.extend(list(error.receipts))
-            call.ready.extend(error.unfinished)
+            call.ready.extend(each for each in error.unfinished if each.ids)
+            if len(call.ready) < len(error.unfinished):
+                call._many, call._fault = True, WrongCall(_REST_IS_GONE)
             return call
         return error._call
 
@@ -213,6 +223,8 @@ class Call:
             error.receipts = self._log.so_far()
             error._call = self
             error.unfinished = [each for each in (*self.ready, self._filling) if each.ids]
+            if self._source is not None or self._fault:  # an empty one stands for what is unread
+                error.unfinished.append(self._new_request())
             error.accepted, error.unconfirmed = accepted, range(accepted, doubted)
             if self._many:
                 error.args = (f"{error} {summary}",)

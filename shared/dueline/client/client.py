@@ -34,7 +34,8 @@ class Client(Routed, Methods[Receipt]):
 
         A list is checked whole before any of it is sent. An iterator is sent as it is read.
         """
-        return self._finish(Call(self._route, commands, wait, session, many=True), session)
+        call = Call(self._route, commands, wait, session, many=True, prefer_plain=True)
+        return self._finish(call, session)
 
     @contextlib.contextmanager
     def guard(

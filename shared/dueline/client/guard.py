@@ -35,6 +35,8 @@ def check_call(
         raise Rejected("unknown_field", f"`{name}` is not a keyword of `guard`. {advice}")
     parse_span(after, "after")
     fields = {**options, "activity": activity, "payload": payload, "delay": after}
+    # An earlier guard's check under this id could run before the block commits, and find nothing.
+    fields["if_exists"] = "replace"
     return Call(route, [fields], wait=False, may_spool=False)
 
 

@@ -192,7 +192,11 @@ async def _answer_or_loss(
 
 async def _check_exchanges(connection: Connection, exchanges: set[str]) -> None:
     for exchange in sorted(exchanges):
-        if await _is_missing(connection, exchange):
+        # It goes on if the call is cancelled: cut short, it would leave its channel open for good.
+        asking = asyncio.create_task(_is_missing(connection, exchange))
+        asking.add_done_callback(lambda it: it.cancelled() or it.exception())
+        await asyncio.wait([asking])
+        if asking.result():
             raise Rejected(
                 "unknown_exchange",
                 f"`message.exchange` is {quoted(exchange)}, which does not exist. "
