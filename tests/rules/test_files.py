@@ -91,6 +91,25 @@ def test_mixed_encodings_are_refused():
     assert list(problems(text.encode() + "é,a\n".encode("cp1252"))) == [2003]
 
 
+@pytest.mark.parametrize("name", ["zoë", "5 €", "Иван", "日本", "😀"])
+def test_utf8_is_not_garbled_for_the_sake_of_a_line_in_windows_1252(name):
+    data = "id,activity\njosé,a\n".encode("cp1252") + f"{name},a\n".encode()
+    found = problems(data)
+    assert found
+    assert all("UTF-8" in message for message in found.values())
+
+
+@pytest.mark.parametrize("name", ["„Fuß“", "«\xa0café\xa0»", "SÃO JOÃO"])
+def test_windows_1252_that_resembles_utf8(name):
+    assert commands(f"id,activity\n{name},a\n".encode("cp1252"))[0]["id"] == name
+
+
+def test_a_command_above_the_headings_is_not_taken_for_a_title():
+    found = problems("Plan,March,Ada\n\na,1h,x\nid,delay,activity\nz,1h,x\n")
+    assert list(found) == [3]
+    assert "above the row of headings" in found[3]
+
+
 @pytest.mark.parametrize("text", ["", " \n", "[]", "id,activity\n"])
 def test_an_empty_file_has_no_commands(text):
     assert read(text) == []

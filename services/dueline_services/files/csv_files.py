@@ -1,7 +1,8 @@
 """Commands in CSV: a row of headings, then a command in each row."""
 
+import contextlib
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
 from typing import TextIO
 
@@ -30,6 +31,8 @@ def read_csv(file: TextIO, order: DateOrder | None) -> Iterator[Entry]:
     if problems := list(_check_headings(headings, columns)):
         yield from (Entry(line, problem) for problem in problems)
         return
+    file.seek(0)
+    yield from _above_headings(islice(file, line - 1), separator, columns, order)
     file.seek(0)
     # Strict, or a quote that is never closed would swallow the rows after it.
     rows = csv.reader(
@@ -62,6 +65,18 @@ def _find_headings(file: TextIO) -> tuple[int, str, list[str]] | None:
         if best and most > max(sum(map(bool, best[2])) / 2, 1):
             break
     return best
+
+
+def _above_headings(
+    lines: Iterable[str], separator: str, columns: list[Column | None], order: DateOrder | None
+) -> Iterator[Entry]:
+    """Those that may be commands and not titles, as after a sort that moved the headings down."""
+    for number, line in enumerate(lines, 1):
+        with contextlib.suppress(Rejected, csv.Error):
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            fields = _fields(cells, columns, order)
+            if fields.keys() & {"op", "at", "delay", "repeat"}:  # any word passes for an activity
+                yield Entry(number, fields, above_headings=True)
 
 
 def _check_headings(headings: list[str], columns: list[Column | None]) -> Iterator[Rejected]:

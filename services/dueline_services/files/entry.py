@@ -15,3 +15,4 @@ class Entry(NamedTuple):
 
     line: int
     fields: Fields | Rejected
+    above_headings: bool = False

@@ -1,5 +1,6 @@
 """Read a file of any format, and check each of its commands by the recorder's rules."""
 
+import codecs
 import io
 import re
 from collections.abc import Iterator
@@ -24,6 +25,12 @@ _SAMPLE = 64 * limits.KIB
 _DOCUMENT = re.compile(r"\[\s*(?:[\[\]{]|$)|\{[^\r\n]*(?<=[,{\[])\s*[\r\n]\s*[\"}]")
 _PROBLEMS_SHOWN = 20
 _NULL = msgspec.Raw(b"null")
+# Not all of UTF-8: a German closing quote after a sharp s is a valid pair of bytes too.
+_SURELY_UTF8 = re.compile(
+    rb"[\xc2\xc3][\x80-\xbf]|[\xe2\xf0][\x80-\xbf]{2}|(?:[\xc4-\xef][\x80-\xbf]{1,2}){2}"
+)
+_MIXED = "This line is UTF-8, but others in the file are not. Save them all as UTF-8."
+_ABOVE_HEADINGS = "This command is above the row of headings. Move the headings to the top."
 
 
 @dataclass(frozen=True)
@@ -72,13 +79,25 @@ def read_commands(file: IO[bytes], reading: Reading) -> Iterator[Checked | Probl
     sample += file.read(_SAMPLE)  # that accent may be cut in two
     encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     file.seek(0)
-    line = 0
+    line, is_1252 = 0, codecs.lookup(encoding).name == "cp1252"
     with io.TextIOWrapper(file, encoding, "surrogateescape", newline="") as text:
         try:
-            for line, fields in _entries(text, reading.date_order):
-                yield _check(line, fields, reading)
+            for line, fields, above_headings in _entries(text, reading.date_order):
+                result = _check(line, fields, reading)
+                if above_headings:
+                    if isinstance(result, Checked):
+                        yield Problem(line, _ABOVE_HEADINGS)
+                elif is_1252 and isinstance(result, Checked) and _holds_utf8(result.text):
+                    yield Problem(line, _MIXED)
+                else:
+                    yield result
         except UnicodeError:
             yield Problem(line + 1, f"From about here it is not {encoding}. Save it as UTF-8.")
+
+
+def _holds_utf8(text: bytes) -> bool:
+    """Whether a command that was read as Windows-1252 was garbled by that."""
+    return bool(_SURELY_UTF8.search(text.decode().encode("cp1252", "replace")))
 
 
 def _entries(text: io.TextIOWrapper, order: DateOrder | None) -> Iterator[Entry]:
