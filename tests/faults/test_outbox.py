@@ -71,8 +71,9 @@ def test_a_full_queue_refuses_producers_loses_nothing_and_resumes(exposed, own_s
                 accepted.append(client.schedule("quick", id=f"{prefix}-{n}", delay="1d").id)
         return accepted
 
-    for _ in range(100):
-        exposed.raw.publish({"activity": "quick", "delay": "1d"}, expiration="1")
+    expired = [f"expired-{n}" for n in range(100)]
+    for id in expired:
+        exposed.raw.publish(later(id), expiration="1")
     wait_until(lambda: depth(exposed.settings.names.expired) == 100)
     run_documented(0)
     accepted = fill("direct")
@@ -86,6 +87,8 @@ def test_a_full_queue_refuses_producers_loses_nothing_and_resumes(exposed, own_s
     exposed.wait_for_counts(scheduled=100 + len(accepted) + len(ids))
     assert recorded(exposed, "direct-") == accepted
     assert recorded(exposed, "row-") == ids
+    assert recorded(exposed, "expired-") == expired
+    assert "waiting to try again" not in exposed.serve.log
     assert "the outbox waits for room" in exposed.serve.log
     run_documented(1)
     assert exposed.namespace not in own_servers.rabbitmq.ctl("list_policies")

@@ -1,12 +1,13 @@
 """Puts back the messages whose AMQP `expiration` passed: they were accepted, so they are kept."""
 
+import asyncio
 import logging
 from typing import Any
 
 import msgspec
 
 from dueline import limits
-from dueline.broker import Delivery, Message, Publisher
+from dueline.broker import Delivery, Message, Nacked, Publisher
 from dueline.commands.delayed import Published
 from dueline.names import Names
 from dueline.text import too_large
@@ -16,6 +17,7 @@ from dueline_services.recorder.incoming import ORIGIN
 log = logging.getLogger("dueline")
 
 _ORIGIN_BYTES = 96 * limits.KIB  # all headers must fit in one frame, of 128 KiB
+_FULL_PAUSE_S = 0.1
 
 
 async def relay_expired(inbox: Inbox, publisher: Publisher, names: Names) -> None:
@@ -25,8 +27,23 @@ async def relay_expired(inbox: Inbox, publisher: Publisher, names: Names) -> Non
             "%d command(s) passed their AMQP `expiration`, and lose their place in the order",
             len(deliveries),
         )
-        await publisher.send(*(_again(delivery, names) for delivery in deliveries))
-        inbox.channel.ack(deliveries[-1].tag, multiple=True)
+        # One at a time: they keep their own order near a cap, and a crash repeats just one.
+        for delivery in deliveries:
+            if not await _put_back(_again(delivery, names), publisher, inbox):
+                return
+            inbox.channel.ack(delivery.tag)
+
+
+async def _put_back(message: Message, publisher: Publisher, inbox: Inbox) -> bool:
+    """Wait for room in the commands queue. False if the recorder stops first."""
+    while not inbox.stopped:
+        try:
+            await publisher.send(message)
+        except Nacked:
+            await asyncio.sleep(_FULL_PAUSE_S)
+        else:
+            return True
+    return False
 
 
 def _again(delivery: Delivery, names: Names) -> Message:

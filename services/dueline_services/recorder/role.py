@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 from dataclasses import dataclass, field
 
-from dueline.broker import Nacked, connect, topology
+from dueline.broker import connect, topology
 from dueline.errors import DuelineError
 from dueline.formats import Presence
 from dueline.ledger import Ledger, ownership, schema
 from dueline.settings import Settings
 from dueline.shards import Layout
 from dueline_services.alerts import Alerter, AlertOptions
-from dueline_services.lifecycle import Life, together, wait_for
+from dueline_services.lifecycle import Life, together
 from dueline_services.recorder import doorbell
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.commands import CommandIntake
@@ -24,7 +24,6 @@ from dueline_services.recorder.replies import Replies
 
 # Short, because a standby takes over from a frozen recorder only when its heartbeat times out.
 _HEARTBEAT_S = 4
-_MAKING_ROOM_S = 5
 
 
 @dataclass
@@ -65,8 +64,7 @@ class Recorder:
             stack.callback(receiving.abort)
             commands = await Inbox.open(receiving, names.commands, prefetch=128)
             outcomes = await Inbox.open(receiving, names.outcomes, prefetch=128)
-            # One at a time: if a full queue took part of a batch, that part would be repeated.
-            expired = await Inbox.open(receiving, names.expired, prefetch=1)
+            expired = await Inbox.open(receiving, names.expired, prefetch=128)
             intake = CommandIntake(commands, command_ledger, announcer, replies)
 
             def presence(me: str) -> Presence:
@@ -77,15 +75,6 @@ class Recorder:
                 await relay.caught_up.wait()  # a node's barrier relies on this
                 await intake.run(self.reconcile_s)
 
-            async def put_back_expired() -> None:
-                try:
-                    await relay_expired(expired, publisher, names)
-                except Nacked:
-                    # The queue is full. Starting afresh at once would never make room in it.
-                    await wait_for(life.stopping, _MAKING_ROOM_S)
-                    if not life.stopping.is_set():
-                        raise
-
             async def record() -> None:
                 async with asyncio.TaskGroup() as group:
                     group.create_task(relay.run(life.stopping))
@@ -93,7 +82,7 @@ class Recorder:
                     group.create_task(
                         OutcomeIntake(outcomes, outcome_ledger, announcer, self._alerter).run()
                     )
-                    group.create_task(put_back_expired())
+                    group.create_task(relay_expired(expired, publisher, names))
                     await life.stopping.wait()
                     for inbox in (commands, outcomes, expired):
                         inbox.stop()
