@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 NOT_FOUND = 404
 FORBIDDEN = 403
 
+_CALL_TIMEOUT_S = 20
+
 
 class ChannelClosed(Unavailable):
     """The broker closed one channel over something that was asked on it. The connection lives."""
@@ -91,11 +93,14 @@ class Channel:
         return self._pika.is_open
 
     async def opened(self) -> None:
-        await self._wait(self._open_ok)
+        await self._answer(self._open_ok, "channel_open")
 
     async def watch(self) -> NoReturn:
         """Raise once the channel is closed, or the broker has cancelled one of its consumers."""
-        await self._wait(self._cancelled)
+        either: list[asyncio.Future[Any]] = [self._cancelled, self.closed]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not self._cancelled.done():
+            raise self._why_closed()
         raise Unavailable("RabbitMQ cancelled a consumer: its queue was deleted, or it was slow.")
 
     async def declare_exchange(self, name: str, kind: str) -> None:
@@ -191,10 +196,20 @@ class Channel:
             raise self._why_closed()
         reply = self._loop.create_future()
         method(*args, **kwargs, callback=reply.set_result)
-        return await self._wait(reply)
+        names = [repr(each) for each in args if isinstance(each, str) and each]
+        return await self._answer(reply, " ".join([method.__name__, *names]))
 
-    async def _wait(self, reply: "asyncio.Future[Any]") -> Any:
-        await asyncio.wait([reply, self.closed], return_when=asyncio.FIRST_COMPLETED)
+    async def _answer(self, reply: "asyncio.Future[Any]", call: str) -> Any:
+        """A broken queue never answers, and its channel can then not even be closed."""
+        silent_s = 0  # counted in steps, so that time spent frozen is not held against the broker
+        while not (reply.done() or self.closed.done()):
+            if silent_s >= _CALL_TIMEOUT_S:
+                reason = f"no answer to {call} in {_CALL_TIMEOUT_S} s"
+                self.connection.abort(reason)
+                raise Unavailable(f"Lost the connection to RabbitMQ: {reason}.")
+            await asyncio.wait([reply, self.closed], timeout=1, return_when=asyncio.FIRST_COMPLETED)
+            # In an alarm the broker reads nothing, and will get to it afterwards.
+            silent_s = 0 if self.connection.blocked else silent_s + 1
         if reply.done():
             return reply.result()
         raise self._why_closed()

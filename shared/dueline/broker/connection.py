@@ -67,12 +67,12 @@ class Connection:
         finally:
             self.abort()
 
-    def abort(self) -> None:
+    def abort(self, reason: str = "dropped by this process") -> None:
         """Drop the socket. Unlike `close`, this cancels no consumer, and so reorders no queue."""
         if not self._lost.done():
-            self._lost.set_result("dropped by this process")
+            self._lost.set_result(reason)
             # pika has no public way to hang up without the closing handshake.
-            self._pika._terminate_stream(ConnectionAbortedError("dropped by this process"))
+            self._pika._terminate_stream(ConnectionAbortedError(reason))
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,0 +1,75 @@
+"""Calls on a channel that RabbitMQ does not answer."""
+
+import asyncio
+import logging
+
+import pytest
+
+from dueline.broker import Message, channel, connect, topology
+from dueline.names import Names
+from dueline_services.lifecycle import Life, together
+
+QUEUE_PROCESS = """
+    {{ok, Q}} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"{}">>)),
+    sys:{}(amqqueue:get_pid(Q)).
+"""
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(channel, "_CALL_TIMEOUT_S", 2)
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+def test_a_role_names_the_queue_that_is_stuck_and_tries_again(own_servers, caplog):
+    names, ctl = Names("stuck"), own_servers.rabbitmq.ctl
+    queue = names.work("default")
+
+    async def session(life):
+        async with await connect([own_servers.amqp_url], "test") as connection:
+            consuming = await connection.channel()
+            await together(consuming.consume(queue, print, prefetch=1), consuming.watch())
+            life.stopping.set()
+
+    async def main():
+        async with await connect([own_servers.amqp_url], "test") as connection:
+            await topology.declare_work_queue(connection, names, "default")
+        ctl("eval", QUEUE_PROCESS.format(queue, "suspend"))
+        role = asyncio.create_task(Life("runner", asyncio.Event()).live(session))
+        await until(lambda: caplog.messages)
+        assert f"no answer to basic_consume {queue!r} in 2 s" in caplog.messages[0]
+        await asyncio.to_thread(ctl, "eval", QUEUE_PROCESS.format(queue, "resume"))
+        await asyncio.wait_for(role, 30)
+
+    with caplog.at_level(logging.WARNING, "dueline"):
+        asyncio.run(main())
+
+
+def test_a_call_waits_out_a_memory_alarm(own_servers):
+    async def set_watermark(share):
+        await asyncio.to_thread(own_servers.rabbitmq.ctl, "set_vm_memory_high_watermark", share)
+
+    async def main():
+        async with await connect([own_servers.amqp_url], "test") as connection:
+            publisher = await connection.publisher()
+
+            def is_blocked():
+                publisher.publish(Message("amq.fanout", "", b"", mandatory=False))
+                return connection.blocked
+
+            await set_watermark("0.000001")
+            try:
+                await until(is_blocked)
+                call = asyncio.create_task(publisher.declare_exchange("after.alarm", "fanout"))
+                assert not (await asyncio.wait([call], timeout=4))[0]
+            finally:
+                await set_watermark("0.8")
+            await call
+            assert connection.is_open
+
+    asyncio.run(main())
