@@ -145,6 +145,28 @@ def test_equal_messages_are_not_merged_nor_are_copied_ids_used(route):
     assert len(ids - {"copied"}) == 20
 
 
+def test_a_consumer_may_use_the_id_again_at_once(route):
+    for n in range(30):
+        route.publish(b"%d" % n, {"x-delay": 1, "x-dueline-id": "again"})
+        assert route.next().body == b"%d" % n
+
+
+def test_an_id_passes_to_the_first_message_after_its_own_went_out(idle_route):
+    route, cluster = idle_route, idle_route.cluster
+    recorder = cluster.start("recorder")
+    route.publish(b"out", {"x-delay": 10**9, "x-dueline-id": "message"})
+    cluster.client.schedule("quick", id="activity", delay="1d", wait=True)
+    recorder.stop()
+    cluster.sql("update {ns}.schedules set state = 'dispatched', dispatch = 1, wake_us = null")
+    for id, key in [("message", "first"), ("message", "second"), ("activity", "stray")]:
+        route.publish(b"", {"x-delay": 10**9, "x-dueline-id": id}, key)
+
+    cluster.start("recorder")
+    cluster.client.get("behind them all")
+    assert cluster.show("message")["message"]["routing_key"] == "first"
+    assert cluster.show("activity")["state"] == "dispatched"
+
+
 def test_user_id_becomes_a_header(route):
     user = pika.URLParameters(route.cluster.settings.amqp_urls[0]).credentials.username
     route.publish(b"", user_id=user)
@@ -246,6 +268,19 @@ def test_messages_outlive_their_expiration_and_their_exchange(idle_route):
     assert (late.routing_key, theirs(late)) == ("its.key", HEADERS | {"x-delay": -5})
     assert {name: getattr(late.properties, name) for name in properties} == properties
     assert rejection_of(cluster, "wide")["code"] == "too_large"
+
+
+def test_an_expired_message_with_deep_headers_is_not_taken_for_a_command(idle_route, monkeypatch):
+    route, cluster = idle_route, idle_route.cluster
+    monkeypatch.setattr(pika.data, "_MAX_FIELD_NESTING_DEPTH", 100)
+    headers = {"a": json.loads("[" * 40 + "]" * 40)}
+    route.publish({"id": "body", "activity": "quick"}, headers, expiration="1", message_id="deep")
+    expired = cluster.settings.names.expired
+    wait_until(lambda: route.raw.channel.queue_declare(expired, passive=True).method.message_count)
+
+    cluster.start("recorder")
+    assert rejection_of(cluster, "deep")["code"] == "too_deep"
+    assert cluster.show("body") is None
 
 
 def test_a_recorder_killed_between_commit_and_ack_neither_loses_nor_doubles(idle_route):

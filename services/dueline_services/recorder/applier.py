@@ -8,9 +8,9 @@ import msgspec
 
 from dueline.book import Answer
 from dueline.clerk import Clerk, Result, rejected
-from dueline.commands import split_message
+from dueline.commands import Command, Create, split_message
 from dueline.errors import Rejected
-from dueline.ledger import receipts, rejections
+from dueline.ledger import exchanges, receipts, rejections
 from dueline.ledger.receipts import Receipt
 from dueline.ledger.recording import Recording
 from dueline.ledger.rejections import Rejection
@@ -36,9 +36,8 @@ class Applier:
                 fresh.append(message)
                 if message.has_id:
                     seen.add(message.key)
-        results = await Clerk(self.store, self._now_us, tokens()).apply(
-            [[item for item in each.items if not isinstance(item, Rejection)] for each in fresh]
-        )
+        commands = await self._commands(fresh)
+        results = await Clerk(self.store, self._now_us, tokens()).apply(commands)
         await self.store.finish()
 
         made = {
@@ -49,6 +48,32 @@ class Applier:
         rejections.add(self._ledger, self.rejections, self._now_us)
         known |= kept
         return [each.earlier or made.get(id(each)) or known[each.key] for each in batch]
+
+    async def _commands(self, batch: list[Incoming]) -> list[list[Command]]:
+        """Those of each message. A delayed one takes over the id of a message that has gone out.
+
+        A consumer can publish again before the ledger hears that the first one arrived. Nobody
+        would see the answer `exists`, so the second would be lost.
+        """
+        commands = [[it for it in each.items if not isinstance(it, Rejection)] for each in batch]
+        ids = {
+            item.id
+            for each in batch
+            if each.delayed
+            for item in each.items
+            if isinstance(item, Create) and item.id
+        }
+        if not ids:
+            return commands
+        rows = await self.store.live_by_id(ids)
+        in_flight = [row.serial for row in rows if row.holds_id and row.in_flight]
+        gone_out = await exchanges.ids_of_messages(self._ledger, in_flight)
+        for message, its in zip(batch, commands, strict=True):
+            for position, it in enumerate(its):
+                if isinstance(it, Create) and it.id in gone_out and (message.delayed or it.replace):
+                    gone_out.remove(it.id)
+                    its[position] = msgspec.structs.replace(it, replace=True)
+        return commands
 
     def _receipt(self, message: Incoming, results: list[Result]) -> Receipt:
         texts = functools.cache(lambda: split_message(message.delivery.body)[0])

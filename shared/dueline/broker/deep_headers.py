@@ -12,7 +12,7 @@ _decode_table = pika.data.decode_table
 
 
 class Table(dict[str | bytes, Any]):
-    """Empty if it nests too deeply. `fields` is the table as it came, without its length."""
+    """Without what nests too deeply. `fields` is the table as it came, without its length."""
 
     __slots__ = ("fields",)
     fields: bytes
@@ -29,6 +29,18 @@ def _decode_and_keep(encoded: bytes, offset: int) -> tuple[dict[str | bytes, Any
     try:
         table = Table(_decode_table(encoded, offset)[0])
     except pika.exceptions.InvalidFrameError:
-        table = Table()
+        table = _shallow_fields(encoded, start, end)
     table.fields = encoded[start:end]
     return table, end
+
+
+def _shallow_fields(encoded: bytes, offset: int, end: int) -> Table:
+    """One deep header must not hide the broker's own, which say where a message came from."""
+    table = Table()
+    while offset < end:
+        name, offset = pika.data.decode_short_string(encoded, offset)
+        try:
+            table[name], offset = pika.data.decode_value(encoded, offset)
+        except pika.exceptions.InvalidFrameError:  # a table or an array: its tag, size and content
+            offset += 5 + int.from_bytes(encoded[offset + 1 : offset + 5], "big")
+    return table

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from dueline.exchanges import DelayedExchange, Exchanges
-from dueline.ledger.connection import Ledger
+from dueline.ledger.connection import Ledger, numbers
 
 
 async def read(ledger: Ledger) -> Exchanges:
@@ -32,6 +32,20 @@ async def save_delayed(ledger: Ledger, exchange: DelayedExchange) -> None:
         destination_type=exchange.destination_type,
         removed=exchange.removed,
     )
+
+
+async def ids_of_messages(ledger: Ledger, serials: Collection[int]) -> set[str]:
+    """Of those live schedules, the ones that publish a message and run no activity."""
+    if not serials:
+        return set()
+    rows = await ledger.fetch(
+        """
+        select id from {ns}.schedules
+        where serial = any(%(serials)s::bigint[]) and activity is null
+        """,
+        serials=numbers(serials),
+    )
+    return {schedule_id for (schedule_id,) in rows}
 
 
 async def allow(ledger: Ledger, names: Collection[str]) -> None:
