@@ -1,10 +1,12 @@
 """Runs that share a key go one at a time, in order."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
+from dueline.ledger import parking
 from tests.support.keys import assert_one_at_a_time
 from tests.support.waiting import wait_until
 
@@ -88,3 +90,21 @@ def test_a_stuck_key_holds_up_no_other_and_its_followers_are_no_timers(running, 
         running.sql("update {ns}.schedules set has_turn = true where key = 'stuck'")
     assert running.client.cancel(tag="stuck").count == 5000
     gate.touch()
+
+
+def test_a_run_that_moves_to_the_front_while_it_is_being_parked_is_not_stranded(cluster):
+    cluster.up(app=None)
+    cluster.raw.ask([{"id": id, "key": "k", "delay": "1h", "activity": "quick"} for id in "ab"])
+    [(serial,)] = cluster.sql(
+        "update {ns}.schedules set parked = null where id = 'b' returning serial"
+    )
+    cluster.wait_for_fair_shares([cluster.serve])
+    epochs = dict(cluster.sql("select shard, epoch from {ns}.shards"))
+    with psycopg.connect(cluster.settings.database_url) as holder, ThreadPoolExecutor() as pool:
+        holder.execute(f"select from {cluster.namespace}.shards for update")
+        parked = pool.submit(cluster.ask_ledger, lambda it: parking.park(it, [serial], epochs))
+        waiting = "select 1 from pg_stat_activity where %s = any(pg_blocking_pids(pid))"
+        wait_until(lambda: cluster.sql(waiting, holder.info.backend_pid))
+        cluster.raw.ask({"op": "reschedule", "id": "b", "delay": "30m"})
+        holder.rollback()
+    assert parked.result().serials == set()

@@ -80,3 +80,34 @@ def test_a_backlog_is_parked_ahead_of_its_time_and_delays_no_other_queue(cluster
 def test_a_bad_rate_is_refused(running, rate):
     answer = running.raw.ask({"op": "limit_queue", "queue": "q", "rate": rate})
     assert (answer["code"], "`rate`" in answer["message"]) == ("invalid_field", True)
+
+
+def test_runs_that_expire_in_a_backlog_use_none_of_the_rate(cluster):
+    cluster.up()
+    control(cluster, "limit", rate="20/s")
+    first = time.time() + 0.5
+    cluster.client.schedule_many(
+        [{"activity": "quick", "at": first + n / 100, "expires": "1s"} for n in range(400)]
+    )
+    wait_until(lambda: set(cluster.counts()) == {"succeeded", "missed"}, timeout=15)
+    # Spending the rate on the expired would stop the queue after some 25.
+    assert 50 <= cluster.counts()["succeeded"] <= 101
+
+
+def test_pauses_keep_the_order_of_due_times(cluster):
+    cluster.up("tests.apps.basic:app", "--threads", "1")
+    control(cluster, "pause")
+    control(cluster, "limit", rate="50/s")
+    ids, now = [str(n) for n in range(60)], time.time()
+    cluster.client.schedule_many(
+        [{"activity": "quick", "id": id, "at": now - 100 + int(id)} for id in reversed(ids)]
+    )
+    for count in (5, 15, 25):
+        control(cluster, "resume")
+        cluster.wait_for_starts(count)
+        control(cluster, "pause")
+    control(cluster, "limit")
+    control(cluster, "resume")
+    order = [int(start.id) for start in cluster.wait_for_starts(60)]
+    # One that was let through just before a pause can be passed by a few, but not by the backlog.
+    assert max(abs(place - number) for place, number in enumerate(order)) <= 12

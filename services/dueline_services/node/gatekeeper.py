@@ -46,7 +46,8 @@ class Gatekeeper:
     async def _read_controls(self) -> None:
         self._gates.is_stale = False
         controls = await queues.controls(self._ledger) if self._dispatcher.epochs else {}
-        self._gates.hear(dict.fromkeys(controls, 0))
+        if controls:
+            self._gates.hear(await queues.first_parked(self._ledger))
         gated = frozenset(name for name, its in controls.items() if its != queues.OPEN)
         before, self._to_sweep = self._to_sweep, (gated, frozenset(self._dispatcher.slots))
         if gated and not (gated <= before[0] and self._to_sweep[1] <= before[1]):
@@ -54,6 +55,8 @@ class Gatekeeper:
 
     async def _admit(self, queue: str) -> None:
         del self._gates.wakes_us[queue]  # first: what is heard from here on may be news
+        if not self._dispatcher.epochs:
+            return
         admitted = await queues.admit(self._ledger, queue, self._dispatcher.epochs)
         self._dispatcher.put_back(admitted.timers)
         if admitted.first_left_us is None:

@@ -51,7 +51,11 @@ _BARRED = f"""case
     when state = 'dispatched' or repeat is not null then false
     when {GATED} then true
     when key is null or has_turn then false
-    else serial <> {HEAD.replace("{key}", "s.key")} or (
+    else serial not in (
+        select coalesce({HEAD.replace("{key}", "keys.key")}, 0) from (
+            select distinct key || '' as key from {{ns}}.schedules
+            where serial = any(%(serials)s::bigint[])) keys
+    ) or (
         select count(*) > 0 from (
             select from {{ns}}.schedules series
             where series.key = s.key and repeat is not null and series.due_us + 0 <= s.due_us

@@ -22,11 +22,12 @@ HEAD = """coalesce(
     (select serial from {ns}.schedules line
      where line.key = {key} and repeat is null and state || '' <> 'paused'
      order by due_us, serial limit 1))"""
-# Whether the queue of the row `s` holds it back.
+# Whether the queue of the row `s` holds it back. A time that the gate gave out is void once it is
+# long past: that run would go together with later ones.
 GATED = """(
     s.queue = any(array(select queue from {ns}.queues where paused))
     or s.queue = any(array(select queue from {ns}.queues where gap_us > 0))
-       and s.admitted is distinct from s.version)"""
+       and (s.admitted is distinct from s.version or s.wake_us < (select {now}) - 1000000))"""
 
 
 @dataclass
@@ -42,13 +43,19 @@ async def park(
     parameters: dict[str, Any] = {} if epochs is None else held(epochs)
     rows = await ledger.fetch(
         f"""
-        with given as materialized (
-            select serial, key, key is not null and not has_turn as in_line, {GATED} as gated
+        with locked as materialized (
+            select serial, version, key, key is not null and not has_turn as in_line,
+                   {GATED} as gated
             from {{ns}}.schedules s
             where serial = any(%(serials)s::bigint[])
               and state || '' = 'scheduled' and parked is null and repeat || '' is null
               {"" if epochs is None else f"and slot = any({HELD_SLOTS})"}
             for update of s skip locked
+        ), given as materialized (
+            -- Not one that has changed since this statement began: the heads are as they were then.
+            select * from locked join (
+                select serial, version from {{ns}}.schedules
+                where serial = any(%(serials)s::bigint[])) seen using (serial, version)
         ), heads as materialized (
             select serial, version, key from {{ns}}.schedules where serial = any(array(
                 select {HEAD.replace("{key}", "keys.key")}
@@ -64,7 +71,10 @@ async def park(
                 when gated then 'queue' end as place
             from given
         )
-        update {{ns}}.schedules s set parked = place, version = version + 1 from placed
+        update {{ns}}.schedules s
+        set parked = place, version = version + 1,
+            wake_us = case when admitted = version then due_us else wake_us end
+        from placed
         where s.serial = any(array(select serial from placed where place is not null))
           and s.serial = placed.serial
         returning s.serial, case when place = 'queue' then queue end, wake_us

@@ -65,22 +65,45 @@ async def controls(ledger: Ledger) -> dict[str, Control]:
     return {queue: Control(paused, rate) for queue, paused, rate in rows}
 
 
+async def first_parked(ledger: Ledger) -> dict[str, int]:
+    """Of each queue that is not paused and has parked runs, the time of the earliest."""
+    rows = await ledger.fetch(
+        """
+        select queue, (select min(wake_us) from {ns}.schedules s
+                       where parked = 'queue' and s.queue = queues.queue)
+        from {ns}.queues where queue >= '' and not paused
+        """
+    )
+    return {queue: wake_us for queue, wake_us in rows if wake_us is not None}
+
+
 async def admit(ledger: Ledger, queue: str, epochs: Mapping[int, int]) -> Admitted:
     """Unpark the next runs that are due, and give each a time that keeps to the limit."""
     rows = await ledger.fetch(
         f"""
         set local enable_sort = off;
         with mine as materialized (select {HELD_SLOTS} as slots), gate as materialized (
-            select gap_us, greatest(free_us, {{now}}) as from_us from {{ns}}.queues
+            select greatest(gap_us, 1) as gap_us, greatest(free_us, {{now}}) as from_us
+            from {{ns}}.queues
             where queue = %(queue)s and not paused and free_us <= {{now}} + %(book_ahead_us)s
             for update skip locked
+        ), doomed as materialized (
+            -- They would expire before their turn or on the way, and could use up the whole rate.
+            select serial, greatest(due_us + expires_us + 1, {{now}}) as at_us from {{ns}}.schedules
+            where parked = 'queue' and queue = %(queue)s and attempts + interruptions = 0
+              and due_us + expires_us < (select from_us + %(margin_us)s from gate)
+              and due_us + expires_us / 2 < (select from_us from gate)
+              and expires_us is not null and slot = any((table mine)::smallint[])
+            order by due_us + expires_us limit %(most)s for update skip locked
         ), chosen as materialized (
             select serial, wake_us from {{ns}}.schedules
             where parked = 'queue' and queue = %(queue)s
               and wake_us <= (select {{now}}) + %(ahead_us)s
               and slot = any((table mine)::smallint[])
+              and serial not in (select serial from doomed)
             order by wake_us, serial
-            limit coalesce((select least(%(most)s, %(turn_us)s / (gap_us + 1) + 1) from gate), 0)
+            limit coalesce((select least(%(most)s, %(turn_us)s / gap_us + 1) from gate
+                            where (select count(*) from doomed) < %(most)s), 0)
             for update skip locked
         ), spaced as materialized (
             select serial, offset_us + max(greatest(wake_us, (select from_us from gate))
@@ -90,8 +113,9 @@ async def admit(ledger: Ledger, queue: str, epochs: Mapping[int, int]) -> Admitt
         ), admitted as (
             update {{ns}}.schedules s
             set parked = null, wake_us = at_us, version = version + 1, admitted = version + 1
-            from spaced
-            where s.serial = any(array(select serial from spaced)) and s.serial = spaced.serial
+            from (table spaced union all table doomed) given
+            where s.serial = any(array(select serial from spaced union select serial from doomed))
+              and s.serial = given.serial
             returning s.wake_us, s.serial, s.version
         ), given_out as (
             update {{ns}}.queues set free_us = (select max(at_us) from spaced) + gap_us
@@ -103,7 +127,7 @@ async def admit(ledger: Ledger, queue: str, epochs: Mapping[int, int]) -> Admitt
                    select wake_us from {{ns}}.schedules
                    where parked = 'queue' and queue = %(queue)s
                      and slot = any((table mine)::smallint[])
-                     and serial not in (select serial from chosen)
+                     and serial not in (select serial from chosen union select serial from doomed)
                    order by wake_us, serial limit 1) end,
                null, free_us
         from {{ns}}.queues where queue = %(queue)s
@@ -112,6 +136,7 @@ async def admit(ledger: Ledger, queue: str, epochs: Mapping[int, int]) -> Admitt
         ahead_us=MAX_AHEAD_US,
         book_ahead_us=BOOK_AHEAD_US,
         turn_us=_TURN_US,
+        margin_us=2 * _TURN_US,
         most=_MOST_AT_ONCE,
         **held(epochs),
     )

@@ -34,6 +34,7 @@ class _New(msgspec.Struct, omit_defaults=True, gc=False):
     tags: list[str] | None = None
     repeat: str | None = None
     holds_id: bool = True
+    expires_us: int | None = None
     key: str | None = None
     parked: str | None = None
 
@@ -85,6 +86,7 @@ def _insert(ledger: Ledger, book: Book, now_us: int, parked: Collection[int]) ->
             command.tags or None,
             new.repeat,
             new.holds_id and new.live,
+            command.terms.expires_us,
             new.key,
             "queue" if new.serial in parked else None,
         )
@@ -93,12 +95,14 @@ def _insert(ledger: Ledger, book: Book, now_us: int, parked: Collection[int]) ->
     ledger.write(
         """
         insert into {ns}.schedules (serial, id, slot, run_id, due_us, wake_us, created_us, terms,
+                                    expires_us,
                                     payload, activity, queue, tags, repeat, holds_id, key, parked)
-        select serial, id, slot, run_id, due_us, wake_us, %(now_us)s, terms,
+        select serial, id, slot, run_id, due_us, wake_us, %(now_us)s, terms, expires_us,
                decode(payload, 'base64'), activity, queue, tags, repeat,
                coalesce(holds_id, true), key, parked
         from json_to_recordset(%(rows)s) given (
             serial bigint, id text, slot smallint, run_id text, due_us bigint, wake_us bigint,
+            expires_us bigint,
             terms text, payload text, activity text, queue text, tags text[], repeat text,
             holds_id boolean, key text, parked text)
         """,
@@ -113,9 +117,10 @@ def _insert_triggered(ledger: Ledger, runs: list[Schedule], now_us: int) -> None
     ledger.write(
         """
         insert into {ns}.schedules (serial, series, holds_id, run_id, due_us, wake_us, created_us,
-                                    id, slot, key, activity, queue, tags, terms, payload)
+                                    id, slot, key, expires_us, activity, queue, tags, terms,
+                                    payload)
         select run.serial, run.series, false, run.run_id, %(now_us)s, %(now_us)s, %(now_us)s,
-               id, slot, key, activity, queue, tags, terms, payload
+               id, slot, key, expires_us, activity, queue, tags, terms, payload
         from json_to_recordset(%(rows)s) run (serial bigint, series bigint, run_id text)
         join {ns}.schedules s on s.serial = run.series
         where s.serial = any(%(series)s::bigint[])

@@ -45,7 +45,7 @@ async def tick(ledger: Ledger, advances: list[Advance], epochs: Mapping[int, int
         + """
         ), given as materialized (
             select given.*, held.id, held.slot, held.activity, held.queue, held.tags, held.terms,
-                   held.payload, held.key
+                   held.payload, held.key, held.expires_us
             from json_to_recordset(%(rows)s) given (serial bigint, version bigint, repeat text,
                 due_us bigint, wake_us bigint, runs json, skips json)
             join held using (serial, version)
@@ -71,9 +71,10 @@ async def tick(ledger: Ledger, advances: list[Advance], epochs: Mapping[int, int
         ), born as (
             insert into {ns}.schedules (serial, series, is_tick, holds_id, run_id, due_us, wake_us,
                                         created_us, id, slot, activity, queue, tags, terms, payload,
-                                        key)
+                                        key, expires_us)
             select nextval('{ns}.serials'), serial, true, false, run.run_id, run.due_us,
-                   run.wake_us, (select {now}), id, slot, activity, queue, tags, terms, payload, key
+                   run.wake_us, (select {now}), id, slot, activity, queue, tags, terms, payload,
+                   key, expires_us
             from given, json_to_recordset(runs) run (run_id text, due_us bigint, wake_us bigint)
             on conflict do nothing
             returning wake_us, serial, version

@@ -100,7 +100,8 @@ class MemoryCluster:
         return max(row.schedule.wake_us or 0, self.now_us)
 
     def _has_finite_series(self) -> bool:
-        repeats = (self._tables.rows[it].command.repeat for _, it in self._tables.series_timers)
+        commands = (self._tables.rows[it].command for _, it in self._tables.series_timers)
+        repeats = (it.repeat for it in commands if it.queue not in self._tables.paused_queues)
         return any(repeat and (repeat.times or repeat.until_us) for repeat in repeats)
 
     def _tick(self, row: Row) -> None:

@@ -9,6 +9,7 @@ from dueline import payloads
 from dueline.activity import Activity
 from dueline.durations import Duration, format_duration, parse_duration
 from dueline.errors import Rejected
+from dueline.schedule import LIVE_STATES
 from dueline.testing.records import Scheduled
 from dueline.text import suggestion
 from dueline.times import Time, format_time, parse_time, to_micros
@@ -60,6 +61,9 @@ class Wanted:
         if name not in known:
             advice = suggestion(name, known, f"Use one of: {', '.join(known)}.")
             raise TypeError(f"Schedules cannot be matched by `{name}`. {advice}")
+        if name == "state" and value not in LIVE_STATES:
+            advice = suggestion(str(value), LIVE_STATES)
+            raise ValueError(f"Only schedules that have not ended can be matched. {advice}")
         if name == "at":
             self._fields["due"] = instant(value, name)
         elif name == "delay":

@@ -39,6 +39,7 @@ create table schedules (
     started_us        bigint,
     series            bigint not null default 0,
     epoch             bigint,
+    expires_us        bigint, -- as in its terms
     admitted          bigint, -- the version at which its queue's limit let it through
     generation        integer,
     dispatch          integer not null default 0,
@@ -85,6 +86,8 @@ create index schedules_in_line on schedules (key, due_us, serial)
 create index series_by_key on schedules (key) where key is not null and repeat is not null;
 create index parked_for_key on schedules (key, due_us, serial) where parked = 'key';
 create index parked_for_queue on schedules (queue, wake_us, serial) where parked = 'queue';
+create index parked_by_expiry on schedules (queue, (due_us + expires_us))
+    where parked = 'queue' and expires_us is not null;
 create index schedules_by_tag on schedules using gin (tags) where tags is not null;
 
 -- Schedules that have ended.
