@@ -99,8 +99,13 @@ class Reporter:
             if size > limits.MIB // 4 or entry.unreadable is not None:
                 break
             count += 1
-            size += sum(100 + len(outcome.error or "") for outcome in entry.outcomes)
+            size += sum(map(_size, entry.outcomes))
             report.outcomes += entry.outcomes
             if entry.pace:
                 report.paces.append(entry.pace)
         return count, REPORT.encode(report)
+
+
+def _size(outcome: Outcome) -> int:
+    payload = outcome.moved.payload if outcome.moved else None
+    return 100 + len(outcome.error or payload or "")

@@ -15,7 +15,9 @@ from dueline.errors import (
     SetupError,
     Unconfirmed,
 )
-from dueline.run import Fail, RetryAfter, Run
+from dueline.move import Move
+from dueline.run import Fail, RetryAfter, Run, Signal
+from dueline.workflow import Workflow
 
 __all__ = [
     "Activity",
@@ -24,6 +26,7 @@ __all__ = [
     "Client",
     "DuelineError",
     "Fail",
+    "Move",
     "NoAnswer",
     "NotSent",
     "Receipt",
@@ -32,5 +35,7 @@ __all__ = [
     "Run",
     "SendError",
     "SetupError",
+    "Signal",
     "Unconfirmed",
+    "Workflow",
 ]

@@ -11,7 +11,7 @@ import msgspec
 from dueline import payloads
 from dueline.commands import parse_retry, wire
 from dueline.commands.explain import explain
-from dueline.commands.parse import check_queue
+from dueline.commands.options import check_queue
 from dueline.durations import Duration, parse_span
 from dueline.errors import Rejected, SetupError
 from dueline.retry import Retry

@@ -17,6 +17,7 @@ from dueline.names import DEFAULT_QUEUE, Names
 from dueline.run import Run
 from dueline.text import check_name
 from dueline.times import Time
+from dueline.workflow import Workflow
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -51,6 +52,7 @@ class App:
             raise SetupError(f"The app is set up wrongly. {error}") from None
         self._declared: dict[str, bytes] = {}
         self.activities: dict[str, Activity[Any, Any]] = {}
+        self.workflows: dict[str, Workflow] = {}
         self.hooks = Hooks()
 
     @overload
@@ -97,6 +99,29 @@ class App:
             return activity
 
         return register if function is None else register(function)
+
+    def workflow(self, name: str, *, start: str) -> Workflow:
+        """Define a workflow whose tasks begin at the stage `start`. Runners register it."""
+        if name in self.workflows:
+            raise SetupError(f"Two workflows are named `{name}`. Rename one.")
+        self.workflows[name] = Workflow(name, start, self._edge_activity)
+        return self.workflows[name]
+
+    def _edge_activity(
+        self, function: Callable[[Run[Any]], Any], name: str | None, queue: str | None
+    ) -> Activity[Any, Any]:
+        """One function may serve several edges."""
+        if isinstance(function, Activity):
+            name, function = name or function.name, function.function
+        known = self.activities.get(name or getattr(function, "__name__", ""))
+        if known is None or known.function is not function:
+            return self.activity(name=name, queue=queue or DEFAULT_QUEUE)(function)
+        if queue not in (None, known.queue):
+            raise SetupError(
+                f"The activity `{known.name}` has the queues `{known.queue}` and `{queue}`. "
+                "Give `queue` to its first decorator alone, which is the lowest."
+            )
+        return known
 
     def schedule(
         self,
@@ -154,12 +179,12 @@ class App:
 
     def _declaration(self) -> bytes | None:
         """The command that a runner sends at its start. A version matters even with no schedule."""
-        if not self._declared and self.version is None:
+        if not (self._declared or self.workflows) and self.version is None:
             return None
         schedules = [msgspec.Raw(text) for text in self._declared.values()]
-        return msgspec.json.encode(
-            {"op": "declare", "app": self.name, "version": self.version, "schedules": schedules}
-        )
+        command = {"op": "declare", "app": self.name, "version": self.version}
+        graphs = [workflow._definition() for workflow in self.workflows.values()]
+        return msgspec.json.encode(command | {"schedules": schedules, "workflows": graphs or None})
 
     def on_start(self, hook: ProcessHook) -> ProcessHook:
         """Call `hook()` in each runner process, before it takes any run. It may be async."""

@@ -21,9 +21,10 @@ from dueline.activity import Activity
 from dueline.app import Hooks
 from dueline.client import Client
 from dueline.durations import LONGEST, SECOND, format_duration
-from dueline.formats import Kind, Outcome, Work
+from dueline.formats import Kind, Moved, Outcome, Work
+from dueline.move import BadMove, read_move
 from dueline.retry import resolve
-from dueline.run import Fail, RetryAfter, Run
+from dueline.run import Fail, RetryAfter, Run, Signal
 from dueline.text import storable
 from dueline.times import to_datetime
 
@@ -44,12 +45,14 @@ class Surroundings:
     failed: Callable[[BaseException], None] = lambda _: None
     hook_failed: Callable[[BaseException], None] = lambda _: None
 
-    def finish(self, result: object) -> None:
+    def finish(self, result: object) -> object:
         """From a thread: if a call gave an awaitable, see it through on the process's loop."""
         if result is None or not inspect.isawaitable(result):
-            return
-        if error := asyncio.run_coroutine_threadsafe(_error_of(result), self.loop).result():
+            return result
+        value, error = asyncio.run_coroutine_threadsafe(_end_of(result), self.loop).result()
+        if error:
             raise error
+        return value
 
 
 def timed_out(timeout_us: int) -> TimeoutError:
@@ -90,26 +93,29 @@ class Attempt:
             activity.name,
             around.client,
         )
+        self._moved: Moved | None = None
+        if leg := work.terms.leg:
+            self._run.workflow, self._run.stage = leg.workflow, leg.stage
+            if leg.signal:
+                self._run.signal = Signal(leg.signal, msgspec.json.decode(leg.signal_payload))
 
     def run(self) -> Outcome:
         try:
             with self._wrapped():
-                self._around.finish(self._activity.function(self._run))
-                self._check_time()
+                self._accept(self._around.finish(self._activity.function(self._run)))
         except BaseException as error:  # SystemExit too: it would only end this thread
             self._tell(error)
             return self._failure(error)
-        return Outcome(self._work.ticket, Kind.SUCCEEDED, self._started_us)
+        return self._success()
 
     async def run_async(self) -> Outcome:
         try:
             with self._wrapped():
-                await self._await_in_time()
-                self._check_time()
+                self._accept(await self._await_in_time())
         except BaseException as error:
             await self._tell_async(error)
             return self._failure(error)
-        return Outcome(self._work.ticket, Kind.SUCCEEDED, self._started_us)
+        return self._success()
 
     def stack(self) -> str:
         frame = sys._current_frames().get(self._thread)
@@ -141,19 +147,30 @@ class Attempt:
             cause = str(error).replace("`$", "`payload")
             raise Fail(f"The payload does not fit `{self._activity.name}`: {cause}") from None
 
-    async def _await_in_time(self) -> None:
+    async def _await_in_time(self) -> object:
         limit = asyncio.timeout(self._timeout_us / SECOND if self._timeout_us else None)
         try:
             async with limit:
-                await self._activity.function(self._run)
+                return await self._activity.function(self._run)
         except TimeoutError as error:
             if limit.expired():
                 raise timed_out(self._timeout_us or 0) from error.__cause__
             raise
 
-    def _check_time(self) -> None:
+    def _accept(self, result: object) -> None:
         if self._timeout_us and time.monotonic() - self._began > self._timeout_us / SECOND:
             raise timed_out(self._timeout_us)
+        if leg := self._work.terms.leg:
+            self._moved = read_move(result, leg, self._activity.name)
+
+    def _success(self) -> Outcome:
+        leg = self._work.terms.leg
+        if leg and self._moved is None:  # a hook swallowed the error, so nothing was returned
+            try:
+                self._moved = read_move(None, leg, self._activity.name)
+            except BadMove as error:
+                return self._failure(error)
+        return Outcome(self._work.ticket, Kind.SUCCEEDED, self._started_us, moved=self._moved)
 
     def _untold_hooks(self) -> list[Callable[[Run[Any], BaseException], object]]:
         told, self._error_told = self._error_told, True
@@ -193,11 +210,12 @@ class Attempt:
         )
         return Outcome(
             self._work.ticket,
-            Kind.GAVE_UP if isinstance(error, Fail) else Kind.FAILED,
+            Kind.GAVE_UP if isinstance(error, Fail | BadMove) else Kind.FAILED,
             self._started_us,
             text,
             min(error.wait_us, LONGEST) if isinstance(error, RetryAfter) else None,
             self._policy,
+            misdirected=isinstance(error, BadMove),
         )
 
 
@@ -214,9 +232,8 @@ def _describe(error: BaseException) -> tuple[str, str]:
     return storable("".join(lines)), storable(summary, 500)
 
 
-async def _error_of(awaitable: Awaitable[object]) -> BaseException | None:
+async def _end_of(awaitable: Awaitable[object]) -> tuple[object, BaseException | None]:
     try:
-        await awaitable
+        return await awaitable, None
     except BaseException as error:
-        return error
-    return None
+        return None, error

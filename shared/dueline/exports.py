@@ -11,14 +11,17 @@ from dueline import limits
 from dueline.commands import wire
 from dueline.commands.message import to_wire
 from dueline.commands.repeat import repeat_to_wire
+from dueline.commands.workflow import position_to_wire
 from dueline.durations import format_duration
 from dueline.series import decode_series
 from dueline.terms import Terms, decode_terms
 from dueline.times import format_time
+from dueline.workflows.graph import decode_graph
+from dueline.workflows.task import Task, decode_task
 
 
 class Live(msgspec.Struct, gc=False):
-    """A row of `schedules`. The fields are named as its columns."""
+    """A row of `schedules`, by the names of its columns. A task comes with its graph."""
 
     serial: int
     id: str
@@ -37,6 +40,9 @@ class Live(msgspec.Struct, gc=False):
     repeat: str | None
     terms: str
     payload: bytes
+    role: str | None = None
+    task: str | None = None
+    graph: str | None = None
 
     @property
     def has_started(self) -> bool:
@@ -50,8 +56,10 @@ class Live(msgspec.Struct, gc=False):
 def to_commands(row: Live) -> list[dict[str, Any]]:
     """There are none if all that is left is to finish the attempt that is out."""
     series = decode_series(row.repeat) if row.repeat else None
-    if row.stopped_by or (series and series.upcoming_us is None):
+    if row.stopped_by or row.role == "edge" or (series and series.upcoming_us is None):
         return []
+    if row.task:
+        return _task_commands(row, decode_task(row.task))
     terms = decode_terms(row.terms)
     schedule_id = row.id if row.holds_id else _own_id(row)
     fields = {"v": wire.VERSION, "id": schedule_id}
@@ -67,6 +75,21 @@ def to_commands(row: Live) -> list[dict[str, Any]]:
         del fields["expires"]
     pause = {"v": wire.VERSION, "op": "pause", "id": schedule_id}
     return [_given(fields), pause] if row.state == "paused" else [_given(fields)]
+
+
+def _task_commands(row: Live, task: Task) -> list[dict[str, Any]]:
+    head = {"v": wire.VERSION, "id": row.id}
+    start = head | {"op": "start", "workflow": task.workflow, "payload": msgspec.Raw(row.payload)}
+    start |= {"tags": row.tags or None, "headers": task.headers or None}
+    later = [head | {"op": "pause"}] if row.state == "paused" else []
+    if row.graph:
+        start["position"] = msgspec.to_builtins(position_to_wire(task, decode_graph(row.graph)))
+    else:
+        start["at"] = format_time(task.entered_us)
+        for it in task.signals:
+            signal = {"name": it.name, "stage": it.stage, "payload": msgspec.Raw(it.payload)}
+            later.append(head | {"op": "signal"} | signal)
+    return [_given(command) for command in (start, *later)]
 
 
 def queue_commands(queue: str, paused: bool, rate: str | None) -> list[dict[str, Any]]:

@@ -73,6 +73,15 @@ class Kind(enum.Enum):
     LAPSED = "lapsed"  # its lease ran out
 
 
+class Moved(Record):
+    """Where a run takes its task."""
+
+    stage: str
+    payload: bytes | None = None  # None if it stays as it is
+    at_us: Whole | None = None  # until when the stage's untimed edge is held back,
+    delay_us: Whole = 0  # or for how long
+
+
 class Outcome(Record):
     ticket: Ticket
     kind: Kind
@@ -81,6 +90,8 @@ class Outcome(Record):
     wait_us: Whole | None = None  # until the next attempt, or the end of the lease
     policy: Policy = DEFAULT_POLICY
     ended_us: Whole | None = None
+    moved: Moved | None = None
+    misdirected: bool = False  # it did its work, but asked for a move that cannot be made
 
 
 class Pace(Record):

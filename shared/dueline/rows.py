@@ -34,7 +34,9 @@ class Rows:
                 self.ticks.append(other)
 
     def runs_of(self, series: Schedule) -> list[Schedule]:
-        return [row for row in self.others if row.series == series.serial] if series.repeat else []
+        return (
+            [row for row in self.others if row.series == series.serial] if series.has_runs else []
+        )
 
     def forget_stopped(self) -> None:
         """No command can change a row that has ended, or that is in flight and stopped."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from dueline.durations import Duration, format_duration, parse_duration
 from dueline.errors import DuelineError, SetupError
@@ -12,6 +12,14 @@ if TYPE_CHECKING:
     from dueline.client import AsyncClient, Client
 
 P = TypeVar("P")
+
+
+@dataclass(frozen=True)
+class Signal:
+    """What fired an edge of a workflow. Its payload is JSON data."""
+
+    name: str
+    payload: Any = None
 
 
 @dataclass(slots=True)
@@ -29,6 +37,10 @@ class Run(Generic[P]):
     headers: Mapping[str, str] = field(default_factory=dict)
     activity: str = ""
     _client: "Client | None" = field(default=None, repr=False, compare=False)
+    workflow: str | None = None
+    stage: str | None = None
+    """Where the task is, if this is the run of an edge."""
+    signal: Signal | None = None
 
     @property
     def client(self) -> "Client":

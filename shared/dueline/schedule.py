@@ -45,12 +45,18 @@ class Schedule(msgspec.Struct, gc=False):
     is_tick: bool = False  # as opposed to a run that a command triggered
     key: str | None = None
     has_turn: bool = False  # of its key: from its first claim until it ends
+    role: Literal["task", "edge"] | None = None  # a task has no run: each edge of it is a row
     late_us: int = 0  # of the first attempt, if it has only just ended; it is not stored
     error: str | None = None  # None also stands for "unchanged": the rules never read it
 
     @property
     def live(self) -> bool:
         return self.state in LIVE_STATES
+
+    @property
+    def has_runs(self) -> bool:
+        """Whether its runs are rows of their own."""
+        return self.repeat is not None or self.role == "task"
 
     @property
     def in_flight(self) -> bool:

@@ -20,12 +20,23 @@ class Envelope(msgspec.Struct, frozen=True, omit_defaults=True):
     typed_headers: dict[str, Any] = {}  # see dueline.commands.typed_headers
 
 
+class Leg(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The edge that a task's run travels."""
+
+    workflow: str
+    stage: str
+    targets: tuple[str, ...] = ()
+    signal: str | None = None
+    signal_payload: str = "null"  # JSON
+
+
 class Terms(msgspec.Struct, frozen=True, omit_defaults=True):
     headers: dict[str, str] = {}
     retry: Retry | None = None
     timeout_us: int | None = None
     expires_us: int | None = None
     message: Envelope | None = None
+    leg: Leg | None = None
 
 
 def added_headers(schedule_id: str, run_id: str, tags: list[str] | None) -> dict[str, object]:

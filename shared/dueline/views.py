@@ -41,9 +41,12 @@ class Stored(msgspec.Struct):
     repeat: str | None
     key: str | None = None
     parked: str | None = None
+    role: str | None = None
+    place: list[str | None] | None = None  # a task's workflow and stage
 
 
 def summary(stored: Stored) -> View:
+    workflow, stage = stored.place or (None, None)
     return {
         "id": stored.id,
         "state": stored.state,
@@ -51,6 +54,8 @@ def summary(stored: Stored) -> View:
         "activity": stored.activity,
         "queue": stored.queue,
         "tags": stored.tags or [],
+        "workflow": workflow,
+        "stage": stage,
         "key": stored.key,
         "waits_for": stored.parked,
         "attempts": stored.attempts,
@@ -162,6 +167,7 @@ def _terms(terms: Terms, payload: bytes) -> View:
 def _run(stored: Stored) -> View:
     return {
         "id": stored.run_id,
+        "activity": stored.activity,
         "due_at": _time(stored.due_us),
         "state": stored.state,
         "attempts": stored.attempts,

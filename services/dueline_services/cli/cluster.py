@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dueline.broker import connect
-from dueline.commands.parse import check_queue
+from dueline.commands.options import check_queue
 from dueline.errors import DuelineError, Unavailable
 from dueline.settings import Settings
 from dueline.shards import Shard

@@ -10,7 +10,7 @@ from typing import Annotated, TypeVar
 import typer
 
 from dueline.broker import check_urls, connect, topology
-from dueline.commands.parse import check_queue
+from dueline.commands.options import check_queue
 from dueline.errors import Unavailable
 from dueline.settings import Settings, for_libpq
 from dueline_services import lifecycle, logs

@@ -16,6 +16,7 @@ from dueline.schedule import Schedule
 from dueline.text import storable
 from dueline_services.alerts import Alerter, Topic
 from dueline_services.recorder.announcer import Announcer
+from dueline_services.recorder.applier import tokens
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.poison import bugs_as_refusals
 
@@ -79,7 +80,7 @@ class OutcomeIntake:
                 async with self._recording.batch():
                     store, now_us = LedgerStore(self._recording), self._recording.now_us
                     with bugs_as_refusals():
-                        changed = await settle_all(store, outcomes, now_us, random.random)
+                        changed = await settle_all(store, outcomes, now_us, random.random, tokens())
                         await store.finish()
                     rejections.add(self._ledger, refused, now_us)
             except Conflict:

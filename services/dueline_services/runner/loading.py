@@ -36,6 +36,8 @@ def load_app(name: str) -> App:
         raise SetupError(f"`{name}` has no activities. Add one with `@app.activity`.")
     for activity in app.activities.values():
         _ = activity.decoder  # a payload type that cannot be used should stop the start
+    for workflow in app.workflows.values():
+        workflow.check()
     return app
 
 

@@ -7,6 +7,7 @@ import msgspec
 
 from dueline import limits
 from dueline.book import Answer, Book, answer, revive
+from dueline.clerk.books import open_book
 from dueline.clerk.store import Store
 from dueline.commands import (
     ById,
@@ -18,17 +19,17 @@ from dueline.commands import (
     Declare,
     Get,
     RetryRun,
-    Trigger,
 )
 from dueline.declarations import differences, is_outdated
 from dueline.errors import Rejected
 from dueline.schedule import Schedule
+from dueline.workflows.graph import Graph
 
 log = logging.getLogger("dueline")
 
 Result = Answer | Rejected
 
-_TAGGED_AT_ONCE = 5_000
+_ROWS_AT_ONCE = 5_000
 _BETWEEN_SIGNS_OF_LIFE = 20  # commands; cron can be slow to search
 _ANSWER_BYTES = 8 * limits.MIB
 
@@ -73,14 +74,12 @@ class Clerk:
             return
         gathered, self._gathered = self._gathered, []
         commands = [command for command, _, _ in gathered]
-        creates = sum(isinstance(command, Create | Trigger) for command in commands)
         live = await self._store.live_by_id({c.id for c in commands if c.id})
         ended = await self._store.latest_ended(
             {c.id for c in commands if not isinstance(c, Create)}
             - {schedule.id for schedule in live if schedule.holds_id},
         )
-        serials = await self._store.reserve_serials(creates)
-        book = Book(live + ended, self._now_us, iter(serials), self._tokens)
+        book = await self._book(live + ended, commands)
         for count, (command, results, position) in enumerate(gathered, 1):
             if not count % _BETWEEN_SIGNS_OF_LIFE:
                 await self._store.keep_alive()
@@ -89,6 +88,11 @@ class Clerk:
             except Rejected as error:
                 results[position] = error
         self._store.write_book(book)
+
+    async def _book(
+        self, rows: list[Schedule], commands: Sequence[Create | ById] = (), moves: int = 0
+    ) -> Book:
+        return await open_book(self._store, rows, self._now_us, self._tokens, commands, moves=moves)
 
     async def _apply_alone(
         self, command: CancelTag | RetryRun | Get | Declare | ControlQueue
@@ -109,14 +113,14 @@ class Clerk:
     async def _cancel_tag(self, tag: str) -> Answer:
         serials = await self._store.serials_with_tag(tag)
         count, found, in_flight = 0, False, False
-        for start in range(0, len(serials), _TAGGED_AT_ONCE):
-            tagged = await self._store.live_by_serial(serials[start : start + _TAGGED_AT_ONCE])
+        for start in range(0, len(serials), _ROWS_AT_ONCE):
+            tagged = await self._store.live_by_serial(serials[start : start + _ROWS_AT_ONCE])
             tagged_serials = {schedule.serial for schedule in tagged}
             kin = await self._store.live_by_id(
-                {each.id for each in tagged if each.repeat or not each.holds_id}
+                {each.id for each in tagged if each.has_runs or not each.holds_id}
             )
             kin = [schedule for schedule in kin if schedule.serial not in tagged_serials]
-            book = Book(tagged + kin, self._now_us, iter(()), iter(()))
+            book = await self._book(tagged + kin)
             for schedule in tagged:
                 book.cancel(schedule)
                 count += not (schedule.may_have_run or schedule.series)
@@ -133,16 +137,42 @@ class Clerk:
         latest = max((row for row in rows if not row.series), key=lambda r: r.serial, default=None)
         if latest is None:
             return {"id": command.id, "outcome": "not_found"}
+        if latest.role == "task":
+            return await self._retry_task(latest, command.run_id, in_flight)
         failed: Schedule | None = latest
         if command.run_id and command.run_id != latest.run_id:
             failed = await self._store.ended_run(command.id, command.run_id)
         elif latest.repeat:
             failed = await self._store.last_failed_run(latest)
-        if failed is None or failed.state != "failed":
+        if failed is None or failed.state != "failed" or failed.role:
             return answer("not_found", latest, in_flight)
         revive(failed, self._now_us, is_latest=failed is latest)
         self._store.restore(failed)
         return answer("retried", failed, in_flight)
+
+    async def _retry_task(self, row: Schedule, run_id: str | None, in_flight: bool) -> Answer:
+        """Only the run at which it failed: any other would do its work out of turn."""
+        book = await self._book([row])
+        failed_run = book.workflows.tasks[row.serial].failed_run
+        run = await self._store.ended_run(row.id, failed_run) if failed_run else None
+        if run is None or run_id not in (None, failed_run):
+            return answer("not_found", row, in_flight)
+        row.state, row.holds_id = "scheduled", True
+        revive(run, self._now_us, is_latest=False)
+        self._store.restore(row)
+        self._store.restore(run)
+        book.journey(row).retry()
+        self._store.write_book(book)
+        return answer("retried", row, in_flight)
+
+    async def _register(self, graph: Graph) -> None:
+        await self._store.register(graph, as_current=True)
+        while serials := await self._store.awaiting_graph(graph.name, _ROWS_AT_ONCE):
+            waiting = await self._store.live_by_serial(serials)
+            book = await self._book(waiting, moves=len(waiting))
+            for task in waiting:
+                book.journey(task).begin()
+            self._store.write_book(book)
 
     async def _declare(self, command: Declare) -> Answer:
         if is_outdated(command, await self._store.highest_version(command.app)):
@@ -152,6 +182,8 @@ class Clerk:
                 command.version,
             )
             return {"id": None, "outcome": "outdated"}
+        for graph in command.workflows:
+            await self._register(graph)
         install, gone = differences(command, await self._store.declared(command))
         changes: list[Create | ById] = [*install, *map(Cancel, gone)]
         unread: list[Result] = [{}]

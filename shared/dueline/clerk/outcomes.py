@@ -1,7 +1,8 @@
 """Settles outcomes. One is harmless twice, or out of order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+from dueline.clerk.books import open_book
 from dueline.clerk.store import Store
 from dueline.formats import Kind, Outcome
 from dueline.outcomes import settle
@@ -10,7 +11,11 @@ from dueline.schedule import Schedule
 
 
 async def settle_all(
-    store: Store, outcomes: list[Outcome], now_us: int, chance: Callable[[], float]
+    store: Store,
+    outcomes: list[Outcome],
+    now_us: int,
+    chance: Callable[[], float],
+    tokens: Iterator[str],
 ) -> list[Schedule]:
     """Return the rows that changed. `chance` gives the jitter of each wait."""
     locked = await store.live_with_holders({outcome.ticket.serial for outcome in outcomes})
@@ -18,13 +23,16 @@ async def settle_all(
     series_by_id = {schedule.id: schedule for schedule in locked if schedule.repeat}
     before = {schedule.serial: (schedule.version, schedule.stopped_by) for schedule in locked}
     failures, too_late = [], []
+    ended_edges: list[tuple[Schedule, Outcome]] = []
     for outcome in outcomes:
         schedule = by_serial.get(outcome.ticket.serial)
-        if schedule is None or not schedule.live or schedule.repeat:
+        if schedule is None or not schedule.live or schedule.has_runs:
             too_late += [outcome] if outcome.kind is Kind.SUCCEEDED else []
             continue
         if failure := settle(schedule, outcome, now_us, chance()):
             failures.append(failure)
+        if not schedule.live and schedule.role == "edge":
+            ended_edges.append((schedule, outcome))
         if not schedule.live and (series := series_by_id.get(schedule.id)):
             # By the runner's clock, which knows better than a recorder that was away.
             run_ended(series, schedule, min(outcome.ended_us or now_us, now_us), now_us)
@@ -32,4 +40,10 @@ async def settle_all(
     store.save(changed)
     store.correct_missed(too_late)
     store.add_failures(failures)
+    if moves := [(run, it) for run, it in ended_edges if run.series in by_serial]:
+        rows = [row for row in locked if row.role and row.live]
+        book = await open_book(store, rows, now_us, tokens, moves=len(moves))
+        for run, outcome in moves:
+            book.journey(by_serial[run.series]).run_ended(run, outcome)
+        store.write_book(book)
     return changed

@@ -10,6 +10,8 @@ from dueline.formats import Outcome
 from dueline.outcomes import Failure
 from dueline.schedule import Schedule
 from dueline.views import View
+from dueline.workflows.graph import Graph
+from dueline.workflows.task import Workflows
 
 
 class Store(Protocol):
@@ -20,7 +22,7 @@ class Store(Protocol):
     async def live_by_serial(self, serials: Collection[int]) -> list[Schedule]: ...
 
     async def live_with_holders(self, serials: Collection[int]) -> list[Schedule]:
-        """These runs, and each series that has the id of one of them."""
+        """These runs, each series or task that has the id of one, and all runs of those tasks."""
 
     async def serials_with_tag(self, tag: str) -> list[int]: ...
 
@@ -59,3 +61,12 @@ class Store(Protocol):
     def save_declared(self, command: Declare, gone: list[str]) -> None: ...
 
     async def control_queue(self, command: ControlQueue) -> None: ...
+
+    async def workflows(self, serials: Collection[int], names: Collection[str]) -> Workflows:
+        """These tasks with their graphs, and the current graph of each workflow concerned."""
+
+    async def register(self, graph: Graph, *, as_current: bool) -> int:
+        """Return its version, which is new only if the graph is."""
+
+    async def awaiting_graph(self, workflow: str, limit: int) -> list[int]:
+        """Live tasks that were started before their workflow was registered."""

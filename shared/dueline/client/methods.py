@@ -9,6 +9,7 @@ from dueline.client.repeat import RepeatOptions, repeat_field
 from dueline.client.request import message_target
 from dueline.durations import Duration
 from dueline.times import Time
+from dueline.workflow import Workflow
 
 IfExists = Literal["keep", "replace"]
 R = TypeVar("R")
@@ -99,6 +100,50 @@ class Methods(ABC, Generic[R]):
             retry=retry,
             expires=expires,
             repeat=repeat_field(repeat),
+        )
+
+    def start(
+        self,
+        workflow: Workflow | str,
+        payload: object = None,
+        *,
+        id: str | None = None,
+        at: Time | None = None,
+        delay: Duration | None = None,
+        timezone: str | None = None,
+        tags: Collection[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        wait: bool = False,
+        session: object = None,
+    ) -> R:
+        """Start a task, which carries `payload` through the workflow's stages."""
+        return self._send(
+            wait,
+            session,
+            op="start",
+            workflow=workflow,
+            payload=payload,
+            id=id,
+            at=at,
+            delay=delay,
+            timezone=timezone,
+            tags=tags,
+            headers=dict(headers) if isinstance(headers, Mapping) else headers,
+        )
+
+    def signal(
+        self,
+        id: str,
+        name: str,
+        payload: object = None,
+        *,
+        stage: str | None = None,
+        wait: bool | None = None,
+        session: object = None,
+    ) -> R:
+        """Fire a task's edge, now or when it reaches a stage that has one for `name`."""
+        return self._send(
+            wait, session, op="signal", id=id, name=name, payload=payload, stage=stage
         )
 
     def cancel(

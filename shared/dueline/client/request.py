@@ -16,6 +16,7 @@ from dueline.durations import SECOND, parse_duration
 from dueline.errors import Rejected
 from dueline.names import Names
 from dueline.times import check_range
+from dueline.workflow import Workflow
 
 # Well under the limits, so that one bulk message never holds up the recorder for long.
 _CHUNK_COMMANDS = 1_000
@@ -129,7 +130,9 @@ def _wire_fields(
         raise Rejected(
             "invalid_field", "`activity` is a plain function. Decorate it with `@app.activity`."
         )
-    if "id" not in fields and fields.get("op", "schedule") == "schedule":
+    if isinstance(workflow := fields.get("workflow"), Workflow):
+        fields["workflow"] = workflow.name
+    if "id" not in fields and fields.get("op", "schedule") in ("schedule", "start"):
         fields["id"] = new_id()
     # Fixed here, so that time spent waiting in the broker does not push the run back.
     if "delay" in fields and "at" not in fields:

@@ -14,9 +14,11 @@ from dueline.commands.model import (
     Reschedule,
     Resume,
     RetryRun,
+    SendSignal,
     Trigger,
 )
-from dueline.commands.parse import id_of, parse_command, parse_retry
+from dueline.commands.options import parse_retry
+from dueline.commands.parse import id_of, parse_command
 from dueline.commands.split import split_message
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "Reschedule",
     "Resume",
     "RetryRun",
+    "SendSignal",
     "Trigger",
     "id_of",
     "parse_command",

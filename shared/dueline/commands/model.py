@@ -6,6 +6,8 @@ from dueline.commands.rate import Rate
 from dueline.recurrence import Repeat
 from dueline.terms import Terms
 from dueline.times import LATEST
+from dueline.workflows.graph import Graph
+from dueline.workflows.task import Sent, Task
 
 
 class Due(msgspec.Struct, frozen=True, gc=False):
@@ -18,8 +20,15 @@ class Due(msgspec.Struct, frozen=True, gc=False):
         return min(now_us + self.delay_us, LATEST) if self.at_us is None else self.at_us
 
 
+class Position(msgspec.Struct, frozen=True):
+    """Where an exported task stood. The task has yet to be given its version."""
+
+    graph: Graph
+    task: Task
+
+
 class Create(msgspec.Struct, frozen=True, gc=False):
-    """The op `schedule`. It has either an activity and a queue, or a message in its terms."""
+    """`schedule` or `start`. It has an activity and a queue, a message, or a workflow."""
 
     id: str | None
     replace: bool
@@ -32,6 +41,8 @@ class Create(msgspec.Struct, frozen=True, gc=False):
     repeat: Repeat | None = None
     declared: bool = False  # in code
     key: str | None = None
+    workflow: str | None = None
+    position: Position | None = None
 
 
 class Cancel(msgspec.Struct, frozen=True):
@@ -68,12 +79,18 @@ class Trigger(msgspec.Struct, frozen=True):
     id: str
 
 
+class SendSignal(msgspec.Struct, frozen=True):
+    id: str
+    signal: Sent
+
+
 class Declare(msgspec.Struct, frozen=True):
-    """All the repeating schedules in an app's code: by id, each with a digest of its JSON."""
+    """What an app has in its code. Its repeating schedules are by id, each with a digest."""
 
     app: str | None
     version: str | None
     schedules: dict[str, tuple[str, Create]]
+    workflows: tuple[Graph, ...] = ()
 
 
 class ControlQueue(msgspec.Struct, frozen=True):
@@ -90,5 +107,5 @@ class ControlQueue(msgspec.Struct, frozen=True):
         return "paused" if self.paused else "resumed"
 
 
-ById = Cancel | Reschedule | Pause | Resume | Trigger
+ById = Cancel | Reschedule | Pause | Resume | Trigger | SendSignal
 Command = Create | ById | CancelTag | RetryRun | Get | Declare | ControlQueue

@@ -24,15 +24,16 @@ from dueline.commands.model import (
     RetryRun,
     Trigger,
 )
+from dueline.commands.options import check_queue, check_tags, optional_name, parse_retry
 from dueline.commands.rate import parse_rate
 from dueline.commands.repeat import parse_repeat
 from dueline.commands.values import check_headers, check_payload
+from dueline.commands.workflow import parse_graph, parse_position, parse_signal
 from dueline.durations import parse_duration, parse_span
 from dueline.errors import Rejected
 from dueline.names import DEFAULT_QUEUE, Names
-from dueline.retry import Retry
 from dueline.terms import NO_TERMS, Envelope, Terms
-from dueline.text import check_name, check_one_line, quoted, suggestion
+from dueline.text import check_name, quoted, suggestion
 from dueline.times import check_range, parse_time, parse_zone
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -90,22 +91,50 @@ def _check(command: wire.Op, names: Names, now_us: int) -> Command:
             return _create(command, names, now_us)
         case wire.Cancel():
             return _cancel(command)
-        case wire.Reschedule(at=None, delay=None):
-            raise Rejected("missing_field", "`reschedule` needs `at` or `delay`. Give one.")
         case wire.Reschedule():
-            return Reschedule(check_name(command.id, "id"), _due(command, now_us) or Due())
+            return _reschedule(command, now_us)
         case wire.Retry():
-            return RetryRun(check_name(command.id, "id"), _optional(command.run_id, "run_id"))
+            return RetryRun(check_name(command.id, "id"), optional_name(command.run_id, "run_id"))
         case wire.Get() | wire.Pause() | wire.Resume() | wire.Trigger():
             return _ONLY_AN_ID[type(command)](check_name(command.id, "id"))
+        case wire.Start():
+            return _start(command, now_us)
+        case wire.Signal():
+            return parse_signal(command)
         case wire.Declare():
             return _declare(command, names)
-        case wire.PauseQueue() | wire.ResumeQueue():
-            return ControlQueue(check_queue(command.queue), isinstance(command, wire.PauseQueue))
-        case wire.LimitQueue():
-            rate = None if command.rate is None else parse_rate(command.rate)
-            return ControlQueue(check_queue(command.queue), rate=rate)
+        case wire.PauseQueue() | wire.ResumeQueue() | wire.LimitQueue():
+            return _control(command)
     raise AssertionError(f"no check for {type(command)}")
+
+
+def _reschedule(command: wire.Reschedule, now_us: int) -> Reschedule:
+    if not (due := _due(command, now_us)):
+        raise Rejected("missing_field", "`reschedule` needs `at` or `delay`. Give one.")
+    return Reschedule(check_name(command.id, "id"), due)
+
+
+def _control(command: wire.PauseQueue | wire.ResumeQueue | wire.LimitQueue) -> ControlQueue:
+    queue = check_queue(command.queue)
+    if isinstance(command, wire.LimitQueue):
+        return ControlQueue(queue, rate=None if command.rate is None else parse_rate(command.rate))
+    return ControlQueue(queue, paused=isinstance(command, wire.PauseQueue))
+
+
+def _start(command: wire.Start, now_us: int) -> Create:
+    check_headers(command.headers or {}, "headers")
+    return Create(
+        id=optional_name(command.id, "id"),
+        replace=False,
+        due=_due(command, now_us),
+        activity=None,
+        queue=None,
+        tags=check_tags(command.tags or []),
+        terms=Terms(command.headers) if command.headers else NO_TERMS,
+        payload=check_payload(bytes(command.payload)),
+        workflow=check_name(command.workflow, "workflow"),
+        position=parse_position(command.position, command.workflow) if command.position else None,
+    )
 
 
 def _cancel(command: wire.Cancel) -> Cancel | CancelTag:
@@ -145,16 +174,16 @@ def _create(command: wire.Schedule, names: Names, now_us: int) -> Create:
                 "Make `expires` the longer.",
             )
     return Create(
-        id=_optional(command.id, "id"),
+        id=optional_name(command.id, "id"),
         replace=command.if_exists == "replace",
         due=due,
-        activity=_optional(command.activity, "activity"),
+        activity=optional_name(command.activity, "activity"),
         queue=queue,
-        tags=_tags(command.tags) if command.tags else [],
+        tags=check_tags(command.tags) if command.tags else [],
         terms=terms,
         payload=payload,
         repeat=repeat,
-        key=_optional(command.key, "key"),
+        key=optional_name(command.key, "key"),
     )
 
 
@@ -167,11 +196,12 @@ def _declare(command: wire.Declare, names: Names) -> Declare:
             "too_large",
             f"An app declares at most {limits.DECLARED} schedules. Send the rest with a client.",
         )
+    graphs = tuple(map(parse_graph, command.workflows or ()))
     for raw in command.schedules:
         text = bytes(raw)
         schedule = parse_declared(text, names)
         schedules[schedule.id or ""] = hashlib.sha256(text).hexdigest()[:32], schedule
-    return Declare(_optional(command.app, "app"), command.version, schedules)
+    return Declare(optional_name(command.app, "app"), command.version, schedules, graphs)
 
 
 def parse_declared(text: bytes, names: Names) -> Create:
@@ -196,10 +226,6 @@ def check_version(version: str, app: str | None) -> None:
             f"`version` is {quoted(version)}, which cannot be put in order. "
             'Use a number, or one such as "1.10.2".',
         ) from None
-
-
-def check_queue(queue: str) -> str:
-    return check_name(check_one_line(queue, "queue"), "queue")
 
 
 def _refuse_beside_message(command: wire.Schedule, payload: bytes) -> None:
@@ -229,21 +255,6 @@ def _terms(command: wire.Schedule, envelope: Envelope | None) -> Terms:
     )
 
 
-def parse_retry(given: int | wire.RetryPolicy) -> Retry:
-    policy = wire.RetryPolicy(attempts=given) if isinstance(given, int) else given
-    if policy.attempts is not None and not 1 <= policy.attempts <= limits.ATTEMPTS:
-        raise Rejected(
-            "invalid_field",
-            f"`retry.attempts` is {quoted(policy.attempts)}. It counts the first attempt too, "
-            f"so it must be from 1 to {limits.ATTEMPTS:,}.",
-        )
-    backoff, cap = (
-        None if value is None else parse_span(value, f"retry.{field}", allow_zero=True)
-        for field, value in (("backoff", policy.backoff), ("max_backoff", policy.max_backoff))
-    )
-    return Retry(policy.attempts, backoff, cap)
-
-
 def _due(command: wire.Timed, now_us: int) -> Due | None:
     zone = None if command.timezone is None else parse_zone(command.timezone)
     if command.delay is None:
@@ -253,17 +264,3 @@ def _due(command: wire.Timed, now_us: int) -> Due | None:
     delay_us = max(parse_duration(command.delay, "delay"), 0)
     check_range(now_us + delay_us, "delay", command.delay)
     return Due(None, delay_us)
-
-
-def _tags(tags: list[str]) -> list[str]:
-    distinct = list(dict.fromkeys(tags))
-    if len(distinct) > limits.TAGS:
-        raise Rejected(
-            "too_large",
-            f"`tags` has {len(distinct):,} tags; the limit is {limits.TAGS}. Use fewer.",
-        )
-    return [check_name(tag, "tags") for tag in distinct]
-
-
-def _optional(name: str | None, field: str) -> str | None:
-    return None if name is None else check_name(name, field)

@@ -72,6 +72,7 @@ def _never(*pairs: tuple[str, str]) -> Schema:
 _RULES = {
     "schedule": _one_of("activity", "message")
     | _never(("at", "delay"), *(("message", name) for name in ("payload", "queue", "timeout"))),
+    "start": _never(("at", "delay")),
     "cancel": _one_of("id", "tag"),
     "reschedule": _one_of("at", "delay"),
     "Repeat": _one_of("every", "cron") | _never(("cron", "factor"), ("cron", "max_every")),

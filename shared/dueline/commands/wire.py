@@ -76,6 +76,41 @@ class Repeat(Shape):
     dst_fold: DstFold | None = None
 
 
+class Edge(Shape, kw_only=True, omit_defaults=True):
+    source: str
+    activity: str
+    queue: str | None = None
+    target: str | list[str] | None = None
+    on: str | None = None
+    after: Seconds | None = None
+    every: Seconds | None = None
+    on_failure: str | None = None
+    retry: int | RetryPolicy | None = None
+    timeout: Seconds | None = None
+
+
+class Workflow(Shape, kw_only=True):
+    name: str
+    start: str
+    edges: list[Edge]
+
+
+class Sent(Shape, omit_defaults=True):
+    name: str
+    payload_json: str | None = None
+    stage: str | None = None
+
+
+class Position(Shape, kw_only=True, omit_defaults=True):
+    graph: Workflow
+    stage: str
+    entered_at: Seconds
+    timed: Literal["untimed", "after"] | None = None
+    timed_at: Seconds | None = None
+    fired: Sent | None = None
+    signals: list[Sent] | None = None
+
+
 class Op(Shape):
     op: str | None = None
     v: int | None = None
@@ -137,6 +172,23 @@ class Declare(Op, kw_only=True):
     app: str | None = None
     version: str | None = None
     schedules: list[msgspec.Raw]
+    workflows: list[Workflow] | None = None
+
+
+class Start(Timed, kw_only=True):
+    workflow: str
+    id: str | None = None
+    payload: msgspec.Raw = msgspec.Raw(b"null")
+    tags: list[str] | None = None
+    headers: dict[str, str] | None = None
+    position: Position | None = None
+
+
+class Signal(Op, kw_only=True):
+    id: str
+    name: str
+    payload: msgspec.Raw = msgspec.Raw(b"null")
+    stage: str | None = None
 
 
 class PauseQueue(Op, kw_only=True):
@@ -161,6 +213,8 @@ OPS: dict[str, type[Op]] = {
     "pause": Pause,
     "resume": Resume,
     "trigger": Trigger,
+    "start": Start,
+    "signal": Signal,
     "declare": Declare,
     "pause_queue": PauseQueue,
     "resume_queue": ResumeQueue,

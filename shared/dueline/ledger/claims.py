@@ -40,6 +40,7 @@ class Claim(msgspec.Struct, gc=False):
     terms: str
     payload: bytes
     has_turn: bool = False
+    role: str | None = None
 
 
 _CLAIM_COLUMNS = ", ".join(f"claimed.{name}" for name in Claim.__struct_fields__)

@@ -28,8 +28,15 @@ class Snapshot:
             f"""
             select {", ".join(Live.__struct_fields__)} from (
                 select *, sum(size) over (order by serial) - size as bytes_before from (
-                    select *, octet_length(payload) + octet_length(terms) as size
-                    from {{ns}}.schedules where serial > %(after)s order by serial limit %(rows)s
+                    select *, octet_length(payload) + octet_length(terms) as size,
+                           case when role = 'task' then (
+                               select task from {{ns}}.tasks where tasks.serial = s.serial
+                           ) end as task,
+                           case when role = 'task' then (
+                               select (select graph from {{ns}}.workflows
+                                       where name = workflow and workflows.version = tasks.version)
+                               from {{ns}}.tasks where tasks.serial = s.serial) end as graph
+                    from {{ns}}.schedules s where serial > %(after)s order by serial limit %(rows)s
                 ) page
             ) measured where bytes_before < %(bytes)s order by serial
             """,

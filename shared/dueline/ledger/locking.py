@@ -27,17 +27,21 @@ async def lock_by_serial(ledger: Ledger, serials: Iterable[int]) -> list[Schedul
 
 
 async def lock_with_holders(ledger: Ledger, serials: Iterable[int]) -> list[Schedule]:
-    """These runs, and each series that has the id of one of them and so may be waiting for it."""
+    """These runs, and each series or task that has the id of one and may be waiting for it."""
     wanted = numbers(serials)
     condition = """serial = any(%(serials)s::bigint[] || array(
         select serial from {ns}.schedules
-        where holds_id and repeat is not null and id = any(array(
+        where holds_id and (repeat || '' is not null or role = 'task') and id = any(array(
             select id from {ns}.schedules
             where serial = any(%(serials)s::bigint[]) and not holds_id))))"""
     rows = await _lock(ledger, condition, serials=wanted)
     if any(row.stopped_by == "replace" for row in rows):
         # We may have waited for the very transaction that replaced it, and so not seen by what.
         rows = await _lock(ledger, condition, serials=wanted)
+    if tasks := {row.id for row in rows if row.role == "task"}:
+        # Only now that the task is ours can its runs no longer change.
+        rows = [row for row in rows if row.id not in tasks]
+        rows += await _lock(ledger, f"id = any({_IDS})", ids=as_json(tasks))
     return rows
 
 
@@ -45,8 +49,8 @@ async def lock_by_id(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
     if not ids:
         return []
     rows = await _lock(ledger, f"id = any({_IDS})", ids=as_json(ids))
-    if any(row.repeat for row in rows):
-        # While we waited for a series, a node may have added a run that we could not yet see.
+    if any(row.has_runs for row in rows):
+        # While we waited for a series or a task, it may have gained a run that we could not yet see.
         rows = await _lock(ledger, f"id = any({_IDS})", ids=as_json(ids))
     return rows
 

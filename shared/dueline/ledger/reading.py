@@ -2,20 +2,28 @@
 
 from collections.abc import Sequence
 
+import msgspec
+
 from dueline import views
 from dueline.ledger.connection import Ledger
 from dueline.schedule import ENDED_STATES, LIVE_STATES
 from dueline.views import Stored, View
+from dueline.workflows.graph import decode_graph
+from dueline.workflows.task import Step, decode_task
+from dueline.workflows.views import task_detail
 
 _EARLIER_USES = 10
 _FAILURES = 20
 _RUNS = 100
 _SKIPS = 50
+_STEPS = 1_000
 
 # In the order of Stored's fields.
 _COLUMNS = """
     serial, id, state, run_id, activity, queue, tags, due_us, {wake_us}, created_us, started_us,
-    {ended_us}, dispatch, attempts, interruptions, error, series, repeat, key, {parked}
+    {ended_us}, dispatch, attempts, interruptions, error, series, repeat, key, {parked}, role,
+    case when role = 'task' then (
+        select array[workflow, stage] from {{ns}}.tasks where tasks.serial = it.serial) end as place
 """
 _LIVE = _COLUMNS.format(wake_us="wake_us", ended_us="null::bigint as ended_us", parked="parked")
 _ENDED = _COLUMNS.format(
@@ -28,13 +36,13 @@ async def describe(ledger: Ledger, schedule_id: str) -> View | None:
     rows = await ledger.fetch(
         f"""
         with found as (
-            (select {_LIVE}, terms, payload from {{ns}}.schedules where id = %(id)s
+            (select {_LIVE}, terms, payload from {{ns}}.schedules it where id = %(id)s
              order by series = 0 desc, state = 'dispatched' desc, serial limit %(runs)s)
             union all
-            (select {_ENDED}, terms, payload from {{ns}}.history where id = %(id)s and series = 0
+            (select {_ENDED}, terms, payload from {{ns}}.history it where id = %(id)s and series = 0
              order by serial desc limit %(uses)s)
             union all
-            (select {_ENDED}, null, null from {{ns}}.history where id = %(id)s and series > 0
+            (select {_ENDED}, null, null from {{ns}}.history it where id = %(id)s and series > 0
              order by series desc, serial desc limit %(runs)s)
         ), marked as (
             select *, serial = (select max(serial) from found where series = 0) as latest from found
@@ -48,7 +56,15 @@ async def describe(ledger: Ledger, schedule_id: str) -> View | None:
                case when latest then array(
                    select json_build_array(first_us, last_us, ticks, reason)
                    from {{ns}}.skips where skips.series = marked.serial
-                   order by first_us desc limit %(skips)s) end
+                   order by first_us desc limit %(skips)s) end,
+               case when latest and role = 'task' then (
+                   select array[task, (
+                       select graph from {{ns}}.workflows
+                       where name = workflow and workflows.version = tasks.version
+                   ), array_to_json(array(
+                       select steps from {{ns}}.steps where steps.serial = marked.serial
+                       order by number desc limit %(steps)s))::text]
+                   from {{ns}}.tasks where tasks.serial = marked.serial) end
         from marked order by latest desc, serial desc
         """,
         id=schedule_id,
@@ -56,12 +72,18 @@ async def describe(ledger: Ledger, schedule_id: str) -> View | None:
         runs=_RUNS,
         failures=_FAILURES,
         skips=_SKIPS,
+        steps=_STEPS,
     )
     if not rows:
         return None
-    latest, *others = (Stored(*row[:-4]) for row in rows)
-    terms, payload, failures, skips = rows[0][-4:]
-    return views.detail(latest, terms, payload, failures[::-1], skips[::-1], others)
+    latest, *others = (Stored(*row[:-5]) for row in rows)
+    terms, payload, failures, skips, of_task = rows[0][-5:]
+    view = views.detail(latest, terms, payload, failures[::-1], skips[::-1], others)
+    if of_task:
+        task, graph, steps = of_task
+        history = msgspec.json.decode(steps, type=list[Step])[::-1]
+        view |= task_detail(decode_task(task), graph and decode_graph(graph), history)
+    return view
 
 
 async def search(
@@ -75,20 +97,21 @@ async def search(
     """Live schedules, soonest first; then ended ones, the latest first.
 
     The runs of repeating schedules would crowd out the rest, so they show only by their state.
+    A task shows once, without its runs.
     """
     matching = """
         state = any(%(states)s) and (%(tag)s::text is null or tags @> array[%(tag)s::text])
         and (%(activity)s::text is null or activity = %(activity)s)
-        and (series = 0 or %(with_runs)s)
+        and (series = 0 or %(with_runs)s and role is null)
     """
     rows = await ledger.fetch(
         f"""
         set local enable_seqscan = on;
         select * from (
-            (select {_LIVE} from {{ns}}.schedules where {matching}
+            (select {_LIVE} from {{ns}}.schedules it where {matching}
              order by due_us, serial limit %(limit)s)
             union all
-            (select {_ENDED} from {{ns}}.history where {matching}
+            (select {_ENDED} from {{ns}}.history it where {matching}
              order by ended_us desc, serial desc limit %(limit)s)
         ) found
         order by ended_us desc nulls first, due_us, serial limit %(limit)s
@@ -106,9 +129,9 @@ async def counts(ledger: Ledger) -> dict[str, int]:
     rows = await ledger.fetch(
         """
         set local enable_seqscan = on;
-        select state, count(*) from {ns}.schedules group by state
+        select state, count(*) from {ns}.schedules where role is distinct from 'edge' group by state
         union all
-        select state, count(*) from {ns}.history group by state
+        select state, count(*) from {ns}.history where role is distinct from 'edge' group by state
         """
     )
     return dict.fromkeys((*LIVE_STATES, *ENDED_STATES), 0) | dict(rows)

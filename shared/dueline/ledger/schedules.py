@@ -26,7 +26,7 @@ class _New(msgspec.Struct, omit_defaults=True, gc=False):
     slot: int
     run_id: str
     due_us: int
-    wake_us: int
+    wake_us: int | None
     terms: str
     payload: bytes
     activity: str | None = None
@@ -37,6 +37,7 @@ class _New(msgspec.Struct, omit_defaults=True, gc=False):
     expires_us: int | None = None
     key: str | None = None
     parked: str | None = None
+    role: str | None = None
 
 
 async def reserve_serials(ledger: Ledger, count: int) -> list[int]:
@@ -78,7 +79,7 @@ def _insert(ledger: Ledger, book: Book, now_us: int, parked: Collection[int]) ->
             new.slot,
             new.run_id,
             new.due_us,
-            new.due_us if new.wake_us is None else new.wake_us,
+            new.due_us if new.wake_us is None and not new.role else new.wake_us,
             encode_terms(command.terms),
             command.payload,
             command.activity,
@@ -89,22 +90,22 @@ def _insert(ledger: Ledger, book: Book, now_us: int, parked: Collection[int]) ->
             command.terms.expires_us,
             new.key,
             "queue" if new.serial in parked else None,
+            new.role,
         )
         for new, command in book.created.values()
     ]
     ledger.write(
         """
         insert into {ns}.schedules (serial, id, slot, run_id, due_us, wake_us, created_us, terms,
-                                    expires_us,
-                                    payload, activity, queue, tags, repeat, holds_id, key, parked)
-        select serial, id, slot, run_id, due_us, wake_us, %(now_us)s, terms, expires_us,
-               decode(payload, 'base64'), activity, queue, tags, repeat,
-               coalesce(holds_id, true), key, parked
+                                    payload, activity, queue, tags, repeat, holds_id, expires_us,
+                                    key, parked, role)
+        select serial, id, slot, run_id, due_us, wake_us, %(now_us)s, terms,
+               decode(payload, 'base64'), activity, queue, tags, repeat, coalesce(holds_id, true),
+               expires_us, key, parked, role
         from json_to_recordset(%(rows)s) given (
             serial bigint, id text, slot smallint, run_id text, due_us bigint, wake_us bigint,
-            expires_us bigint,
             terms text, payload text, activity text, queue text, tags text[], repeat text,
-            holds_id boolean, key text, parked text)
+            holds_id boolean, expires_us bigint, key text, parked text, role text)
         """,
         rows=as_json(rows),
         now_us=now_us,
@@ -166,12 +167,12 @@ def _end(ledger: Ledger, schedules: list[Schedule], now_us: int) -> None:
         insert into {{ns}}.history (serial, version, due_us, created_us, started_us, ended_us,
                                     dispatch, attempts, interruptions, slot, state, id, run_id,
                                     activity, queue, tags, error, terms, payload, series, repeat,
-                                    key)
+                                    key, role)
         select serial, given.version, given.due_us, created_us, given.started_us, %(now_us)s,
                dispatch, given.attempts, given.interruptions, slot, given.state, id, run_id,
                activity, queue, tags,
                case when given.state <> 'succeeded' then coalesce(given.error, gone.error) end,
-               terms, payload, series, given.repeat, key
+               terms, payload, series, given.repeat, key, role
         from gone join {_GIVEN} using (serial)
         """,
         rows=as_json(schedules),
@@ -188,10 +189,10 @@ def restore(ledger: Ledger, schedule: Schedule) -> None:
         insert into {ns}.schedules (serial, version, due_us, wake_us, created_us, started_us,
                                     dispatch, attempts, attempts_forgiven, slot, holds_id, id,
                                     run_id, activity, queue, tags, error, terms, payload, series,
-                                    key)
+                                    key, role)
         select serial, %(version)s, due_us, %(wake_us)s, created_us, started_us,
                dispatch, %(attempts)s, %(attempts_forgiven)s, slot, %(holds_id)s, id,
-               run_id, activity, queue, tags, error, terms, payload, series, key
+               run_id, activity, queue, tags, error, terms, payload, series, key, role
         from gone
         """,
         **msgspec.structs.asdict(schedule),

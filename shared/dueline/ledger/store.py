@@ -7,11 +7,13 @@ from dueline.book import Book
 from dueline.commands import ControlQueue, Declare
 from dueline.declarations import Declared
 from dueline.formats import Hint, Outcome
-from dueline.ledger import declarations, locking, parking, queues, reading, schedules
+from dueline.ledger import declarations, locking, parking, queues, reading, schedules, tasks
 from dueline.ledger.recording import Recording
 from dueline.outcomes import Failure
 from dueline.schedule import Schedule
 from dueline.views import View
+from dueline.workflows.graph import Graph
+from dueline.workflows.task import Workflows
 
 _LONGEST_SILENCE_S = 0.05
 # To keep memory bounded. A timer that a node should have dropped costs only an empty claim.
@@ -25,7 +27,7 @@ class LedgerStore:
         self._gated = set(recording.gated_queues)
         self._spoke_at = time.monotonic()
         self._keys_left: set[str] = set()
-        self._in_line: set[int] = set()
+        self._to_place: set[int] = set()
         self.timers: dict[int, tuple[int, Hint]] = {}
         """By serial: a row's slot, and its timer as it now stands."""
         self.gates: dict[str, int] = {}
@@ -36,8 +38,8 @@ class LedgerStore:
         """Call this last: it settles who is next for each key."""
         for slot, hint in await parking.pass_turns(self._ledger, self._keys_left):
             self.timers[hint[0]] = slot, hint
-        if self._in_line:
-            parked = await parking.park(self._ledger, self._in_line)
+        if self._to_place:
+            parked = await parking.park(self._ledger, self._to_place)
             for serial in parked.serials:
                 self.timers.pop(serial, None)
             for queue, wake_us in parked.gates.items():
@@ -82,10 +84,13 @@ class LedgerStore:
             if command.queue in self._gated and new.version == 1 and not (new.key or new.repeat):
                 parked.add(new.serial)
                 self._note_gate(command.queue, new.due_us)
+        tasks.write_payloads(self._ledger, book)
         schedules.write_book(self._ledger, book, self._now_us, parked)
+        tasks.write(self._ledger, book, self._now_us)
         self._note_changed([*book.changed.values(), *book.discarded])
         self._note(new for new, _ in book.created.values() if new.serial not in parked)
-        self._note(book.triggered)
+        self._note([*book.triggered, *(armed.run for armed in book.armed.values())])
+        self._to_place.update(n for n, armed in book.armed.items() if armed.queue in self._gated)
 
     def save(self, changed: Collection[Schedule]) -> None:
         schedules.save(self._ledger, changed, self._now_us)
@@ -114,6 +119,15 @@ class LedgerStore:
         self.reload_revision = await queues.control(self._ledger, command)
         self._gated.add(command.queue)  # if it is open now, its gate lets them straight through
 
+    async def workflows(self, serials: Collection[int], names: Collection[str]) -> Workflows:
+        return await tasks.load(self._ledger, serials, names)
+
+    async def register(self, graph: Graph, *, as_current: bool) -> int:
+        return await tasks.register(self._ledger, graph, as_current=as_current)
+
+    async def awaiting_graph(self, workflow: str, limit: int) -> list[int]:
+        return await tasks.awaiting_graph(self._ledger, workflow, limit)
+
     def _note_changed(self, rows: Collection[Schedule]) -> None:
         self._keys_left.update(row.key for row in rows if row.key and not row.has_turn)
         self._note(rows)
@@ -121,8 +135,8 @@ class LedgerStore:
     def _note(self, rows: Iterable[Schedule]) -> None:
         for row in rows:
             if row.key and row.live and not row.has_turn:
-                self._in_line.add(row.serial)
-            if row.epoch is not None:  # it has been claimed, so no node has its timer
+                self._to_place.add(row.serial)
+            if row.epoch is not None or row.role == "task":  # no node has a timer for it
                 continue
             if row.wake_us is not None or len(self.timers) < _MOST_TIMERS_TO_DROP:
                 self.timers[row.serial] = row.slot, (row.serial, row.version, row.wake_us)

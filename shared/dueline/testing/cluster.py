@@ -77,7 +77,9 @@ class MemoryCluster:
 
     def settle(self, outcome: Outcome) -> None:
         with self._lock:
-            _at_once(settle_all(self._store, [outcome], self.now_us, self._jitter.random))
+            _at_once(
+                settle_all(self._store, [outcome], self.now_us, self._jitter.random, self._tokens)
+            )
 
     def scheduled(self) -> list[Scheduled]:
         with self._lock:
@@ -170,6 +172,8 @@ class MemoryCluster:
             activity=command.activity,
             payload=None if message else msgspec.json.decode(command.payload),
             queue=command.queue,
+            workflow=command.workflow,
+            stage=row.task.stage if row.task else None,
             key=schedule.key,
             tags=list(command.tags),
             headers=command.terms.headers | (message.headers if message else {}),

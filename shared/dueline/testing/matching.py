@@ -29,6 +29,8 @@ class Criteria(TypedDict, total=False):
     delay: Duration
     state: str
     queue: str
+    workflow: str
+    stage: str
     key: str | None
     tag: str
     exchange: str
@@ -82,7 +84,11 @@ class Wanted:
         lines = [f"{headline}: {wanted or 'any schedule'}"]
         ranked = sorted(schedules, key=self._distance)
         for schedule in ranked[:_MOST_SHOWN]:
-            target = schedule.activity or f"to {schedule.exchange!r}, {schedule.routing_key!r}"
+            target = (
+                schedule.activity
+                or schedule.workflow
+                or f"to {schedule.exchange!r}, {schedule.routing_key!r}"
+            )
             due = self._show("due", to_micros(schedule.due_at))
             lines.append(f"  {schedule.id!r}: {target}, {due}")
             lines += (

@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class Scheduled:
-    """A schedule that has not ended. It has an `activity`, or else a message's three fields."""
+    """A schedule that has not ended. It has an `activity`, a `workflow`, or a message's fields."""
 
     id: str
     state: str
@@ -17,6 +17,8 @@ class Scheduled:
     payload: Any
     """As JSON data."""
     queue: str | None
+    workflow: str | None
+    stage: str | None
     key: str | None
     tags: list[str]
     headers: dict[str, Any]

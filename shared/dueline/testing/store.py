@@ -1,7 +1,10 @@
 """The clerk's store, in memory. None of its coroutines ever suspends."""
 
+import copy
 import itertools
 from collections.abc import Callable, Collection, Iterable
+
+from msgspec.structs import replace
 
 from dueline import views
 from dueline.book import Book
@@ -12,6 +15,9 @@ from dueline.outcomes import Failure
 from dueline.schedule import Schedule
 from dueline.terms import encode_terms
 from dueline.testing.tables import Row, Tables
+from dueline.workflows.graph import Graph
+from dueline.workflows.task import Workflows
+from dueline.workflows.views import task_detail
 
 
 class MemoryStore:
@@ -20,6 +26,8 @@ class MemoryStore:
         self._now_us = now_us
         self._declared: dict[str, Declared] = {}
         self._versions: dict[str | None, str] = {}
+        self._graphs: dict[tuple[str, int], Graph] = {}
+        self._current: dict[str, int] = {}
         self.serials = itertools.count(1)
 
     async def live_by_id(self, ids: Collection[str]) -> list[Schedule]:
@@ -32,7 +40,8 @@ class MemoryStore:
     async def live_with_holders(self, serials: Collection[int]) -> list[Schedule]:
         runs = await self.live_by_serial(serials)
         kin = await self.live_by_id({run.id for run in runs if not run.holds_id})
-        return runs + [row for row in kin if row.repeat and row.holds_id]
+        holders = [row for row in kin if (row.repeat and row.holds_id) or row.role]
+        return runs + [row for row in holders if row.serial not in serials]
 
     async def serials_with_tag(self, tag: str) -> list[int]:
         return [
@@ -56,7 +65,7 @@ class MemoryStore:
         latest = next((row for row in rows if not row.schedule.series), None)
         if latest is None:
             return None
-        return views.detail(
+        view = views.detail(
             self.stored(latest),
             encode_terms(latest.command.terms),
             latest.command.payload,
@@ -64,6 +73,10 @@ class MemoryStore:
             [(it.first_us, it.last_us, it.ticks, it.reason) for it in latest.skips.values()],
             [self.stored(row) for row in rows if row is not latest],
         )
+        if task := latest.task:
+            graph = self._graphs.get((task.workflow, task.version))
+            view |= task_detail(task, graph, latest.steps)
+        return view
 
     async def reserve_serials(self, count: int) -> list[int]:
         return list(itertools.islice(self.serials, count))
@@ -79,6 +92,39 @@ class MemoryStore:
         for schedule in book.discarded:
             self._tables.delete(schedule.serial)
         self.save(book.changed.values())
+        self._write_tasks(book)
+
+    def _write_tasks(self, book: Book) -> None:
+        rows = self._tables.rows
+        for serial, payload in book.payloads.items():
+            rows[serial].command = replace(rows[serial].command, payload=payload)
+        for serial, (_, task) in book.tasks.items():
+            rows[serial].task = task
+        for run, activity, queue, terms in book.armed.values():
+            command = replace(rows[run.series].command, activity=activity, queue=queue, terms=terms)
+            self._tables.insert(run, command, self._now_us())
+        for step in book.steps:
+            rows[step.serial].steps.append(step)
+
+    async def workflows(self, serials: Collection[int], names: Collection[str]) -> Workflows:
+        tasks = {serial: copy.deepcopy(self._tables.rows[serial].task) for serial in serials}
+        found = {serial: task for serial, task in tasks.items() if task}
+        return Workflows(found, dict(self._graphs), dict(self._current))
+
+    async def register(self, graph: Graph, *, as_current: bool) -> int:
+        versions = {it: n for (name, n), it in self._graphs.items() if name == graph.name}
+        version = versions.get(graph, len(versions) + 1)
+        self._graphs[graph.name, version] = graph
+        if as_current:
+            self._current[graph.name] = version
+        return version
+
+    async def awaiting_graph(self, workflow: str, limit: int) -> list[int]:
+        return [
+            row.schedule.serial
+            for row in self._tables.live()
+            if row.task and row.task.workflow == workflow and row.task.stage is None
+        ][:limit]
 
     def save(self, schedules: Collection[Schedule]) -> None:
         for schedule in schedules:
@@ -129,6 +175,7 @@ class MemoryStore:
             ended_us=row.ended_us,
             error=row.error,
             parked=self._tables.waits_for(row),
+            place=[row.task.workflow, row.task.stage] if row.task else None,
         )
 
     def _last_ended(self, id: str, test: Callable[[Schedule], bool]) -> Schedule | None:

@@ -10,6 +10,7 @@ from sortedcontainers import SortedList
 from dueline.commands import Create
 from dueline.schedule import Schedule
 from dueline.series import Skip
+from dueline.workflows.task import Step, Task
 
 Entry = tuple[int, ...]
 """What an index sorts by. The serial comes last."""
@@ -23,6 +24,8 @@ class Row:
     ended_us: int | None = None
     failures: list[tuple[int, int | None, int, str]] = field(default_factory=list)
     skips: dict[int, Skip] = field(default_factory=dict)  # by first tick
+    task: Task | None = None
+    steps: list[Step] = field(default_factory=list)
 
     def copy(self) -> Schedule:
         return msgspec.structs.replace(self.schedule)

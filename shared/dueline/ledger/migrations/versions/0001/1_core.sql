@@ -53,6 +53,7 @@ create table schedules (
     is_tick           boolean not null default false,
     has_turn          boolean not null default false,
     state             text not null default 'scheduled',
+    role              text check (role in ('task', 'edge')),
     parked            text check (parked in ('key', 'queue')), -- what it waits for, if not its time
     key               text collate "C",
     id                text collate "C" not null,
@@ -66,7 +67,7 @@ create table schedules (
     terms             text not null,
     payload           bytea not null,
     constraint live check (state in ('scheduled', 'paused', 'dispatched')),
-    constraint never_stranded check (state <> 'scheduled' or wake_us is not null),
+    constraint never_stranded check (state <> 'scheduled' or wake_us is not null or (role = 'task') is true),
     constraint parked_runs_wait check (parked is null or state = 'scheduled')
 ) with (
     -- Room on each page lets a claim, which changes no indexed column, leave the indexes alone.
@@ -106,6 +107,7 @@ create table history (
     state         text not null,
     id            text collate "C" not null,
     run_id        text not null,
+    role          text,
     key           text collate "C",
     activity      text,
     queue         text,

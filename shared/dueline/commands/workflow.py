@@ -1,0 +1,133 @@
+"""Checks on a workflow's graph, and on the commands for its tasks."""
+
+from typing import Literal
+
+import msgspec
+
+from dueline import limits
+from dueline.commands import wire
+from dueline.commands.model import Position, SendSignal
+from dueline.commands.options import check_queue, optional_name, parse_retry
+from dueline.commands.values import check_payload
+from dueline.durations import MILLISECOND, format_duration, parse_span
+from dueline.errors import Rejected
+from dueline.names import DEFAULT_QUEUE
+from dueline.retry import Retry
+from dueline.text import check_name, quoted
+from dueline.times import format_time, parse_time
+from dueline.workflows.checks import check_graph
+from dueline.workflows.graph import Edge, Graph
+from dueline.workflows.task import Sent, Task
+
+_LEAST_EVERY_US = 100 * MILLISECOND
+
+
+def parse_graph(given: wire.Workflow) -> Graph:
+    name = check_name(given.name, "name")
+    if len(given.edges) > limits.EDGES:
+        raise Rejected("too_large", f"A workflow has at most {limits.EDGES} edges. Split it.")
+    # In a fixed order, so that moving a function in its file makes no new version.
+    edges = sorted(map(parse_edge, given.edges), key=msgspec.json.encode)
+    graph = Graph(name, check_name(given.start, "start"), tuple(edges))
+    check_graph(graph)
+    return graph
+
+
+def parse_edge(given: wire.Edge) -> Edge:
+    targets = [given.target] if isinstance(given.target, str) else given.target or []
+    after_us, every_us, timeout_us = (
+        None if (value := getattr(given, field)) is None else parse_span(value, field)
+        for field in ("after", "every", "timeout")
+    )
+    if every_us is not None and every_us < _LEAST_EVERY_US:
+        raise Rejected(
+            "invalid_duration", f"`every` is {quoted(given.every)}. Make it at least 100ms."
+        )
+    return Edge(
+        check_name(given.source, "source"),
+        check_name(given.activity, "activity"),
+        check_queue(DEFAULT_QUEUE if given.queue is None else given.queue),
+        tuple(check_name(target, "target") for target in dict.fromkeys(targets)),
+        optional_name(given.on, "on"),
+        after_us,
+        every_us,
+        optional_name(given.on_failure, "on_failure"),
+        None if given.retry is None else parse_retry(given.retry),
+        timeout_us,
+    )
+
+
+def graph_to_wire(graph: Graph) -> wire.Workflow:
+    """What `parse_graph` reads back as the same graph."""
+
+    def span(micros: int | None) -> str | None:
+        return None if micros is None else format_duration(micros)
+
+    def retry(it: Retry) -> wire.RetryPolicy:
+        return wire.RetryPolicy(it.attempts, span(it.backoff_us), span(it.max_backoff_us))
+
+    edges = [
+        wire.Edge(
+            source=edge.source,
+            activity=edge.activity,
+            queue=edge.queue,
+            target=list(edge.targets) or None,
+            on=edge.on,
+            after=span(edge.after_us),
+            every=span(edge.every_us),
+            on_failure=edge.on_failure,
+            retry=retry(edge.retry) if edge.retry else None,
+            timeout=span(edge.timeout_us),
+        )
+        for edge in graph.edges
+    ]
+    return wire.Workflow(name=graph.name, start=graph.start, edges=edges)
+
+
+def parse_signal(given: wire.Signal) -> SendSignal:
+    signal = wire.Sent(given.name, bytes(given.payload).decode(), given.stage)
+    return SendSignal(check_name(given.id, "id"), _sent(signal))
+
+
+def _sent(given: wire.Sent) -> Sent:
+    payload = check_payload((given.payload_json or "null").encode()).decode()
+    return Sent(check_name(given.name, "name"), payload, optional_name(given.stage, "stage"))
+
+
+def parse_position(given: wire.Position, workflow: str) -> Position:
+    graph = parse_graph(given.graph)
+    edges = graph.leaving(given.stage)
+    task = Task(workflow, parse_time(given.entered_at, "position.entered_at"), stage=given.stage)
+    task.signals = [_sent(each) for each in given.signals or ()]
+    fits = graph.name == workflow and bool(edges) and len(task.signals) <= limits.WAITING_SIGNALS
+    if given.fired:
+        task.fired = Sent(given.fired.name, _sent(given.fired).payload)
+        fits &= any(edge.on == task.fired.name for edge in edges.values())
+    elif given.timed:
+        task.timed = next((n for n, edge in edges.items() if _timed(edge) == given.timed), None)
+        task.timed_us = parse_time(given.timed_at, "position.timed_at")
+        fits &= task.timed is not None
+    if not fits:
+        raise Rejected(
+            "invalid_field",
+            "`position` does not fit its `graph`. Send it as `dueline export` wrote it.",
+        )
+    return Position(graph, task)
+
+
+def position_to_wire(task: Task, graph: Graph) -> wire.Position:
+    assert task.stage is not None
+    signals = [wire.Sent(it.name, it.payload, it.stage) for it in task.signals]
+    return wire.Position(
+        graph=graph_to_wire(graph),
+        stage=task.stage,
+        entered_at=format_time(task.entered_us),
+        timed=None if task.timed is None else _timed(graph.edges[task.timed]),
+        timed_at=None if task.timed is None else format_time(task.timed_us),
+        fired=wire.Sent(task.fired.name, task.fired.payload) if task.fired else None,
+        signals=signals or None,
+    )
+
+
+def _timed(edge: Edge) -> Literal["untimed", "after"] | None:
+    return "untimed" if edge.is_untimed else "after" if edge.after_us else None

@@ -1,0 +1,96 @@
+"""A workflow as an application defines it: stages, joined by activities."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from dueline import payloads
+from dueline.activity import Activity, RetryOption
+from dueline.commands import wire
+from dueline.commands.explain import explain
+from dueline.commands.workflow import graph_to_wire, parse_edge, parse_graph
+from dueline.durations import Duration
+from dueline.errors import Rejected, SetupError
+from dueline.run import Run
+from dueline.text import check_name
+from dueline.workflows.checks import check_edge
+from dueline.workflows.graph import Edge, Graph
+
+P = TypeVar("P")
+R = TypeVar("R")
+Register = Callable[[Callable[[Run[Any]], Any], str | None, str | None], Activity[Any, Any]]
+
+
+class Workflow:
+    """What `app.workflow` returns. Hand it to `Client.start`."""
+
+    def __init__(self, name: str, start: str, register: Register) -> None:
+        try:
+            self.name, self.start = check_name(name, "name"), check_name(start, "start")
+        except Rejected as error:
+            raise self._wrong(error, name) from None
+        self._register = register
+        self._edges: list[Edge] = []
+
+    def __repr__(self) -> str:
+        return f"<Workflow {self.name}>"
+
+    def activity(
+        self,
+        *,
+        source: str | Sequence[str],
+        target: str | Sequence[str] | None = None,
+        on: str | None = None,
+        after: Duration | None = None,
+        every: Duration | None = None,
+        on_failure: str | None = None,
+        name: str | None = None,
+        queue: str | None = None,
+        retry: RetryOption | None = None,
+        timeout: Duration | None = None,
+    ) -> Callable[[Callable[[Run[P]], R]], Activity[P, R]]:
+        """Make a function an edge from each `source`: at once, `on` a signal, or `after` a time.
+
+        With `every` it repeats for as long as the task stays, and has no `target`.
+        """
+        given = {"target": target, "on": on, "after": after, "every": every}
+        given |= {"on_failure": on_failure, "timeout": timeout}
+
+        def add(function: Callable[[Run[P]], R]) -> Activity[P, R]:
+            activity = self._register(function, name, queue)
+            fields = {"activity": activity.name, "queue": activity.queue, "retry": retry} | given
+            try:
+                for stage in [source] if isinstance(source, str) else list(source) or [""]:
+                    edge = _read_edge(fields | {"source": stage})
+                    check_edge(edge, self._edges)
+                    self._edges.append(edge)
+            except Rejected as error:
+                raise self._wrong(error, self.name) from None
+            return activity
+
+        return add
+
+    def check(self) -> None:
+        """Raise `SetupError` if the graph as a whole is wrong. Runners and sandboxes call this."""
+        self._definition()
+
+    def _definition(self) -> wire.Workflow:
+        definition = graph_to_wire(Graph(self.name, self.start, tuple(self._edges)))
+        try:
+            parse_graph(definition)
+        except Rejected as error:
+            raise self._wrong(error, self.name) from None
+        return definition
+
+    @staticmethod
+    def _wrong(error: Rejected, name: str) -> SetupError:
+        return SetupError(f"The workflow `{name}` is set up wrongly. {error}")
+
+
+def _read_edge(fields: dict[str, Any]) -> Edge:
+    text = payloads.encode(fields)
+    try:
+        return parse_edge(msgspec.json.decode(text, type=wire.Edge))
+    except msgspec.ValidationError as error:
+        raise explain(error, text, wire.Edge) from None

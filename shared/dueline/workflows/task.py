@@ -1,0 +1,67 @@
+"""Where a task stands. The ledger stores it as JSON, so a field may be added but never renamed.
+
+A task also has a row among the schedules, which holds its id, its state and its payload. Each edge
+that is armed has a row too, as an ordinary run that belongs to that one.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from dueline.workflows.graph import Graph
+
+UNREGISTERED = 0
+
+
+class Sent(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A signal, as it was sent."""
+
+    name: str
+    payload: str = "null"  # JSON
+    stage: str | None = None
+
+
+class Task(msgspec.Struct, omit_defaults=True):
+    workflow: str
+    entered_us: int  # the stage; its timers count from here
+    version: int = UNREGISTERED
+    stage: str | None = None  # None until the workflow is registered
+    headers: dict[str, str] = {}
+    steps: int = 0
+    timed: int | None = None  # the edge that will fire unless a signal comes first,
+    timed_us: int = 0  # and when
+    fired: Sent | None = None  # the signal that has won at this stage
+    signals: list[Sent] = []  # those that wait for a later one
+    runs: dict[int, int] = {}  # the edge of each run that is armed, by serial
+    failed_run: str | None = None
+
+
+class Step(msgspec.Struct):
+    """One line of a task's history."""
+
+    serial: int
+    number: int
+    at_us: int
+    target: str
+    cause: Literal["start", "edge", "failure"] = "start"
+    source: str | None = None
+    activity: str | None = None
+    run_id: str | None = None
+    signal: str | None = None
+
+
+@dataclass
+class Workflows:
+    """What a store knows of some tasks, and of some workflows that are to be started."""
+
+    tasks: dict[int, Task] = field(default_factory=dict)  # by serial
+    graphs: dict[tuple[str, int], Graph] = field(default_factory=dict)  # by name and version
+    current: dict[str, int] = field(default_factory=dict)  # the version on which new tasks begin
+
+    @property
+    def most_runs(self) -> int:
+        return max((graph.most_runs for graph in self.graphs.values()), default=0)
+
+
+decode_task = msgspec.json.Decoder(Task).decode
