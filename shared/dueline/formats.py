@@ -151,6 +151,18 @@ class Presence(Record, tag="presence"):
     revision: int  # of the last reload that it asked for
 
 
+class RunnerBeat(Record):
+    """A runner's sign of life, with what it can do."""
+
+    id: str
+    host: str
+    pid: int
+    app: str
+    queues: list[str]
+    activities: list[str]
+    threads: int
+
+
 class Unreadable(ValueError):
     """The bytes are not a message of the expected kind and version."""
 
@@ -174,5 +186,6 @@ class Format(Generic[T]):
 PACK = Format(msgspec.msgpack.Decoder(Pack))
 REPORT = Format(msgspec.msgpack.Decoder(Report))
 CHANGE = Format(msgspec.msgpack.Decoder(Change))
+RUNNER_BEAT = Format(msgspec.msgpack.Decoder(RunnerBeat))
 Gossip = Heartbeat | RollCall | Presence
 GOSSIP: Format[Gossip] = Format(msgspec.msgpack.Decoder(Gossip))

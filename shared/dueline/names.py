@@ -14,7 +14,8 @@ DIRECT_REPLY = "amq.rabbitmq.reply-to"
 _NAMESPACE = re.compile(r"[a-z0-9_]{1,40}")
 _RESERVED = re.compile(r"amq|public|information_schema|pg_.*")
 _OWN = re.compile(
-    r"(commands|expired|outcomes|changes|heartbeats|(work|listener|generation)\..*)", re.DOTALL
+    r"(commands|expired|outcomes|changes|heartbeats|runners|(work|listener|generation)\..*)",
+    re.DOTALL,
 )
 
 
@@ -56,6 +57,10 @@ class Names:
     @property
     def heartbeats(self) -> str:
         return f"{self.namespace}.heartbeats"
+
+    @property
+    def runners(self) -> str:
+        return f"{self.namespace}.runners"
 
     def work(self, queue: str) -> str:
         return f"{self.namespace}.work.{queue}"

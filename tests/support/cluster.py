@@ -228,5 +228,12 @@ class Cluster:
             ):
                 raw.channel.queue_delete(name)
             markers = map(names.marker, range(1, 10))
-            for name in (names.commands, names.outcomes, names.changes, names.heartbeats, *markers):
+            for name in (
+                names.commands,
+                names.outcomes,
+                names.changes,
+                names.heartbeats,
+                names.runners,
+                *markers,
+            ):
                 raw.channel.exchange_delete(name)

@@ -15,7 +15,7 @@ from dueline.views import View
 from dueline_services.cli.looking import ask
 from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Json, Namespace
 from dueline_services.cli.output import print_json, print_table
-from dueline_services.cli.status import roll_call
+from dueline_services.survey.calling import roll_call
 
 if TYPE_CHECKING:
     from dueline.ledger import Ledger

@@ -62,6 +62,8 @@ def print_schedule(view: View) -> None:
         "runs",
         "earlier_runs",
         "skipped",
+        "history",
+        "edges",
         "attempts",
         "in_flight",
         *(["payload"] if view["message"] else []),
@@ -86,6 +88,8 @@ def print_schedule(view: View) -> None:
                 for run in runs
             ],
         )
+    if view.get("history"):
+        _print_task(view)
     if view["skipped"]:
         print()
         print_table(
@@ -97,6 +101,29 @@ def print_schedule(view: View) -> None:
         )
     if errors := [run["error"] for run in view["runs"] if run["error"]]:
         print(f"\n{plain_lines(errors[-1])}")
+
+
+def _print_task(view: View) -> None:
+    print()
+    print_table(
+        ("moved at", "from", "to", "by"),
+        [(it["at"], it["from"], it["to"], _cause(it)) for it in view["history"][-_RUNS_SHOWN:]],
+    )
+    if view["edges"] and not view["ended_at"]:
+        print()
+        print_table(
+            ("next", "when", "due at", "to"),
+            [
+                (it["activity"], it["when"], it["due_at"], ", ".join(it["targets"]))
+                for it in view["edges"]
+            ],
+        )
+
+
+def _cause(step: View) -> str:
+    if step["cause"] == "failure":
+        return f"{step['activity']}, which failed"
+    return f"{step['activity']}, on {step['signal']}" if step["signal"] else step["activity"] or ""
 
 
 def _in_words(name: str, value: Any) -> object:
@@ -138,12 +165,18 @@ def list_(
             "id": lambda view: view["id"],
             "state": lambda view: view["state"],
             "due at": lambda view: view["due_at"],
-            "activity": lambda view: view["activity"] or "(a message)",
+            "activity": lambda view: view["activity"] or _not_an_activity(view),
             "repeats": lambda view: (it := view["repeat"]) and (it.get("cron") or it["every"]),
             "attempts": lambda view: view["attempts"],
             "tags": lambda view: ", ".join(view["tags"]),
         },
     )
+
+
+def _not_an_activity(view: View) -> str:
+    if not view["workflow"]:
+        return "(a message)"
+    return f"({view['workflow']}, at {view['stage'] or 'no stage yet'})"
 
 
 def rejected(

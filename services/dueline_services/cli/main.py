@@ -23,6 +23,7 @@ from dueline_services.cli import (
     repeats,
     roles,
     status,
+    workflows,
 )
 from dueline_services.cli.output import plain_lines
 
@@ -57,6 +58,8 @@ _PANELS: dict[str, list[Any]] = {
     "Run it": [roles.migrate, roles.recorder, roles.node, roles.serve, roles.runner],
     "Send a command": [
         ops.schedule,
+        ops.start,
+        ops.signal,
         ops.cancel,
         ops.reschedule,
         ops.pause,
@@ -72,6 +75,7 @@ _PANELS: dict[str, list[Any]] = {
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+app.add_typer(workflows.group, name="workflow", rich_help_panel="Look")
 for name, group in {"queue": queues.group, "shards": cluster.shards, **exchanges.GROUPS}.items():
     app.add_typer(group, name=name, rich_help_panel="Look after it")
 

@@ -24,6 +24,9 @@ Delay = Annotated[str | None, typer.Option(help='From now: 90, "1h30m", "2 days"
 Timezone = Annotated[
     str | None, typer.Option(help="An IANA name, for --cron, --every, or a time with no offset.")
 ]
+Payload = Annotated[str | None, typer.Option(help="Any JSON.")]
+Tags = Annotated[list[str] | None, typer.Option(help="May be repeated.")]
+Headers = Annotated[list[str] | None, typer.Option(help="NAME=VALUE; may be repeated.")]
 Wait = Annotated[bool, typer.Option(help="Wait for the recorder's answer.")]
 Deadline = Annotated[str, typer.Option(help="How long to keep trying, and to wait.")]
 
@@ -32,15 +35,15 @@ Deadline = Annotated[str, typer.Option(help="How long to keep trying, and to wai
 def schedule(
     repeat: dict[str, Any],
     activity: Annotated[str | None, typer.Argument(help="The activity's name.")] = None,
-    payload: Annotated[str | None, typer.Option(help="Any JSON.")] = None,
+    payload: Payload = None,
     id: Annotated[str | None, typer.Option(help="Names it; generated if absent.")] = None,
     at: At = None,
     delay: Delay = None,
     timezone: Timezone = None,
     if_exists: Annotated[str | None, typer.Option(help="keep (the default) or replace.")] = None,
     queue: Annotated[str | None, typer.Option(help="The work queue.")] = None,
-    tag: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
-    header: Annotated[list[str] | None, typer.Option(help="NAME=VALUE; may be repeated.")] = None,
+    tag: Tags = None,
+    header: Headers = None,
     attempts: Annotated[int | None, typer.Option("--attempts", "--retry", help="In all.")] = None,
     backoff: Annotated[str | None, typer.Option(help="The first wait between attempts.")] = None,
     max_backoff: Annotated[str | None, typer.Option(help="The longest wait.")] = None,
@@ -61,7 +64,7 @@ def schedule(
     message = _given(exchange=exchange, routing_key=routing_key, body=body)
     command = _given(
         activity=activity,
-        payload=None if payload is None else _raw_json(payload),
+        payload=_raw_json(payload),
         message=message or None,
         id=id,
         at=at,
@@ -70,7 +73,7 @@ def schedule(
         if_exists=if_exists,
         queue=queue,
         tags=tag,
-        headers=dict(map(_pair, header)) if header else None,
+        headers=_pairs(header),
         retry=_given(attempts=attempts, backoff=backoff, max_backoff=max_backoff) or None,
         timeout=timeout,
         expires=expires,
@@ -78,12 +81,47 @@ def schedule(
         repeat=repeat or None,
     )
     with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
-        try:
-            receipt = client._send(wait, **command)
-        except NoAnswer as error:  # all that a schedule needs is to be accepted
-            typer.echo(f"dueline: {error}", err=True)
-            receipt = Receipt("accepted", error.ids[0])
-    _report(receipt, json)
+        _report(_create(client, wait, command), json)
+
+
+def start(
+    workflow: Annotated[str, typer.Argument(help="The workflow's name.")],
+    payload: Payload = None,
+    id: Annotated[str | None, typer.Option(help="Names the task; generated if absent.")] = None,
+    at: At = None,
+    delay: Delay = None,
+    timezone: Timezone = None,
+    tag: Tags = None,
+    header: Headers = None,
+    wait: Wait = True,
+    deadline: Deadline = "10s",
+    json: Json = False,
+    amqp_url: AmqpUrl = None,
+    database_url: UnusedDatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Start a task in a workflow."""
+    command = _given(op="start", workflow=workflow, id=id, payload=_raw_json(payload), tags=tag)
+    command |= _given(at=at, delay=delay, timezone=timezone, headers=_pairs(header))
+    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
+        _report(_create(client, wait, command), json)
+
+
+def signal(
+    id: Id,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The signal's name.")],
+    payload: Payload = None,
+    stage: Annotated[str | None, typer.Option(help="Apply it only at this stage.")] = None,
+    wait: Wait = True,
+    deadline: Deadline = "10s",
+    json: Json = False,
+    amqp_url: AmqpUrl = None,
+    database_url: UnusedDatabaseUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Tell a task that something has happened."""
+    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
+        _report(client.signal(id, name, _raw_json(payload), stage=stage, wait=wait), json)
 
 
 def cancel(
@@ -172,6 +210,14 @@ def get(
         _report(receipt, json)
 
 
+def _create(client: Client, wait: bool, command: dict[str, Any]) -> Receipt:
+    try:
+        return client._send(wait, **command)
+    except NoAnswer as error:  # all that it needs is to be accepted
+        typer.echo(f"dueline: {error}", err=True)
+        return Receipt("accepted", error.ids[0])
+
+
 def _report(receipt: Receipt, json: bool) -> None:
     if json:
         print_json(receipt)
@@ -188,6 +234,10 @@ def _given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def _pairs(texts: list[str] | None) -> dict[str, str] | None:
+    return dict(map(_pair, texts)) if texts else None
+
+
 def _pair(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
@@ -195,7 +245,9 @@ def _pair(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _raw_json(text: str) -> msgspec.Raw:
+def _raw_json(text: str | None) -> msgspec.Raw | None:
+    if text is None:
+        return None
     try:
         return msgspec.json.decode(os.fsencode(text), type=msgspec.Raw)
     except (msgspec.DecodeError, RecursionError):

@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import logging
+import os
 import secrets
+import socket
 
 from dueline.broker import Message, Publisher, connect, topology
 from dueline.errors import Unavailable
+from dueline.formats import RunnerBeat
 from dueline.settings import Settings
 from dueline_services.lifecycle import Life, together
 from dueline_services.reporter import Reporter
@@ -14,6 +17,7 @@ from dueline_services.runner.intake import Intake
 from dueline_services.runner.jobs import Jobs
 from dueline_services.runner.options import RunnerOptions
 from dueline_services.runner.pool import Pool
+from dueline_services.runner.presence import keep_beating
 
 log = logging.getLogger("dueline")
 
@@ -89,7 +93,11 @@ class Runner:
                 await channel.round_trip()  # so that the last acks count
 
             await together(
-                consume(), self._reporter.run(publisher), channel.watch(), publisher.watch()
+                consume(),
+                keep_beating(sending, names, self._beat),
+                self._reporter.run(publisher),
+                channel.watch(),
+                publisher.watch(),
             )
 
     async def _declare(self, publisher: Publisher) -> None:
@@ -99,6 +107,11 @@ class Runner:
             names = self._settings.names
             await publisher.send(Message(names.commands, "", self._pool.declaration, properties))
         self._has_declared = True
+
+    def _beat(self) -> RunnerBeat:
+        host, pid, options = socket.gethostname(), os.getpid(), self._options
+        name, activities = f"{host}-{pid}-{self._message_id[:6]}", sorted(self._pool.activities)
+        return RunnerBeat(name, host, pid, options.app, self._queues(), activities, options.slots)
 
     def _queues(self) -> list[str]:
         own = {known.queue for known in self._pool.activities.values()}

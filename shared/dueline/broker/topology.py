@@ -47,6 +47,7 @@ async def declare(connection: Connection, names: Names) -> None:
             await channel.bind(name, name)
         await channel.declare_exchange(names.changes, "topic")
         await channel.declare_exchange(names.heartbeats, "fanout")
+        await channel.declare_exchange(names.runners, "fanout")
 
 
 async def declare_delayed(connection: Connection, names: Names, name: str) -> None:

@@ -27,7 +27,7 @@ async def lock_by_serial(ledger: Ledger, serials: Iterable[int]) -> list[Schedul
 
 
 async def lock_with_holders(ledger: Ledger, serials: Iterable[int]) -> list[Schedule]:
-    """These runs, and each series or task that has the id of one and may be waiting for it."""
+    """These runs, and each series or task that has the id of one, and may await it."""
     wanted = numbers(serials)
     condition = """serial = any(%(serials)s::bigint[] || array(
         select serial from {ns}.schedules

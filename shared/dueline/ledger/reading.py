@@ -23,7 +23,8 @@ _COLUMNS = """
     serial, id, state, run_id, activity, queue, tags, due_us, {wake_us}, created_us, started_us,
     {ended_us}, dispatch, attempts, interruptions, error, series, repeat, key, {parked}, role,
     case when role = 'task' then (
-        select array[workflow, stage] from {{ns}}.tasks where tasks.serial = it.serial) end as place
+        select array[workflow, nullif(stage, '')] from {{ns}}.tasks
+        where tasks.serial = it.serial) end as place
 """
 _LIVE = _COLUMNS.format(wake_us="wake_us", ended_us="null::bigint as ended_us", parked="parked")
 _ENDED = _COLUMNS.format(

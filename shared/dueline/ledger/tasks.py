@@ -64,7 +64,7 @@ async def awaiting_graph(ledger: Ledger, workflow: str, limit: int) -> list[int]
     rows = await ledger.fetch(
         """
         select serial from {ns}.tasks
-        where workflow = %(workflow)s and version = %(version)s and stage is null
+        where workflow = %(workflow)s and version = %(version)s and stage = ''
           and state in ('scheduled', 'paused')
         limit %(limit)s
         """,
@@ -107,8 +107,8 @@ def write(ledger: Ledger, changes: Changes, now_us: int) -> None:
 
 def _save(ledger: Ledger, changes: Changes) -> None:
     rows = [
-        {"serial": serial, "version": task.version, "workflow": task.workflow, "stage": task.stage}
-        | {"state": row.state, "task": msgspec.json.encode(task).decode()}
+        {"serial": serial, "version": task.version, "workflow": task.workflow, "state": row.state}
+        | {"stage": task.stage or "", "task": msgspec.json.encode(task).decode()}
         for serial, (row, task) in changes.tasks.items()
     ]
     ledger.write(

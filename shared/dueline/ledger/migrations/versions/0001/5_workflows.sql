@@ -16,7 +16,7 @@ create table tasks (
     serial   bigint primary key,
     version  integer not null, -- 0 until its workflow is registered
     workflow text not null,
-    stage    text,
+    stage    text not null,    -- empty until then
     state    text not null,
     task     text not null
 ) with (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000);

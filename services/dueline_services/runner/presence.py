@@ -1,0 +1,31 @@
+"""Says what this runner can do, for `dueline status`. Nothing else depends on it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import NoReturn
+
+from dueline.broker import ChannelClosed, Connection, Message
+from dueline.formats import RUNNER_BEAT, RunnerBeat
+from dueline.names import Names
+
+log = logging.getLogger("dueline")
+
+_EVERY_S = 1
+_AFTER_REFUSAL_S = 60
+
+
+async def keep_beating(
+    connection: Connection, names: Names, beat: Callable[[], RunnerBeat]
+) -> NoReturn:
+    publisher = await connection.publisher()
+    while True:
+        body = RUNNER_BEAT.encode(beat())
+        problem = await publisher.publish(
+            Message(names.runners, "", body, mandatory=False, persistent=False)
+        )
+        if isinstance(problem, ChannelClosed):
+            log.warning("`dueline status` will not see this runner. %s", problem)
+            await asyncio.sleep(_AFTER_REFUSAL_S)
+            publisher = await connection.publisher()
+        await asyncio.sleep(_EVERY_S)

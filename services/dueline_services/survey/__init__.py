@@ -1,0 +1,1 @@
+"""Who is running, what waits where, and what is wrong. `dueline status` prints it."""

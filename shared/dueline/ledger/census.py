@@ -1,0 +1,48 @@
+"""The workflows that the ledger knows, and how many tasks stand where."""
+
+from dataclasses import dataclass
+
+from dueline.ledger.connection import Ledger
+from dueline.workflows.census import Count, Version
+from dueline.workflows.graph import decode_graph
+
+
+@dataclass
+class Census:
+    versions: list[Version]
+    counts: list[Count]
+
+
+async def take(ledger: Ledger, most: int | None = None) -> Census:
+    """No count goes above `most`, which then bounds the cost however many tasks there are."""
+    versions = await ledger.fetch(
+        """
+        select version, is_current, registered_us, graph from {ns}.workflows
+        where name >= '' order by name, version
+        """
+    )
+    # Each group is found by one step along the index, not by reading the one before it.
+    counts = await ledger.fetch(
+        """
+        with recursive groups (it) as (
+            (select t from {ns}.tasks t order by workflow, version, stage, state limit 1)
+            union all
+            select (select t from {ns}.tasks t
+                    where (workflow, version, stage, state)
+                        > ((it).workflow, (it).version, (it).stage, (it).state)
+                    order by workflow, version, stage, state limit 1)
+            from groups where (it).serial is not null)
+        select (it).workflow, (it).version, nullif((it).stage, ''), (it).state, (
+            select count(*) from (
+                select from {ns}.tasks
+                where (workflow, version, stage, state)
+                    = ((it).workflow, (it).version, (it).stage, (it).state)
+                limit %(most)s) counted)
+        from groups where (it).serial is not null
+        """,
+        most=most,
+    )
+    return Census(
+        [Version(*row[:3], decode_graph(row[3])) for row in versions],
+        [Count(*row) for row in counts],
+    )
