@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from dueline import App, Run
+from dueline import App, Move, Run
 
 app = App()
 _starts = []
@@ -14,6 +14,15 @@ _starts = []
 @app.activity
 def tick(run: Run):
     _starts.append((run.schedule_id, time.time() - run.due_at.timestamp()))
+
+
+chain = app.workflow("chain", start="0")
+
+
+@chain.activity(source="0", target=["0", "done"])
+def step(run: Run[int]):
+    _starts.append((run.schedule_id, time.time()))
+    return Move("0" if run.payload else "done", run.payload - 1)
 
 
 @app.on_stop

@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter
+from itertools import pairwise
 
 from tests.support.waiting import sleep_until
 
@@ -41,6 +42,23 @@ def burst(cluster):
     }
 
 
+def steps(cluster):
+    """One task takes 300 steps, each with no delay."""
+    cluster.client.start("chain", 300, id="task")
+    sleep_until(time.time() + 6)
+    cluster.wait_for_counts(succeeded=1)
+    times = [at for _, at in _starts(cluster)]
+    assert len(times) == 301, "lost or repeated"
+    gaps = sorted(later - earlier for earlier, later in pairwise(times))
+    return {"workflow: step to step p50 (ms)": gaps[len(gaps) // 2] * 1000}
+
+
+def _starts(cluster):
+    cluster.runner.stop()
+    files = cluster.folder.glob("starts-*.json")
+    return [start for file in files for start in json.loads(file.read_text())]
+
+
 def _spread(load, late):
     return {
         f"{load}: late p50 (ms)": late[len(late) // 2] * 1000,
@@ -50,13 +68,11 @@ def _spread(load, late):
 
 def _lateness(cluster, count):
     cluster.wait_for_counts(succeeded=count)
-    cluster.runner.stop()
-    files = cluster.folder.glob("starts-*.json")
-    starts = [start for file in files for start in json.loads(file.read_text())]
+    starts = _starts(cluster)
     assert Counter(id for id, _ in starts) == Counter(map(str, range(count))), "lost or repeated"
     late = sorted(late for _, late in starts)
     assert late[0] >= 0, "early"
     return late
 
 
-LOADS = {"steady": steady, "arriving": arriving, "burst": burst}
+LOADS = {"steady": steady, "arriving": arriving, "burst": burst, "steps": steps}

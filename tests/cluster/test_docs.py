@@ -92,6 +92,21 @@ def test_the_repeats_page(serving, tmp_path):
         assert serving.cli(*shlex.split(call.removeprefix("$ dueline "))).stdout == printed
 
 
+def test_the_workflows_page(serving, tmp_path):
+    printed = run_script(serving, save_python("docs/workflows.md", tmp_path / "page.py"))
+    words = [line.split()[0] for line in printed.splitlines()]
+    assert words == ["still", "still", "shipping", "still", "refunding"]
+
+
+def test_the_example_of_an_order(serving):
+    with runner(serving, "orders:app", ROOT / "examples") as role:
+        assert run_script(serving, ROOT / "examples/orders.py") == "scheduled\n"
+        serving.cli("signal", "order-1", "packed", "--payload", '"DHL 42"')
+        assert serving.wait_for_state("order-1")["stage"] == "shipped"
+    assert "Shipping order-1: DHL 42" in role.log
+    assert '-->|"ship, on packed"|' in serving.cli("workflow", "show", "order", "--mermaid").stdout
+
+
 def test_the_declared_page(serving, tmp_path):
     save_python("docs/declared.md", tmp_path / "tasks.py")
     with runner(serving, "tasks:app", tmp_path) as role:
@@ -101,7 +116,14 @@ def test_the_declared_page(serving, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["docs/commands.md", "docs/declared.md", "docs/repeats.md", "docs/order.md"]
+    "page",
+    [
+        "docs/commands.md",
+        "docs/declared.md",
+        "docs/repeats.md",
+        "docs/order.md",
+        "docs/workflows.md",
+    ],
 )
 def test_commands_get_the_answers_shown(serving, page):
     values = [json.loads(text) for text in blocks(page, "json")]
@@ -140,7 +162,7 @@ def test_the_rejection_codes(serving):
 
 
 def test_every_op_and_field_is_documented():
-    pages = ("commands", "messages", "activities", "repeats", "declared", "order")
+    pages = ("commands", "messages", "activities", "repeats", "declared", "order", "workflows")
     text = "".join(read(f"docs/{page}.md") for page in pages)
     shapes = (*wire.OPS.values(), *wire.NESTED.values())
     names = {*wire.OPS, *(name for shape in shapes for name in shape.__struct_fields__)}

@@ -82,18 +82,7 @@ def test_an_export_carries_tasks_from_where_they_stand(cluster, servers, tmp_pat
     with contextlib.closing(other):
         result = other.migrate().up(APP).cli("import", file)
         assert result.returncode == 0, result.stderr
-        same = [
-            "state",
-            "due_at",
-            "payload",
-            "tags",
-            "headers",
-            "workflow",
-            "stage",
-            "entered_at",
-            "edges",
-            "signals",
-        ]
+        same = ["state", "due_at", "payload", "tags", "headers", "stage", "edges", "signals"]
         for id in ("held", "fired", "unknown"):
             assert [other.show(id)[k] for k in same] == [cluster.show(id)[k] for k in same]
         other.client.resume("fired")

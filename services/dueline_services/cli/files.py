@@ -118,6 +118,8 @@ def export(
         with destination(None if file == _STANDARD_STREAM else file) as target:
             writer.copy_to(target)
     _note(f"Exported {_counted(counts.written, 'schedule')}.")
+    if counts.moving:
+        _note(f"Runs of tasks that are out: {counts.moving:,}. An import starts each afresh.")
     if counts.out:
         fate = (
             "An import starts each afresh, under a new run id; --no-runs-out leaves them out."

@@ -13,6 +13,7 @@ from dueline_services.files.entry import Fields
 class Counts:
     read: int = 0
     written: int = 0
+    moving: int = 0  # runs of tasks that are out
     out: int = 0  # whether or not they were written
 
 
@@ -31,6 +32,7 @@ async def gather(
         async for page in taken.pages():
             for row in page:
                 commands = to_commands(row)
+                counts.moving += row.role == "edge" and row.is_out and not row.stopped_by
                 counts.out += bool(commands) and row.is_out
                 if commands and (runs_out or not row.is_out):
                     counts.written += 1

@@ -43,6 +43,6 @@ async def take(ledger: Ledger, most: int | None = None) -> Census:
         most=most,
     )
     return Census(
-        [Version(*row[:3], decode_graph(row[3])) for row in versions],
+        [Version(n, current, at_us, decode_graph(graph)) for n, current, at_us, graph in versions],
         [Count(*row) for row in counts],
     )

@@ -50,7 +50,7 @@ async def lock_by_id(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
         return []
     rows = await _lock(ledger, f"id = any({_IDS})", ids=as_json(ids))
     if any(row.has_runs for row in rows):
-        # While we waited for a series or a task, it may have gained a run that we could not yet see.
+        # While we waited for a series or a task, it may have gained a run that we could not see.
         rows = await _lock(ledger, f"id = any({_IDS})", ids=as_json(ids))
     return rows
 
