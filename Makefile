@@ -2,6 +2,9 @@
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Much of a test's time is waiting, so two share the cores well. Each has servers of its own.
+JOBS := 2
+PYTEST := $(BIN)/pytest -n $(JOBS) --dist loadfile
 PRIVATE := DUELINE_AMQP_URL= DUELINE_DATABASE_URL=
 
 .PHONY: help demo test test-faults test-compat test-setup chaos lint bench constraints
@@ -14,21 +17,22 @@ demo: $(INSTALLED) ## Start private servers and show Dueline at work
 	$(BIN)/dueline demo
 
 test: $(INSTALLED) ## Run the tests, on real servers
-	$(BIN)/pytest tests/rules tests/cluster
+	$(PYTEST) tests/rules tests/cluster
 
 test-faults: $(INSTALLED) ## Run the slow tests that break processes and servers
-	$(BIN)/pytest tests/simulation tests/faults
+	$(PYTEST) tests/simulation tests/faults
 
-CORE := $(addprefix tests/cluster/test_,main_job.py commands.py claims.py shards.py repeats.py)
+CORE := $(addprefix tests/cluster/test_,main_job.py commands.py claims.py keys.py shards.py repeats.py workflows.py)
 # These spend their time waiting, on nothing that depends on the servers.
 CORE += -k "not (debounces or an_idle_cluster or ten_seconds)"
 
 test-compat: $(INSTALLED) ## Run the core tests on the oldest servers, and through PgBouncer
-	$(PRIVATE) DUELINE_TEST_SERVERS=oldest $(BIN)/pytest $(CORE) tests/cluster/test_messages.py
-	$(PRIVATE) DUELINE_TEST_SERVERS=pgbouncer $(BIN)/pytest $(CORE)
+	$(PRIVATE) DUELINE_TEST_SERVERS=oldest $(PYTEST) $(CORE) tests/cluster/test_messages.py
+	$(PRIVATE) DUELINE_TEST_SERVERS=pgbouncer $(PYTEST) $(CORE)
+	$(PRIVATE) $(BIN)/pytest tests/compat
 
 test-setup: $(INSTALLED) ## Test the ways to install and start it: wheel, git, dev and Compose
-	$(BIN)/pytest tests/setup
+	$(PYTEST) tests/setup
 
 chaos: $(INSTALLED) ## Mix faults at random under load; takes SEED and MINUTES
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(MINUTES),--minutes $(MINUTES))

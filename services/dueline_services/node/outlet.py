@@ -169,7 +169,8 @@ class BrokerOutlet:
 
 
 def _ticket(claim: Claim) -> Ticket:
-    return Ticket(claim.serial, claim.run_id, claim.dispatch, claim.has_turn)
+    awaited = claim.has_turn or claim.role == "edge"
+    return Ticket(claim.serial, claim.run_id, claim.dispatch, awaited)
 
 
 def _work(claim: Claim) -> Work:
