@@ -14,6 +14,7 @@ from dueline.names import Names
 from dueline_services.lifecycle import wait_for
 
 _STALLED_S = 60
+_MESSAGE_BYTES = limits.MIB // 4  # exceeded by at most one entry
 _BETWEEN_MESSAGES_S = 0.02
 
 
@@ -54,6 +55,10 @@ class Reporter:
         for outcome in outcomes:
             outcome.ended_us = time.time_ns() // 1000
             self._is_awaited |= outcome.ticket.awaited
+        if sum(map(_size, outcomes)) > _MESSAGE_BYTES:  # together they might not fit one message
+            for outcome in outcomes[:-1]:
+                self._add(_Entry([outcome], None, None))
+            outcomes = outcomes[-1:]
         self._add(_Entry(outcomes, pace, then))
 
     def pass_on(self, unreadable: bytes, then: Callable[[], None]) -> None:
@@ -96,7 +101,7 @@ class Reporter:
             return 1, unreadable
         report, count, size = Report([]), 0, 0
         for entry in self._entries:
-            if size > limits.MIB // 4 or entry.unreadable is not None:
+            if size > _MESSAGE_BYTES or entry.unreadable is not None:
                 break
             count += 1
             size += sum(map(_size, entry.outcomes))

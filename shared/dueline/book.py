@@ -25,7 +25,7 @@ class Book(Changes):
     """The schedules that some commands name. It applies them in order and notes what changed.
 
     It must be given every live row of those ids, and the latest ended use where a command is not
-    a `Create`, and the `workflows` of those that are tasks.
+    a plain `Create`, and the `workflows` of those that are tasks.
     """
 
     def __init__(
@@ -71,6 +71,11 @@ class Book(Changes):
 
     def _change(self, command: ById, latest: Schedule, rows: Rows) -> str:
         match command:
+            case Cancel() if latest.is_failed_task:
+                latest.end("cancelled")
+                self.note(latest)
+                self.given_up.append(latest.serial)
+                return "cancelled"
             case Cancel():
                 for row in [latest, *rows.others]:
                     self.stop(row)
@@ -101,7 +106,7 @@ class Book(Changes):
         journey = self.journey(task)
         match command:
             # One that has failed may yet be retried, and must not have missed its signals.
-            case SendSignal() if task.live or task.state == "failed":
+            case SendSignal() if task.live or task.is_failed_task:
                 return journey.signal(command.signal)
             case Trigger():
                 return "triggered" if task.live and journey.trigger() else "not_found"
@@ -117,7 +122,9 @@ class Book(Changes):
 
     def _create(self, schedule_id: str, command: Create, rows: Rows) -> str:
         holder = rows.holder
-        if holder and not command.replace:
+        # Starting a task that has failed all over again would repeat the steps that it had made.
+        awaits_retry = command.workflow and rows.latest and rows.latest.is_failed_task
+        if (holder or awaits_retry) and not command.replace:
             return "exists"
         stays_paused = command.declared and holder is not None and holder.state == "paused"
         if holder:

@@ -39,6 +39,7 @@ class Changes:
         self.discarded: list[Schedule] = []
         self.tasks: dict[int, tuple[Schedule, Task]] = {}  # each with its row
         self.payloads: dict[int, bytes] = {}  # that tasks have been given
+        self.given_up: list[int] = []  # failed tasks, which are in the history, now cancelled
         self.steps: list[Step] = []
 
     def new_row(self, schedule_id: str, due_us: int, key: str | None = None) -> Schedule:

@@ -59,6 +59,11 @@ class Schedule(msgspec.Struct, gc=False):
         return self.repeat is not None or self.role == "task"
 
     @property
+    def is_failed_task(self) -> bool:
+        """It has ended, but waits for a `retry` or a `cancel`."""
+        return self.role == "task" and self.state == "failed"
+
+    @property
     def in_flight(self) -> bool:
         return self.state == "dispatched"
 

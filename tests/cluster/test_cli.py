@@ -137,7 +137,9 @@ def test_status_and_rejected(running):
     assert (node["pid"], node["shards"]) == (running.serve.pid, list(range(16)))
     assert view["counts"]["scheduled"] >= 1
     assert view["recorders"] == 1
-    assert {"name": "default", "messages": 0, "runners": 1} in view["queues"]
+    assert {"name": "default", "messages": 0, "runners": 1, "paused": False, "rate": None} in view[
+        "queues"
+    ]
     assert node["id"] in output(status)
     assert "Did you mean `activity`?" in output(rejected)
     assert json.loads(output(rejected_json))[0]["body"] == '{"activty": "quick"}'

@@ -47,9 +47,10 @@ def test_a_task_waits_for_its_workflow_and_finishes_on_the_version_it_began_with
         assert "`one`" in warnings(cluster)["missing_activity"]
         with deploy(cluster, tmp_path, "one", "first", 1):
             client.start("flow", id="newer", wait=True)
-            for id in ("old", "new"):
+            ends = []
+            for id in ("old", "new"):  # together, each could keep going to the other's runner
                 assert cluster.cli("signal", id, "go").returncode == 0
-            ends = [cluster.wait_for_state(id) for id in ("old", "new")]
+                ends.append(cluster.wait_for_state(id))
     assert [(it["version"], it["stage"]) for it in ends] == [(1, "first"), (2, "second")]
 
     shown = cluster.cli_json("workflow", "show", "flow")

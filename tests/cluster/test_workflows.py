@@ -4,6 +4,7 @@ import contextlib
 from datetime import datetime
 
 import pytest
+from msgspec import Raw
 
 from dueline import Rejected
 from dueline.testing import Sandbox
@@ -73,7 +74,9 @@ def test_reminders_do_not_push_back_the_deadline(world, id):
 def test_a_signal_that_comes_early_waits_and_its_copy_is_dropped(world, id):
     client = world.client
     client.start("order", id=id, delay="1h")
-    assert [client.signal(id, "packed", {"box": 7}).outcome for _ in "12"] == ["signalled"] * 2
+    assert client.signal(id, "packed", {"box": 7}).outcome == "signalled"
+    assert client.signal(id, "packed", Raw(b'{ "box": 7 }')).outcome == "signalled"
+    client.pause(id)
     assert world.show(id)["signals"] == [{"name": "packed", "stage": None, "payload": {"box": 7}}]
     assert client.trigger(id).outcome == "triggered"
     task = world.finish(id)
@@ -135,7 +138,7 @@ def test_without_one_the_task_stays_as_failed_until_retry(world, id):
     assert len({it.run_id for it in ships}) == 1
 
 
-def test_a_failed_task_keeps_the_signals_that_it_is_sent(world, id):
+def test_a_failed_task_keeps_its_id_and_its_signals_until_it_is_cancelled(world, id):
     client = world.client
     client.start("review", {"step": {"give_up": True}}, id=id)
     client.signal(id, "submit")
@@ -143,6 +146,11 @@ def test_a_failed_task_keeps_the_signals_that_it_is_sent(world, id):
     assert client.signal(id, "approve").outcome == "signalled"
     task = world.show(id)
     assert (task["state"], [it["name"] for it in task["signals"]]) == ("failed", ["approve"])
+
+    assert client.start("review", id=id, wait=True).outcome == "exists"
+    assert (client.cancel(id).outcome, world.show(id)["state"]) == ("cancelled", "cancelled")
+    assert client.retry(id).outcome == "not_found"
+    assert client.start("review", id=id, wait=True).outcome == "scheduled"
 
 
 @pytest.mark.parametrize(
@@ -244,3 +252,9 @@ def test_a_signal_is_too_late_once_the_timeout_is_out(real, id, tmp_path):
     gate.touch()
     assert (answer.outcome, answer.in_flight) == ("too_late", True)
     assert real.finish(id)["stage"] == "refunded"
+
+
+def test_thousands_of_commands_for_one_task_hold_nobody_up(real, id):
+    real.client.start("waiting", id=id)
+    answers = real.cluster.raw.ask([{"op": "reschedule", "id": id, "delay": "1h"}] * 10_000)
+    assert {answer["outcome"] for answer in answers} == {"rescheduled"}

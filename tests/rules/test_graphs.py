@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dueline import App, SetupError
+from dueline import App, Move, SetupError
 from dueline.commands.workflow import parse_graph
 from dueline.testing import Sandbox
 from dueline.workflows.census import Count, Version, detail
@@ -104,3 +104,23 @@ def test_a_task_is_never_stranded_and_each_run_of_an_edge_is_one_step(actions):
     assert [step["from"] for step in steps[1:]] == [step["to"] for step in steps[:-1]]
     moving = [it.run_id for it in sandbox.attempts if it.activity != "edge1"]
     assert [step["run_id"] for step in steps[1:]] == moving
+
+
+@pytest.mark.parametrize(("to", "stage", "day"), [("2d", "b", 2), ("10d", "expired", 3)])
+def test_a_rescheduled_edge_can_still_be_beaten(to, stage, day):
+    app, flow = define(
+        {"source": "held", "target": "b"},
+        {"source": "held", "target": "expired", "after": "3d"},
+        {"source": "a", "target": "held", "on": "never"},
+    )
+    flow.activity(source="a", target="held", name="hold")(lambda run: Move(delay="1d"))
+    with Sandbox(app) as sandbox:
+        began = sandbox.now
+        sandbox.client.start("flow", id="t")
+        sandbox.run_due()
+        sandbox.client.reschedule("t", delay=to)
+        sandbox.drain()
+        assert (sandbox.client.get("t").schedule["stage"], (sandbox.now - began).days) == (
+            stage,
+            day,
+        )

@@ -76,7 +76,7 @@ class Clerk:
         commands = [command for command, _, _ in gathered]
         live = await self._store.live_by_id({c.id for c in commands if c.id})
         ended = await self._store.latest_ended(
-            {c.id for c in commands if not isinstance(c, Create)}
+            {c.id for c in commands if c.id and (not isinstance(c, Create) or c.workflow)}
             - {schedule.id for schedule in live if schedule.holds_id},
         )
         book = await self._book(live + ended, commands)
@@ -155,7 +155,7 @@ class Clerk:
         book = await self._book([row])
         failed_run = book.workflows.tasks[row.serial].failed_run
         run = await self._store.ended_run(row.id, failed_run) if failed_run else None
-        if run is None or run_id not in (None, failed_run):
+        if not row.is_failed_task or run is None or run_id not in (None, failed_run):
             return answer("not_found", row, in_flight)
         row.state, row.holds_id = "scheduled", True
         revive(run, self._now_us, is_latest=False)

@@ -105,8 +105,8 @@ class Position(Shape, kw_only=True, omit_defaults=True):
     graph: Workflow
     stage: str
     entered_at: Seconds
-    timed: Literal["untimed", "after"] | None = None
-    timed_at: Seconds | None = None
+    untimed_at: Seconds | None = None
+    after_at: Seconds | None = None
     fired: Sent | None = None
     signals: list[Sent] | None = None
 

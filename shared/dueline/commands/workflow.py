@@ -1,7 +1,5 @@
 """Checks on a workflow's graph, and on the commands for its tasks."""
 
-from typing import Literal
-
 import msgspec
 
 from dueline import limits
@@ -15,7 +13,7 @@ from dueline.names import DEFAULT_QUEUE
 from dueline.retry import Retry
 from dueline.text import check_name, quoted
 from dueline.times import format_time, parse_time
-from dueline.workflows.checks import check_graph
+from dueline.workflows.checks import check_graph, check_room
 from dueline.workflows.graph import Edge, Graph
 from dueline.workflows.task import Sent, Task
 
@@ -99,14 +97,17 @@ def parse_position(given: wire.Position, workflow: str) -> Position:
     edges = graph.leaving(given.stage)
     task = Task(workflow, parse_time(given.entered_at, "position.entered_at"), stage=given.stage)
     task.signals = [_sent(each) for each in given.signals or ()]
-    fits = graph.name == workflow and bool(edges) and len(task.signals) <= limits.WAITING_SIGNALS
+    check_room(task.signals)
+    fits = graph.name == workflow and bool(edges)
     if given.fired:
-        task.fired = Sent(given.fired.name, _sent(given.fired).payload)
-        fits &= any(edge.on == task.fired.name for edge in edges.values())
-    elif given.timed:
-        task.timed = next((n for n, edge in edges.items() if _timed(edge) == given.timed), None)
-        task.timed_us = parse_time(given.timed_at, "position.timed_at")
-        fits &= task.timed is not None
+        task.fired = fired = _sent(given.fired)
+        fits &= fired.stage in (None, given.stage) and fired.name in [e.on for e in edges.values()]
+    else:
+        task.times = {
+            number: parse_time(getattr(given, _time_of(edge)), f"position.{_time_of(edge)}")
+            for number, edge in edges.items()
+            if edge.needs_no_signal
+        }
     if not fits:
         raise Rejected(
             "invalid_field",
@@ -117,17 +118,17 @@ def parse_position(given: wire.Position, workflow: str) -> Position:
 
 def position_to_wire(task: Task, graph: Graph) -> wire.Position:
     assert task.stage is not None
-    signals = [wire.Sent(it.name, it.payload, it.stage) for it in task.signals]
+    times = {_time_of(graph.edges[number]): format_time(at) for number, at in task.times.items()}
     return wire.Position(
         graph=graph_to_wire(graph),
         stage=task.stage,
         entered_at=format_time(task.entered_us),
-        timed=None if task.timed is None else _timed(graph.edges[task.timed]),
-        timed_at=None if task.timed is None else format_time(task.timed_us),
-        fired=wire.Sent(task.fired.name, task.fired.payload) if task.fired else None,
-        signals=signals or None,
+        untimed_at=times.get("untimed_at"),
+        after_at=times.get("after_at"),
+        fired=wire.Sent(*msgspec.structs.astuple(task.fired)) if task.fired else None,
+        signals=[wire.Sent(*msgspec.structs.astuple(each)) for each in task.signals] or None,
     )
 
 
-def _timed(edge: Edge) -> Literal["untimed", "after"] | None:
-    return "untimed" if edge.is_untimed else "after" if edge.after_us else None
+def _time_of(edge: Edge) -> str:
+    return "untimed_at" if edge.is_untimed else "after_at"

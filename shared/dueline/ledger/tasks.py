@@ -95,6 +95,15 @@ def write(ledger: Ledger, changes: Changes, now_us: int) -> None:
         _save(ledger, changes)
     if changes.armed:
         _arm(ledger, changes, now_us)
+    if changes.given_up:
+        ledger.write(
+            """
+            update {ns}.history set state = 'cancelled', ended_us = %(now_us)s
+            where serial = any(%(serials)s::bigint[])
+            """,
+            serials=numbers(changes.given_up),
+            now_us=now_us,
+        )
     if changes.steps:
         ledger.write(
             """

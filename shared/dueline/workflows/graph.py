@@ -28,6 +28,11 @@ class Edge(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.on is None and self.after_us is None and self.every_us is None
 
     @property
+    def needs_no_signal(self) -> bool:
+        """To move its task."""
+        return self.on is None and self.every_us is None
+
+    @property
     def ends(self) -> tuple[str, ...]:
         """Every stage that it can lead to."""
         return (*self.targets, self.on_failure) if self.on_failure else self.targets

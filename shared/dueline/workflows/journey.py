@@ -54,7 +54,7 @@ class Journey:
         task, is_known = self._task, self._task.version != UNREGISTERED
         if is_known:
             check_signal(signal, self._graph, task.version)
-        if signal == task.fired or signal in task.signals:
+        if any(other and signal.is_copy_of(other) for other in (task.fired, *task.signals)):
             return "signalled"
         if is_known and not self._is_decided() and self._edge_for(signal) is not None:
             self._withdraw()
@@ -94,20 +94,23 @@ class Journey:
         task = self._task
         if task.timed is None or self._is_decided():
             return False
-        self._withdraw()
-        task.timed_us = at_us
+        task.times[task.timed] = at_us
+        for run, edge in self._unstarted():
+            if edge.targets or run.due_us >= (task.deadline_us or 0):
+                self._drop(run)
         self._arm_stage(None)
         return True
 
     def trigger(self) -> bool:
-        """Cut short the wait for a time, or for a retry."""
+        """Cut short the wait for a time, or for a retry. As with a schedule, this ends a pause."""
+        if not (self._is_decided() or self.reschedule(self._now_us)):
+            return False
+        self.resume()
         for run, edge in self._armed():
-            if edge.targets and run.is_out:
-                if not run.in_flight:
-                    run.wake_at(self._now_us)
-                    self._changes.note(run)
-                return True
-        return self.reschedule(self._now_us)
+            if edge.targets and not run.in_flight and (run.wake_us or 0) > self._now_us:
+                run.wake_at(self._now_us)
+                self._changes.note(run)
+        return True
 
     def retry(self) -> None:
         """Its row and its failed run have been revived."""
@@ -152,13 +155,13 @@ class Journey:
         task.stage, task.entered_us, task.fired = step.target, at_us, None
         task.steps += 1
         edges = self._graph.leaving(step.target)
-        times = [
-            (max(at_us, held_us) if edge.is_untimed else at_us + (edge.after_us or 0), number)
+        task.times = {
+            number: min(
+                max(at_us, held_us) if edge.is_untimed else at_us + (edge.after_us or 0), LATEST
+            )
             for number, edge in edges.items()
-            if edge.is_untimed or edge.after_us is not None
-        ]
-        timed_us, task.timed = min(times, default=(0, None))
-        task.timed_us = min(timed_us, LATEST)
+            if edge.needs_no_signal
+        }
         if edges:  # a signal that was waiting has come before anything else can
             signal = next((it for it in task.signals if self._edge_for(it) is not None), None)
             task.signals = [other for other in task.signals if other is not signal]
@@ -173,7 +176,7 @@ class Journey:
         if signal:
             self._fire(signal)
         elif task.timed is not None:
-            self._arm(task.timed, task.timed_us)
+            self._arm(task.timed, task.times[task.timed])
         task.signals = [other for other in task.signals if self._can_use(other)]
         self._arm_repeats()
         self._save()
@@ -181,7 +184,7 @@ class Journey:
     def _fire(self, signal: Sent) -> None:
         number = self._edge_for(signal)
         assert number is not None
-        self._task.fired, self._task.timed = signal, None
+        self._task.fired, self._task.times = signal, {}
         self._arm(number, max(self._now_us, self._task.entered_us))
 
     def _arm_repeats(self, since_us: int = 0) -> None:
@@ -194,7 +197,7 @@ class Journey:
                 continue
             ticks = max(max(self._now_us, since_us) - task.entered_us, 0) // edge.every_us + 1
             tick_us = task.entered_us + ticks * edge.every_us
-            if tick_us < (LATEST if task.timed is None else task.timed_us):
+            if tick_us < (LATEST if task.deadline_us is None else task.deadline_us):
                 self._arm(number, tick_us)
 
     def _arm(self, number: int, due_us: int) -> None:
@@ -219,6 +222,7 @@ class Journey:
     def _drop(self, run: Schedule) -> None:
         del self._task.runs[run.serial]
         self._changes.stop(run)
+        self._rows.forget_stopped()
 
     def _armed(self) -> Iterator[tuple[Schedule, Edge]]:
         runs = self._task.runs
@@ -255,5 +259,5 @@ class Journey:
 
     def _save(self) -> None:
         task = self._task
-        self._row.due_us = task.entered_us if task.timed is None else task.timed_us
+        self._row.due_us = task.entered_us if task.deadline_us is None else task.deadline_us
         self._changes.note(self._row)

@@ -21,6 +21,18 @@ class Sent(msgspec.Struct, frozen=True, omit_defaults=True):
     payload: str = "null"  # JSON
     stage: str | None = None
 
+    def is_copy_of(self, other: "Sent") -> bool:
+        """However the payload's JSON is laid out."""
+        if (self.name, self.stage) != (other.name, other.stage):
+            return False
+        return self.payload == other.payload or _canonical(self.payload) == _canonical(
+            other.payload
+        )
+
+
+def _canonical(payload: str) -> bytes:
+    return msgspec.json.encode(msgspec.json.decode(payload), order="sorted")
+
 
 class Task(msgspec.Struct, omit_defaults=True):
     workflow: str
@@ -29,12 +41,20 @@ class Task(msgspec.Struct, omit_defaults=True):
     stage: str | None = None  # None until the workflow is registered
     headers: dict[str, str] = {}
     steps: int = 0
-    timed: int | None = None  # the edge that will fire unless a signal comes first,
-    timed_us: int = 0  # and when
+    times: dict[int, int] = {}  # when each edge that needs no signal is to fire, by its number
     fired: Sent | None = None  # the signal that has won at this stage
     signals: list[Sent] = []  # those that wait for a later one
     runs: dict[int, int] = {}  # the edge of each run that is armed, by serial
     failed_run: str | None = None
+
+    @property
+    def timed(self) -> int | None:
+        """The edge that will fire unless a signal comes first."""
+        return min(self.times, key=lambda number: (self.times[number], number), default=None)
+
+    @property
+    def deadline_us(self) -> int | None:
+        return min(self.times.values(), default=None)
 
 
 class Step(msgspec.Struct):

@@ -22,7 +22,7 @@ def task_detail(task: Task, graph: Graph | None, steps: list[Step]) -> View:
                 "when": edge.when,
                 "signal": edge.on,
                 "targets": list(edge.targets),
-                "due_at": format_time(task.timed_us) if number == task.timed else None,
+                "due_at": format_time(task.times[number]) if number in task.times else None,
             }
             for number, edge in edges.items()
         ],
