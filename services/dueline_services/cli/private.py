@@ -28,7 +28,7 @@ def cluster_roles(settings: Settings, app: str | None) -> list[Role]:
     from dueline_services.alerts import AlertOptions
     from dueline_services.node.options import NodeOptions
     from dueline_services.node.role import Node
-    from dueline_services.recorder import Recorder
+    from dueline_services.recorder.role import Recorder
     from dueline_services.runner.options import RunnerOptions
     from dueline_services.runner.role import Runner
 

@@ -1,6 +1,7 @@
 """The commands that run a role. Each imports only its own, which keeps the others' start quick."""
 
 import asyncio
+import dataclasses
 import signal
 import sys
 import time
@@ -12,7 +13,7 @@ import typer
 from dueline.broker import check_urls, connect, topology
 from dueline.commands.options import check_queue
 from dueline.errors import Unavailable
-from dueline.settings import Settings, for_libpq
+from dueline.settings import Settings
 from dueline_services import lifecycle, logs
 from dueline_services.alerts import AlertOptions
 from dueline_services.cli.options import (
@@ -23,8 +24,14 @@ from dueline_services.cli.options import (
     seconds,
     with_options,
 )
-from dueline_services.cli.tuning import ListenUrl, Reconcile, alert_options, node_options
+from dueline_services.cli.tuning import (
+    Reconcile,
+    alert_options,
+    node_options,
+    recorder_options,
+)
 from dueline_services.node.options import NodeOptions
+from dueline_services.recorder.options import RecorderOptions
 from dueline_services.runner.options import RunnerOptions
 
 T = TypeVar("T")
@@ -64,20 +71,20 @@ def set_up(settings: Settings, wait_s: float = 0) -> str:
     return f"The namespace `{settings.names.namespace}` {done} (schema {schema.VERSION})."
 
 
-@with_options(alerts=alert_options)
+@with_options(recording=recorder_options, alerts=alert_options)
 def recorder(
+    recording: RecorderOptions,
     alerts: AlertOptions,
     reconcile: Reconcile = "5m",
     amqp_url: AmqpUrl = None,
     database_url: DatabaseUrl = None,
-    listen_url: ListenUrl = None,
     namespace: Namespace = None,
 ) -> None:
     """Turn commands and outcomes into ledger rows."""
     _obey_sigterm_early()
     settings = Settings.find(amqp_url, database_url, namespace)
     reconcile_s = seconds(reconcile, "--reconcile", allow_zero=True)
-    _run(_recorder(settings, alerts, reconcile_s, listen_url))
+    _run(_recorder(settings, alerts, recording, reconcile_s))
 
 
 @with_options(options=node_options, alerts=alert_options)
@@ -93,20 +100,20 @@ def node(
     _run(_node(Settings.find(amqp_url, database_url, namespace), options, alerts))
 
 
-@with_options(options=node_options, alerts=alert_options)
+@with_options(options=node_options, recording=recorder_options, alerts=alert_options)
 def serve(
+    recording: RecorderOptions,
     options: NodeOptions,
     alerts: AlertOptions,
     amqp_url: AmqpUrl = None,
     database_url: DatabaseUrl = None,
-    listen_url: ListenUrl = None,
     namespace: Namespace = None,
 ) -> None:
     """A recorder and a node in one process."""
     _obey_sigterm_early()
     settings = Settings.find(amqp_url, database_url, namespace)
     _run(
-        _recorder(settings, alerts, options.reconcile_s, listen_url),
+        _recorder(settings, alerts, recording, options.reconcile_s),
         _node(settings, options, alerts),
     )
 
@@ -144,13 +151,12 @@ def runner(
 
 
 def _recorder(
-    settings: Settings, alerts: AlertOptions, reconcile_s: float, listen_url: str | None
+    settings: Settings, alerts: AlertOptions, options: RecorderOptions, reconcile_s: float
 ) -> lifecycle.Role:
-    from dueline_services.recorder import Recorder
+    from dueline_services.recorder.role import Recorder
 
     check_urls(settings.amqp_urls)
-    listen_url = for_libpq(listen_url, "DUELINE_LISTEN_URL") if listen_url else None
-    return Recorder(settings, alerts, reconcile_s, listen_url)
+    return Recorder(settings, alerts, dataclasses.replace(options, reconcile_s=reconcile_s))
 
 
 def _node(settings: Settings, options: NodeOptions, alerts: AlertOptions) -> lifecycle.Role:

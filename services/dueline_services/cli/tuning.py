@@ -5,9 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
+from dueline.durations import parse_span
+from dueline.settings import for_libpq
 from dueline_services.alerts import AlertOptions
 from dueline_services.cli.options import seconds
 from dueline_services.node.options import NodeOptions
+from dueline_services.recorder.options import RecorderOptions
 
 
 def _setting(panel: str, name: str, help: str, **more: Any) -> Any:
@@ -15,6 +18,7 @@ def _setting(panel: str, name: str, help: str, **more: Any) -> Any:
 
 
 _node = functools.partial(_setting, "Node")
+_recorder = functools.partial(_setting, "Recorder")
 _alerts = functools.partial(_setting, "Alerts")
 
 Reconcile = Annotated[
@@ -24,6 +28,18 @@ ListenUrl = Annotated[
     str | None,
     _setting("Servers", "LISTEN_URL", "PostgreSQL for the outbox, if the other URL is a pooler's."),
 ]
+
+
+def recorder_options(
+    keep: Annotated[str, _recorder("KEEP", "How long history and rejections are kept.")] = "7d",
+    keep_failed: Annotated[str, _recorder("KEEP_FAILED", "How long failures are kept.")] = "30d",
+    listen_url: ListenUrl = None,
+) -> RecorderOptions:
+    return RecorderOptions(
+        parse_span(keep, "--keep"),
+        parse_span(keep_failed, "--keep-failed"),
+        for_libpq(listen_url, "DUELINE_LISTEN_URL") if listen_url else None,
+    )
 
 
 def node_options(

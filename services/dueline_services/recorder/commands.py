@@ -10,6 +10,7 @@ from dueline.ledger.recording import Recording, raise_epoch
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.applier import Applier
 from dueline_services.recorder.exchanges import Directory, restore_delayed_exchanges
+from dueline_services.recorder.housekeeper import Housekeeper
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.incoming import Incoming, digest_of, key_of, read
 from dueline_services.recorder.poison import bugs_as_refusals
@@ -20,35 +21,38 @@ log = logging.getLogger("dueline")
 
 _BATCH_WEIGHT = 4_000
 _REDELIVERY_GAP_S = 2
-_PRUNE_EVERY_MESSAGES = 2_000
 
 
 class CommandIntake:
-    def __init__(self, inbox: Inbox, ledger: Ledger, announcer: Announcer, replies: Replies):
+    def __init__(
+        self,
+        inbox: Inbox,
+        ledger: Ledger,
+        announcer: Announcer,
+        replies: Replies,
+        housekeeper: Housekeeper,
+    ) -> None:
         self.is_busy = False
         self._inbox = inbox
         self._ledger = ledger
         self._recording = Recording(ledger)
         self._announcer = announcer
         self._replies = replies
+        self._housekeeper = housekeeper
         self._epoch: int | None = None
         self._unacked_is_kept = False
         self._ack_is_in_doubt = False
         self._last_keys: list[bytes] = []
-        self._since_pruning = 0
 
-    async def run(self, reconcile_s: float) -> None:
+    async def run(self) -> None:
         await restore_delayed_exchanges(self._inbox.channel.connection, self._ledger)
-        while not self._inbox.stopped:
-            if await self._inbox.wait(reconcile_s or None):
-                self.is_busy = True
-                if self._epoch is None:
-                    await self._become_active()
-                if batch := await self._take():
-                    await self._record(batch)
-                self.is_busy = False
-            elif not self._inbox.stopped:
-                await receipts.prune(self._ledger)
+        while await self._inbox.wait():
+            self.is_busy = True
+            if self._epoch is None:
+                await self._become_active()
+            if batch := await self._take():
+                await self._record(batch)
+            self.is_busy = False
 
     async def _become_active(self) -> None:
         self._epoch = await raise_epoch(self._ledger)
@@ -112,10 +116,7 @@ class CommandIntake:
             group.create_task(self._announcer.announce(applier.store, self._recording, barriers))
             group.create_task(self._replies.send([reply for reply in replies if reply]))
         await self._ack(batch)
-        self._since_pruning += len(batch)
-        if self._since_pruning >= _PRUNE_EVERY_MESSAGES:
-            self._since_pruning = 0
-            await receipts.prune(self._ledger)
+        self._housekeeper.note_write()
 
     async def _commit(self, batch: list[Incoming]) -> tuple[Applier, list[Receipt]]:
         keep = not all(message.has_id or message.barrier for message in batch)

@@ -17,6 +17,7 @@ from dueline.text import storable
 from dueline_services.alerts import Alerter, Topic
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.applier import tokens
+from dueline_services.recorder.housekeeper import Housekeeper
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.poison import bugs_as_refusals
 
@@ -30,13 +31,19 @@ _CROWD = 16
 
 class OutcomeIntake:
     def __init__(
-        self, inbox: Inbox, ledger: Ledger, announcer: Announcer, alerter: Alerter
+        self,
+        inbox: Inbox,
+        ledger: Ledger,
+        announcer: Announcer,
+        alerter: Alerter,
+        housekeeper: Housekeeper,
     ) -> None:
         self._inbox = inbox
         self._ledger = ledger
         self._recording = Recording(ledger)
         self._announcer = announcer
         self._alerter = alerter
+        self._housekeeper = housekeeper
         self._is_awaited = False
 
     async def run(self) -> None:
@@ -86,6 +93,7 @@ class OutcomeIntake:
             except Conflict:
                 continue
             self._raise_alerts(changed)
+            self._housekeeper.note_write(changed)
             await self._announcer.announce(store, self._recording)
             return
 

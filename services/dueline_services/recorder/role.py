@@ -9,15 +9,16 @@ from dueline.errors import DuelineError
 from dueline.formats import Presence
 from dueline.ledger import Ledger, ownership, schema
 from dueline.settings import Settings
-from dueline.shards import Layout
 from dueline_services.alerts import Alerter, AlertOptions
 from dueline_services.lifecycle import Life, together
 from dueline_services.recorder import doorbell
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.commands import CommandIntake
 from dueline_services.recorder.expired import relay_expired
+from dueline_services.recorder.housekeeper import Housekeeper
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.lookout import keep_lookout
+from dueline_services.recorder.options import RecorderOptions
 from dueline_services.recorder.outcomes import OutcomeIntake
 from dueline_services.recorder.relay import Relay
 from dueline_services.recorder.replies import Replies
@@ -30,8 +31,7 @@ _HEARTBEAT_S = 4
 class Recorder:
     settings: Settings
     alerts: AlertOptions
-    reconcile_s: float = 300
-    listen_url: str | None = field(default=None, repr=False)
+    options: RecorderOptions = field(default_factory=RecorderOptions)
 
     async def __call__(self, stopping: asyncio.Event) -> None:
         async with Alerter(self.alerts, self.settings.names) as self._alerter:
@@ -44,6 +44,8 @@ class Recorder:
             command_ledger = await stack.enter_async_context(await self._ledger())
             outcome_ledger = await stack.enter_async_context(await self._ledger())
             outbox_ledger = await stack.enter_async_context(await self._outbox_ledger())
+            chores_ledger = await stack.enter_async_context(await self._ledger())
+            housekeeper = Housekeeper(chores_ledger, self.options)
             sending = await stack.enter_async_context(await connect(urls, "dueline recorder out"))
             await topology.declare(sending, names)
             publisher = await sending.publisher()
@@ -54,8 +56,8 @@ class Recorder:
             bell = await doorbell.install(
                 outbox_ledger,
                 outcome_ledger,
-                trusted=bool(self.listen_url),
-                reconcile_s=self.reconcile_s,
+                trusted=bool(self.options.listen_url),
+                reconcile_s=self.options.reconcile_s,
             )
             relay = Relay(outbox_ledger, bell, sending)
 
@@ -65,7 +67,10 @@ class Recorder:
             commands = await Inbox.open(receiving, names.commands, prefetch=128)
             outcomes = await Inbox.open(receiving, names.outcomes, prefetch=128)
             expired = await Inbox.open(receiving, names.expired, prefetch=128)
-            intake = CommandIntake(commands, command_ledger, announcer, replies)
+            intake = CommandIntake(commands, command_ledger, announcer, replies, housekeeper)
+            settling = OutcomeIntake(
+                outcomes, outcome_ledger, announcer, self._alerter, housekeeper
+            )
 
             def presence(me: str) -> Presence:
                 is_busy = intake.is_busy or not relay.caught_up.is_set()
@@ -73,21 +78,20 @@ class Recorder:
 
             async def record_commands() -> None:
                 await relay.caught_up.wait()  # a node's barrier relies on this
-                await intake.run(self.reconcile_s)
+                await intake.run()
 
             async def record() -> None:
                 async with asyncio.TaskGroup() as group:
                     group.create_task(relay.run(life.stopping))
                     group.create_task(record_commands())
-                    group.create_task(
-                        OutcomeIntake(outcomes, outcome_ledger, announcer, self._alerter).run()
-                    )
+                    group.create_task(settling.run())
                     group.create_task(relay_expired(expired, publisher, names))
                     await life.stopping.wait()
                     for inbox in (commands, outcomes, expired):
                         inbox.stop()
                 for inbox in (commands, outcomes, expired):
                     await inbox.channel.round_trip()  # so that the last acks count
+                await housekeeper.write_tally()
 
             watching = await receiving.channel()
             life.ready()
@@ -97,28 +101,25 @@ class Recorder:
                 keep_lookout(
                     watching,
                     publisher,
-                    self._read_layout,
+                    lambda: ownership.read(chores_ledger),
                     presence,
                     names,
                     self._alerter,
                 ),
+                housekeeper.run(),
                 watching.watch(),
                 publisher.watch(),
                 command_ledger.watch(),
                 outcome_ledger.watch(),
+                chores_ledger.watch(),
             )
 
-    async def _read_layout(self) -> Layout:
-        """Seldom needed, so it does not earn a standing connection."""
-        async with await self._ledger() as ledger:
-            return await ownership.read(ledger)
-
     async def _outbox_ledger(self) -> Ledger:
-        if not self.listen_url:
+        if not self.options.listen_url:
             return await self._ledger()
         try:
             return await schema.open_checked(
-                self.listen_url, self.settings.names, "dueline recorder"
+                self.options.listen_url, self.settings.names, "dueline recorder"
             )
         except DuelineError as error:
             cause = str(error).replace("DUELINE_DATABASE_URL", "that URL")

@@ -1,4 +1,4 @@
-"""Read the schedules that a recorder is about to change, locking those that are live."""
+"""Read the schedules that a recorder is about to change, and lock them, against pruning too."""
 
 from collections.abc import Collection, Iterable
 
@@ -86,6 +86,7 @@ async def latest_ended(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
         select {_ENDED} from {{ns}}.history where serial = any(array(
             select (select max(serial) from {{ns}}.history where id = wanted and series = 0)
             from unnest({_IDS}) wanted))
+        for share
         """,
         ids=as_json(ids),
     )
@@ -94,7 +95,7 @@ async def latest_ended(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
 
 async def ended_run(ledger: Ledger, schedule_id: str, run_id: str) -> Schedule | None:
     rows = await ledger.fetch(
-        f"select {_ENDED} from {{ns}}.history where id = %(id)s and run_id = %(run_id)s",
+        f"select {_ENDED} from {{ns}}.history where id = %(id)s and run_id = %(run_id)s for share",
         id=schedule_id,
         run_id=run_id,
     )
@@ -106,7 +107,7 @@ async def last_failed_run(ledger: Ledger, series: Schedule) -> Schedule | None:
         f"""
         select {_ENDED} from {{ns}}.history
         where id = %(id)s and series = %(series)s and state || '' = 'failed'
-        order by serial desc limit 1
+        order by serial desc limit 1 for share
         """,
         id=series.id,
         series=series.serial,

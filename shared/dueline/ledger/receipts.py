@@ -7,8 +7,7 @@ import msgspec
 from dueline.durations import DAY
 from dueline.ledger.connection import Ledger, as_json
 
-_KEEP_US = DAY
-_PRUNE_AT_ONCE = 5_000
+KEEP_US = DAY
 _GIVEN = "json_to_recordset(%(rows)s) given (key text, answer text)"
 
 
@@ -27,7 +26,7 @@ async def find(ledger: Ledger, keys: Collection[bytes], now_us: int) -> dict[byt
           and recorded_us + %(keep_us)s > %(now_us)s
         """,
         keys=as_json(keys),
-        keep_us=_KEEP_US,
+        keep_us=KEEP_US,
         now_us=now_us,
     )
     return {row[0]: Receipt(*row) for row in rows}
@@ -46,18 +45,6 @@ def add(ledger: Ledger, receipts: list[Receipt], now_us: int) -> None:
             rows=as_json(receipts),
             now_us=now_us,
         )
-
-
-async def prune(ledger: Ledger) -> None:
-    await ledger.fetch(
-        """
-        delete from {ns}.receipts where key = any(array(
-            select key from {ns}.receipts where recorded_us < (select {now}) - %(keep_us)s
-            order by recorded_us limit %(most)s for update skip locked))
-        """,
-        keep_us=_KEEP_US,
-        most=_PRUNE_AT_ONCE,
-    )
 
 
 async def unacked(ledger: Ledger) -> list[Receipt]:

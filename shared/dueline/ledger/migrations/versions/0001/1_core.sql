@@ -119,7 +119,7 @@ create table history (
     constraint ended check (state in ('succeeded', 'failed', 'cancelled', 'missed'))
 );
 create index history_by_id on history (id, series, serial);
-create index history_by_end on history (state, ended_us);
+create index history_by_end on history (state, ended_us, serial);
 
 -- Queues that are, or once were, paused or limited.
 create table queues (
@@ -149,6 +149,7 @@ create table skips (
     reason   text not null,
     primary key (series, first_us)
 );
+create index skips_by_age on skips (last_us);
 
 -- The highest version of each app that has declared schedules in its code, and what it declared.
 create table apps (
@@ -187,3 +188,4 @@ create table rejections (
     message     text not null,
     body        bytea not null
 );
+create index rejections_by_age on rejections (rejected_us);
