@@ -162,7 +162,7 @@ def test_parent_and_child_both_work_after_a_fork(running, busy):
                     client.close()
                 sys.exit()
             converse()
-            print(os.waitpid(child, 0)[1])
+            print(os.waitpid(child, 0)[1], flush=True)
         stop.set()
         thread.join()
         converse()

@@ -137,7 +137,7 @@ def test_nested_columns():
     [
         ("id,activty\nx,a\n", {1: "Did you mean `activity`"}),
         ("activity,cron,repeat.cron\n", {1: "same field"}),
-        ("name;when\nx;y\n", {1: "no row of CSV headings"}),
+        ("who;when\nx;y\n", {1: "no row of CSV headings"}),
         ("activity,id,at\na,x\na,x,,y\n", {2: "2 of the 3 cells", 3: "no heading"}),
         ('activity,payload\na,"[1,\n2]"\na,hi\n,1\n', {4: "not JSON", 5: "nothing to run"}),
         ('activity,id\na,"x\na,y\n', {2: "Close each quote"}),
