@@ -13,6 +13,8 @@ from typing import Any, NoReturn
 
 from dueline.broker.deep_headers import tolerate_deep_headers
 from dueline.errors import DuelineError, SetupError
+from dueline_services.monitoring import metrics
+from dueline_services.monitoring.options import MonitorOptions
 
 log = logging.getLogger("dueline")
 
@@ -33,6 +35,7 @@ class Life:
 
     def __init__(self, name: str, stopping: asyncio.Event, drain_s: float | None = 10) -> None:
         self.name = name
+        self._role = name.partition(" ")[0]
         self.stopping = stopping
         self.is_ready = False
         self.quick_failures = 0  # sessions in a row that failed soon after they were ready
@@ -51,6 +54,13 @@ class Life:
         self, session: Callable[["Life"], Work], *, owes: Callable[[], bool] = lambda: False
     ) -> None:
         """While it `owes` the servers something, it reconnects even after a stop."""
+        metrics.RECONNECTS.expect(self._role)
+        with metrics.READY.reading(
+            lambda: {(self._role,): self.is_ready and not self.stopping.is_set()}
+        ):
+            await self._live(session, owes)
+
+    async def _live(self, session: Callable[["Life"], Work], owes: Callable[[], bool]) -> None:
         pause_s = 0.05
         while not self.stopping.is_set() or owes():
             began = time.monotonic()
@@ -61,6 +71,7 @@ class Life:
                     raise
                 self._complain(error)
                 if self.is_ready:
+                    metrics.RECONNECTS.add(self._role)
                     was_quick = time.monotonic() - self._ready_at < _QUICK_FAILURE_S
                     self.quick_failures = self.quick_failures + 1 if was_quick else 0
             self.is_ready = False
@@ -140,17 +151,30 @@ async def wait_for(event: asyncio.Event, timeout_s: float | None) -> bool:
     return event.is_set()
 
 
-def run(*roles: Role) -> None:
+def run(*roles: Role, monitoring: MonitorOptions | None = None) -> None:
     """Run roles until SIGTERM or SIGINT, and let them drain. A second signal stops them at once."""
     tolerate_deep_headers()
     # Full collections would pause the loop for tens of milliseconds, mostly over imported modules.
     gc.freeze()
     gc.set_threshold(20_000)
     # select sleeps to the microsecond; epoll rounds up to the millisecond.
-    with asyncio.Runner(
-        loop_factory=lambda: asyncio.SelectorEventLoop(selectors.SelectSelector())
-    ) as runner:
+    with (
+        asyncio.Runner(
+            loop_factory=lambda: asyncio.SelectorEventLoop(selectors.SelectSelector())
+        ) as runner,
+        _endpoint(monitoring, runner.get_loop()),
+    ):
         runner.run(_run(roles))
+
+
+def _endpoint(
+    options: MonitorOptions | None, loop: asyncio.AbstractEventLoop
+) -> contextlib.AbstractContextManager[None]:
+    if options is None or options.port is None:
+        return contextlib.nullcontext()
+    from dueline_services.monitoring import endpoint  # only now: prometheus-client is slow to load
+
+    return endpoint.serving(options.host, options.port, loop)
 
 
 async def _run(roles: tuple[Role, ...]) -> None:

@@ -12,6 +12,7 @@ import threading
 import time
 import traceback
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,9 @@ from dueline.text import storable
 from dueline.times import to_datetime
 
 log = logging.getLogger("dueline")
+
+current_run: ContextVar[Run[Any] | None] = ContextVar("dueline_run", default=None)
+"""The run whose activity or hook is executing, for its log lines."""
 
 
 def _wall_clock_us() -> int:
@@ -100,22 +104,30 @@ class Attempt:
                 self._run.signal = Signal(leg.signal, msgspec.json.decode(leg.signal_payload))
 
     def run(self) -> Outcome:
+        outside = current_run.set(self._run)
         try:
             with self._wrapped():
                 self._accept(self._around.finish(self._activity.function(self._run)))
         except BaseException as error:  # SystemExit too: it would only end this thread
             self._tell(error)
             return self._failure(error)
-        return self._success()
+        else:
+            return self._success()
+        finally:
+            current_run.reset(outside)
 
     async def run_async(self) -> Outcome:
+        outside = current_run.set(self._run)
         try:
             with self._wrapped():
                 self._accept(await self._await_in_time())
         except BaseException as error:
             await self._tell_async(error)
             return self._failure(error)
-        return self._success()
+        else:
+            return self._success()
+        finally:
+            current_run.reset(outside)
 
     def stack(self) -> str:
         frame = sys._current_frames().get(self._thread)
@@ -123,7 +135,9 @@ class Attempt:
 
     def abandon(self) -> None:
         """It will never return, so its hooks hear of the timeout now."""
+        outside = current_run.set(self._run)
         self._tell(timed_out(self._timeout_us or 0))
+        current_run.reset(outside)
 
     def abandon_unseen(self) -> None:
         """Likewise, for an attempt that was made in another process."""

@@ -27,9 +27,11 @@ from dueline_services.cli.options import (
 from dueline_services.cli.tuning import (
     Reconcile,
     alert_options,
+    monitor_options,
     node_options,
     recorder_options,
 )
+from dueline_services.monitoring.options import MonitorOptions
 from dueline_services.node.options import NodeOptions
 from dueline_services.recorder.options import RecorderOptions
 from dueline_services.runner.options import RunnerOptions
@@ -71,10 +73,11 @@ def set_up(settings: Settings, wait_s: float = 0) -> str:
     return f"The namespace `{settings.names.namespace}` {done} (schema {schema.VERSION})."
 
 
-@with_options(recording=recorder_options, alerts=alert_options)
+@with_options(recording=recorder_options, alerts=alert_options, monitoring=monitor_options)
 def recorder(
     recording: RecorderOptions,
     alerts: AlertOptions,
+    monitoring: MonitorOptions,
     reconcile: Reconcile = "5m",
     amqp_url: AmqpUrl = None,
     database_url: DatabaseUrl = None,
@@ -84,27 +87,34 @@ def recorder(
     _obey_sigterm_early()
     settings = Settings.find(amqp_url, database_url, namespace)
     reconcile_s = seconds(reconcile, "--reconcile", allow_zero=True)
-    _run(_recorder(settings, alerts, recording, reconcile_s))
+    run_roles(monitoring, _recorder(settings, alerts, recording, reconcile_s))
 
 
-@with_options(options=node_options, alerts=alert_options)
+@with_options(options=node_options, alerts=alert_options, monitoring=monitor_options)
 def node(
     options: NodeOptions,
     alerts: AlertOptions,
+    monitoring: MonitorOptions,
     amqp_url: AmqpUrl = None,
     database_url: DatabaseUrl = None,
     namespace: Namespace = None,
 ) -> None:
     """Own shards, and dispatch their runs on time."""
     _obey_sigterm_early()
-    _run(_node(Settings.find(amqp_url, database_url, namespace), options, alerts))
+    run_roles(monitoring, _node(Settings.find(amqp_url, database_url, namespace), options, alerts))
 
 
-@with_options(options=node_options, recording=recorder_options, alerts=alert_options)
+@with_options(
+    options=node_options,
+    recording=recorder_options,
+    alerts=alert_options,
+    monitoring=monitor_options,
+)
 def serve(
     recording: RecorderOptions,
     options: NodeOptions,
     alerts: AlertOptions,
+    monitoring: MonitorOptions,
     amqp_url: AmqpUrl = None,
     database_url: DatabaseUrl = None,
     namespace: Namespace = None,
@@ -112,14 +122,17 @@ def serve(
     """A recorder and a node in one process."""
     _obey_sigterm_early()
     settings = Settings.find(amqp_url, database_url, namespace)
-    _run(
+    run_roles(
+        monitoring,
         _recorder(settings, alerts, recording, options.reconcile_s),
         _node(settings, options, alerts),
     )
 
 
+@with_options(monitoring=monitor_options)
 def runner(
     app: Annotated[str, typer.Argument(metavar="MODULE:APP", help="Imported from this folder.")],
+    monitoring: MonitorOptions,
     queue: Annotated[
         list[str] | None,
         typer.Option(help="Take only this queue; may be repeated.", show_default="the app's"),
@@ -145,8 +158,9 @@ def runner(
     settings = Settings.find(amqp_url, namespace=namespace)
     check_urls(settings.amqp_urls)
     queues = tuple(check_queue(name) for name in queue or ())
-    _run(
-        Runner(settings, RunnerOptions(app, queues, threads, processes, seconds(lease, "--lease")))
+    run_roles(
+        monitoring,
+        Runner(settings, RunnerOptions(app, queues, threads, processes, seconds(lease, "--lease"))),
     )
 
 
@@ -173,6 +187,6 @@ def _obey_sigterm_early() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
 
-def _run(*roles: lifecycle.Role) -> None:
-    logs.configure()
-    lifecycle.run(*roles)
+def run_roles(monitoring: MonitorOptions, *roles: lifecycle.Role) -> None:
+    logs.configure(monitoring.log_format)
+    lifecycle.run(*roles, monitoring=monitoring)

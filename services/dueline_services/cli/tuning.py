@@ -1,4 +1,4 @@
-"""The settings of nodes and recorders, declared once for the several commands that take them."""
+"""The settings of the roles, declared once for the several commands that take them."""
 
 import functools
 from typing import Annotated, Any
@@ -9,6 +9,7 @@ from dueline.durations import parse_span
 from dueline.settings import for_libpq
 from dueline_services.alerts import AlertOptions
 from dueline_services.cli.options import seconds
+from dueline_services.monitoring.options import LogFormat, MonitorOptions
 from dueline_services.node.options import NodeOptions
 from dueline_services.recorder.options import RecorderOptions
 
@@ -20,6 +21,7 @@ def _setting(panel: str, name: str, help: str, **more: Any) -> Any:
 _node = functools.partial(_setting, "Node")
 _recorder = functools.partial(_setting, "Recorder")
 _alerts = functools.partial(_setting, "Alerts")
+_monitoring = functools.partial(_setting, "Metrics and logs")
 
 Reconcile = Annotated[
     str, _setting("Options", "RECONCILE", "How often to check the ledger unasked; 0 for never.")
@@ -60,6 +62,21 @@ def node_options(
         seconds(shard_grace, "--shard-grace", allow_zero=True),
         seconds(reconcile, "--reconcile", allow_zero=True),
     )
+
+
+def monitor_options(
+    metrics_port: Annotated[
+        int | None,
+        _monitoring("METRICS_PORT", "Serve /metrics, /healthz and /readyz.", min=0, max=65535),
+    ] = None,
+    metrics_host: Annotated[
+        str, _monitoring("METRICS_HOST", "The address for that; 0.0.0.0 in a container.")
+    ] = MonitorOptions.host,
+    log_format: Annotated[
+        LogFormat, _monitoring("LOG_FORMAT", "How log lines are written.", case_sensitive=False)
+    ] = MonitorOptions.log_format,
+) -> MonitorOptions:
+    return MonitorOptions(metrics_port, metrics_host or MonitorOptions.host, log_format)
 
 
 def alert_options(

@@ -11,6 +11,7 @@ from dueline.durations import MILLISECOND, SECOND
 from dueline.formats import Hint
 from dueline.ledger.claims import Claim, DueSeries, Timer
 from dueline_services.lifecycle import together, wait_for
+from dueline_services.monitoring import metrics
 from dueline_services.node import ticker
 from dueline_services.node.clock import LedgerClock
 from dueline_services.node.due_queue import DueQueue
@@ -74,7 +75,11 @@ class Dispatcher:
 
     async def run(self) -> None:
         await self.read_clock()
-        await together(self._load(), self._claim(), self._send(), self._mark())
+        with (
+            metrics.TIMERS.reading(lambda: len(self._queue)),
+            metrics.STALLED.reading(lambda: self.stalled_s),
+        ):
+            await together(self._load(), self._claim(), self._send(), self._mark())
 
     def serve(self, epochs: Mapping[int, int], slots: Collection[int]) -> None:
         """Work on these shards from now on, loading them afresh. Bind to their changes first."""
@@ -190,6 +195,7 @@ class Dispatcher:
                 self.last_dispatch_us[due[-1].shard] = now_us
             if due:
                 await self._outlet.send(due, now_us, self._on_confirmed)
+                metrics.DISPATCHES.add(count=len(due))
             else:
                 sleep_s = (self._held[0][0] - now_us + 20) / SECOND if self._held else None
                 await wait_for(self._may_send, sleep_s)

@@ -1,17 +1,41 @@
 """Notices runs that wait on a queue with no runner. They never start, so no outcome would tell."""
 
 import asyncio
+import heapq
 from typing import NoReturn
 
 from dueline.broker import Connection, topology
+from dueline.broker.channel import QueueDepth
 from dueline.names import Names
 from dueline_services.alerts import Alerter, Topic
+from dueline_services.monitoring import metrics
+
+_MOST_SHOWN = 50  # producers choose the names
 
 
 async def watch_queues(
     used: set[str], connection: Connection, names: Names, alerter: Alerter
 ) -> NoReturn:
     """`used` gains each queue that is published to. One leaves it once it is seen to be empty."""
+    backlogs: dict[str, QueueDepth] = {}
+
+    def deepest() -> list[tuple[str, QueueDepth]]:
+        return heapq.nlargest(_MOST_SHOWN, backlogs.items(), key=lambda each: each[1].messages)
+
+    with (
+        metrics.WORK_DEPTH.reading(lambda: {(name,): it.messages for name, it in deepest()}),
+        metrics.WORK_CONSUMERS.reading(lambda: {(name,): it.consumers for name, it in deepest()}),
+    ):
+        await _watch(used, backlogs, connection, names, alerter)
+
+
+async def _watch(
+    used: set[str],
+    backlogs: dict[str, QueueDepth],
+    connection: Connection,
+    names: Names,
+    alerter: Alerter,
+) -> NoReturn:
     loop = asyncio.get_running_loop()
     tell_at: dict[str, float] = {}
     while True:
@@ -21,6 +45,9 @@ async def watch_queues(
             depth = await topology.queue_depth(connection, names.work(queue))
             if depth and depth.messages:
                 used.add(queue)
+                backlogs[queue] = depth
+            else:
+                backlogs.pop(queue, None)
             if not depth or not depth.messages or depth.consumers:
                 tell_at.pop(queue, None)
             elif tell_at.setdefault(queue, loop.time() + alerter.options.late_s) <= loop.time():

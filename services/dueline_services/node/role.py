@@ -15,6 +15,7 @@ from dueline.ledger import Ledger, recovery, schema
 from dueline.settings import Settings
 from dueline_services.alerts import Alerter, AlertOptions
 from dueline_services.lifecycle import Life, Tasks, together
+from dueline_services.monitoring import metrics
 from dueline_services.node.bus import BrokerBus
 from dueline_services.node.courier import Courier
 from dueline_services.node.dispatcher import Dispatcher
@@ -37,6 +38,7 @@ class Node:
         self._id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
 
     async def __call__(self, stopping: asyncio.Event) -> None:
+        metrics.DISPATCHES.expect()
         async with Alerter(self._alerts, self._settings.names) as self._alerter:
             await Life(f"node {self._id}", stopping).live(self._session)
 
@@ -63,6 +65,8 @@ class Node:
             outlet = BrokerOutlet(sending, working, courier, reporter, names, tasks)
             dispatcher = Dispatcher(store, outlet, self._options.memory_cap)
             steward = Steward(self._id, self._options, store, bus, dispatcher)
+            stack.enter_context(metrics.SHARDS_HELD.reading(lambda: steward.shards_held))
+            stack.enter_context(metrics.SHARDS.reading(lambda: steward.shards_in_all))
 
             def on_change(change: Change) -> None:
                 dispatcher.hear(change.hints)

@@ -51,6 +51,14 @@ class Steward:
         self._heard_self_at = self._loop.time()
         self._news = asyncio.Event()
 
+    @property
+    def shards_held(self) -> int:
+        return len(self._held)
+
+    @property
+    def shards_in_all(self) -> int:
+        return len(self._layout.shards)
+
     def hear(self, message: Heartbeat | RollCall) -> None:
         self._heard_revision = max(self._heard_revision, message.revision)
         if isinstance(message, Heartbeat):

@@ -24,6 +24,7 @@ class Applier:
         self._now_us = recording.now_us
         self.store = LedgerStore(recording)
         self.rejections: list[Rejection] = []
+        self.answers: list[Answer] = []
 
     async def apply(self, batch: list[Incoming]) -> list[Receipt]:
         """A receipt for each message. A repeated message gets its first one."""
@@ -84,6 +85,7 @@ class Applier:
                 place = position if message.is_array else None
                 result = message.refusal(result, texts()[position], place)
             answers.append(self._reject(result) if isinstance(result, Rejection) else result)
+        self.answers += answers
         single = answers and not message.is_array
         return Receipt(message.key, msgspec.json.encode(answers[0] if single else answers))
 

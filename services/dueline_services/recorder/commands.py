@@ -7,6 +7,7 @@ from dueline.errors import Rejected
 from dueline.ledger import Conflict, Ledger, Refused, receipts
 from dueline.ledger.receipts import Receipt
 from dueline.ledger.recording import Recording, raise_epoch
+from dueline_services.recorder import counting
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.applier import Applier
 from dueline_services.recorder.exchanges import Directory, restore_delayed_exchanges
@@ -103,6 +104,7 @@ class CommandIntake:
             for message in batch:
                 await self._record([message], last_resort=len(batch) == 1)
             return
+        counting.commands(applier.answers, applier.rejections)
         if applier.rejections:
             first = applier.rejections[0]
             log.warning(

@@ -15,6 +15,7 @@ from dueline.ledger.store import LedgerStore
 from dueline.schedule import Schedule
 from dueline.text import storable
 from dueline_services.alerts import Alerter, Topic
+from dueline_services.recorder import counting
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.applier import tokens
 from dueline_services.recorder.housekeeper import Housekeeper
@@ -92,6 +93,7 @@ class OutcomeIntake:
                     rejections.add(self._ledger, refused, now_us)
             except Conflict:
                 continue
+            counting.outcomes(outcomes, changed, refused)
             self._raise_alerts(changed)
             self._housekeeper.note_write(changed)
             await self._announcer.announce(store, self._recording)

@@ -11,7 +11,7 @@ from dueline.ledger import Ledger, ownership, schema
 from dueline.settings import Settings
 from dueline_services.alerts import Alerter, AlertOptions
 from dueline_services.lifecycle import Life, together
-from dueline_services.recorder import doorbell
+from dueline_services.recorder import counting, doorbell
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.commands import CommandIntake
 from dueline_services.recorder.expired import relay_expired
@@ -34,6 +34,7 @@ class Recorder:
     options: RecorderOptions = field(default_factory=RecorderOptions)
 
     async def __call__(self, stopping: asyncio.Event) -> None:
+        counting.begin()
         async with Alerter(self.alerts, self.settings.names) as self._alerter:
             await Life("recorder", stopping).live(self._session)
 
@@ -107,6 +108,7 @@ class Recorder:
                     self._alerter,
                 ),
                 housekeeper.run(),
+                counting.watch_intake(receiving, names),
                 watching.watch(),
                 publisher.watch(),
                 command_ledger.watch(),

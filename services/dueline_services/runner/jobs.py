@@ -15,7 +15,7 @@ from dueline.outcomes import ALONE_AFTER_INTERRUPTIONS
 from dueline.retry import resolve
 from dueline.text import storable
 from dueline_services.reporter import Reporter
-from dueline_services.runner import protocol
+from dueline_services.runner import counting, protocol
 from dueline_services.runner.child import Child
 from dueline_services.runner.options import RunnerOptions
 from dueline_services.runner.pool import Pool
@@ -74,6 +74,10 @@ class Jobs:
             for job in self._running.values()
         )
         return self._options.slots - leased
+
+    @property
+    def busy(self) -> int:
+        return len(self._running)
 
     def accept(self, pack: Pack, ack: Callable[[], None], *, redelivered: bool) -> None:
         unfinished = {work.ticket.serial: work for work in pack.runs}
@@ -169,6 +173,10 @@ class Jobs:
         assert child
         for outcome in outcomes:
             job.unfinished.pop(outcome.ticket.serial, None)
+        known = job.activity in self._pool.activities
+        counting.settled(
+            job.activity if known else None, outcomes, None if job.unfinished else pace
+        )
         self._reporter.report(outcomes, pace=pace, then=None if job.unfinished else job.ack)
         while job.timers:
             job.timers.pop().cancel()

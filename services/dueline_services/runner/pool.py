@@ -7,6 +7,8 @@ from typing import Protocol
 
 from dueline.errors import SetupError, WrongCall
 from dueline_services.lifecycle import wait_for
+from dueline_services.monitoring import metrics
+from dueline_services.runner import counting
 from dueline_services.runner.child import Child
 from dueline_services.runner.options import RunnerOptions
 from dueline_services.runner.protocol import (
@@ -135,6 +137,7 @@ class Pool:
             await self._failed_to_start(broken or Broken(f"A worker process {how}.", False))
         elif not child.stopped:
             log.warning("worker %d %s, with %d job(s) in it", child.pid, how, len(child.jobs))
+        metrics.WORKERS_LOST.add(count=not child.stopped)
         self._children.remove(child)
         self._listener.on_exit(child, how)
         self._replenish()
@@ -142,6 +145,7 @@ class Pool:
     def _greet(self, child: Child, hello: Hello) -> None:
         child.ready, self.activities = True, hello.activities
         self.declaration = hello.declaration
+        counting.begin(hello.activities)
         if all(each.ready for each in self._children):
             self.started.set()
         self._listener.on_room()

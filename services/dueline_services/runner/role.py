@@ -12,6 +12,7 @@ from dueline.errors import Unavailable
 from dueline.formats import RunnerBeat
 from dueline.settings import Settings
 from dueline_services.lifecycle import Life, together
+from dueline_services.monitoring import metrics
 from dueline_services.reporter import Reporter
 from dueline_services.runner.intake import Intake
 from dueline_services.runner.jobs import Jobs
@@ -35,12 +36,16 @@ class Runner:
         self._pool = Pool(self._options, self._settings.environment())
         self._reporter = Reporter(self._settings.names, crowd=self._options.slots // 4)
         self._jobs = Jobs(self._options, self._pool, self._reporter)
-        await together(
-            self._pool.run(self._jobs),
-            self._work(stopping),
-            self._jobs.keep_leases(),
-            self._jobs.avoid_hoarding(),
-        )
+        with (
+            metrics.THREADS.reading(lambda: self._options.slots),
+            metrics.THREADS_BUSY.reading(lambda: self._jobs.busy),
+        ):
+            await together(
+                self._pool.run(self._jobs),
+                self._work(stopping),
+                self._jobs.keep_leases(),
+                self._jobs.avoid_hoarding(),
+            )
 
     async def _work(self, stopping: asyncio.Event) -> None:
         await together(self._pool.started.wait(), stopping.wait())

@@ -254,6 +254,7 @@ def main(descriptor: str, app_name: str, threads: str) -> None:
     signals.leave_stopping_to_the_runner()
     link = socket.socket(fileno=int(descriptor))
     link.set_inheritable(False)
+    logs.mark_records_with_runs()  # first: the app's own format may name them
     try:
         app = load_app(app_name)
         logs.configure()
