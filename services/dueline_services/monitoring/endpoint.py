@@ -4,7 +4,6 @@ They are served from threads, so that a stuck loop can be told, and a slow clien
 """
 
 import asyncio
-import concurrent.futures
 import contextlib
 import logging
 import socket
@@ -12,6 +11,7 @@ import socketserver
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from http.server import BaseHTTPRequestHandler
 from typing import Any, TypeVar
 
@@ -62,10 +62,8 @@ class _Server(socketserver.ThreadingTCPServer):
         super().__init__((host, port), _Handler)
 
     def ask_loop(self, question: Callable[[], T]) -> T:
-        async def answer() -> T:
-            return question()
-
-        future = asyncio.run_coroutine_threadsafe(answer(), self._loop)
+        future: Future[T] = Future()
+        self._loop.call_soon_threadsafe(lambda: future.set_result(question()))
         return future.result(_STUCK_S)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
@@ -77,7 +75,7 @@ class _Server(socketserver.ThreadingTCPServer):
         super().close_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), OSError | concurrent.futures.CancelledError):
+        if not (isinstance(sys.exception(), OSError) or self._loop.is_closed()):
             log.exception("the metrics endpoint met a bug")
 
 
