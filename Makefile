@@ -23,8 +23,8 @@ test-faults: $(INSTALLED) ## Run the slow tests that break processes and servers
 	$(PYTEST) tests/simulation tests/faults
 
 CORE := $(addprefix tests/cluster/test_,main_job.py commands.py claims.py keys.py shards.py repeats.py workflows.py)
-# These spend their time waiting, on nothing that depends on the servers.
-CORE += -k "not (debounces or an_idle_cluster or ten_seconds)"
+# These spend their time waiting on nothing that depends on the servers, or would drain the pool.
+CORE += -k "not (debounces or an_idle_cluster or ten_seconds or being_parked)"
 
 test-compat: $(INSTALLED) ## Run the core tests on the oldest servers, and through PgBouncer
 	$(PRIVATE) DUELINE_TEST_SERVERS=oldest $(PYTEST) $(CORE) tests/cluster/test_messages.py

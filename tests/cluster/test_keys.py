@@ -102,9 +102,10 @@ def test_a_run_that_moves_to_the_front_while_it_is_being_parked_is_not_stranded(
     epochs = dict(cluster.sql("select shard, epoch from {ns}.shards"))
     with psycopg.connect(cluster.settings.database_url) as holder, ThreadPoolExecutor() as pool:
         holder.execute(f"select from {cluster.namespace}.shards for update")
+        [pid] = holder.execute("select pg_backend_pid()").fetchone()
         parked = pool.submit(cluster.ask_ledger, lambda it: parking.park(it, [serial], epochs))
         waiting = "select 1 from pg_stat_activity where %s = any(pg_blocking_pids(pid))"
-        wait_until(lambda: cluster.sql(waiting, holder.info.backend_pid))
+        wait_until(lambda: cluster.sql(waiting, pid))
         cluster.raw.ask({"op": "reschedule", "id": "b", "delay": "30m"})
         holder.rollback()
     assert parked.result().serials == set()
