@@ -15,6 +15,7 @@ from dueline.times import LATEST, format_time
 View = dict[str, Any]
 
 _EARLIER_RUNS = 10
+_ERROR_LINE = 200
 _NEXT_TICKS = 5
 
 
@@ -65,6 +66,21 @@ def summary(stored: Stored) -> View:
     }
 
 
+def listed(stored: Stored) -> View:
+    """A line of a search, where the runs of one schedule must be told apart."""
+    run_of = ("task" if stored.role else "series") if stored.series else None
+    return summary(stored) | {
+        "run_id": stored.run_id,
+        "run_of": run_of,
+        "error": stored.error and stored.error.strip().rpartition("\n")[2][:_ERROR_LINE],
+    }
+
+
+def attempt(number: int, started_us: int | None, ended_us: int, error: str) -> View:
+    times = {"started_at": _time(started_us), "ended_at": _time(ended_us)}
+    return {"attempt": number, **times, "error": error}
+
+
 def detail(
     stored: Stored,
     terms_text: str,
@@ -76,11 +92,7 @@ def detail(
     """`others` are the id's other rows, newest first. The payload stays exactly as it was sent."""
     runs = [_run(row) for row in reversed(others) if row.series == stored.serial]
     if stored.dispatch:
-        attempts = [
-            {"attempt": number, "started_at": _time(start), "ended_at": _time(end), "error": error}
-            for number, start, end, error in failures
-        ]
-        runs = [_run(stored) | {"failures": attempts}]
+        runs = [_run(stored) | {"failures": [attempt(*failure) for failure in failures]}]
     earlier = [row for row in others if row.dispatch and row.series != stored.serial]
     return (
         summary(stored)

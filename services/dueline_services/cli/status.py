@@ -1,48 +1,82 @@
-"""`dueline status`: who is running, and what waits where."""
+"""`dueline status`: who is running, what waits where, and what is wrong."""
 
+import asyncio
+from typing import Annotated
+
+import typer
+
+from dueline.durations import SECOND, format_duration
+from dueline.errors import Unavailable
 from dueline.settings import Settings
-from dueline_services.cli.looking import ask
+from dueline.views import View
 from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Json, Namespace
 from dueline_services.cli.output import plain, print_json, print_table
 
+_PATIENCE_S = 8
+
 
 def status(
+    check: Annotated[bool, typer.Option("--check", help="Exit 1 if there is a warning.")] = False,
     json: Json = False,
     amqp_url: AmqpUrl = None,
     database_url: DatabaseUrl = None,
     namespace: Namespace = None,
 ) -> None:
-    """Show the nodes, the queues, and how many schedules are in each state."""
-    from dueline_services.survey.status import gather
-
-    settings = Settings.find(amqp_url, database_url, namespace)
-    view = ask(settings, lambda ledger: gather(ledger, settings))
+    """Show the nodes, runners and queues, the schedules in each state, and what is wrong."""
+    view = asyncio.run(_survey(Settings.find(amqp_url, database_url, namespace)))
     if json:
         print_json(view)
-        return
-    print_table(list(view["counts"]), [[f"{count:,}" for count in view["counts"].values()]])
-    print(
-        f"\n{view['recorders']} recorder(s); {view['commands_waiting']:,} command message(s) wait\n"
-    )
-    if view["nodes"]:
-        print_table(
-            ("node", "pid", "state", "shards"),
-            [
-                (n["id"], n["pid"], n["state"], " ".join(map(str, n["shards"])))
-                for n in view["nodes"]
-            ],
-        )
     else:
-        print("No node is running, so nothing will be dispatched.")
-    if view["queues"]:
-        print()
-        print_table(
-            ("queue", "messages waiting", "runners", "held back"),
-            [
-                (q["name"], q["messages"], q["runners"], "paused" if q["paused"] else q["rate"])
-                for q in view["queues"]
-            ],
-        )
+        _print(view)
+    if check and view["warnings"]:
+        raise typer.Exit(1)
 
+
+async def _survey(settings: Settings) -> View:
+    from dueline_services.survey.board import Board
+
+    async with Board(settings, "dueline command", _PATIENCE_S) as board:
+        view = await board.status()
+    if len(view["down"]) > 1:
+        raise Unavailable(" ".join(view["down"].values()))
+    return view
+
+
+def _print(view: View) -> None:
+    if counts := view["counts"]:
+        print_table(list(counts), [[f"{count:,}" for count in counts.values()]])
+        print()
+    if view["recorders"] is not None:
+        waiting = view["commands_waiting"]
+        print(f"{view['recorders']} recorder(s); {waiting:,} command message(s) wait\n")
+    tables: dict[tuple[str, ...], list[tuple[object, ...]]] = {
+        ("node", "pid", "state", "shards"): [
+            (it["id"], it["pid"], it["state"], " ".join(map(str, it["shards"])))
+            for it in view["nodes"]
+        ],
+        ("runner", "pid", "app", "threads", "queues"): [
+            (it["id"], it["pid"], it["app"], it["threads"], ", ".join(it["queues"]))
+            for it in view["runners"]
+        ],
+        ("queue", "messages waiting", "delay", "runners", "held back"): [
+            (it["name"], it["messages"], _delay(it), it["runners"], _held_back(it))
+            for it in view["queues"]
+        ],
+    }
+    for headings, rows in tables.items():
+        if rows:
+            print_table(headings, rows)
+            print()
     for warning in view["warnings"]:
-        print(f"\nWarning: {plain(warning['message'])}")
+        print(f"Warning: {plain(warning['message'])}")
+    if not view["warnings"]:
+        print("No warnings.")
+
+
+def _delay(queue: View) -> str | None:
+    seconds = round(queue["delay_s"] or 0)
+    return format_duration(seconds * SECOND) if seconds else None
+
+
+def _held_back(queue: View) -> str | None:
+    return "paused" if queue["paused"] else queue["rate"]

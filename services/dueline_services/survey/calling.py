@@ -2,17 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
 
 from dueline.broker import Connection, Delivery, Message, topology
 from dueline.errors import Unavailable
-from dueline.formats import GOSSIP, RUNNER_BEAT, Heartbeat, RollCall, RunnerBeat, Unreadable
+from dueline.formats import GOSSIP, Heartbeat, RollCall, Unreadable
 from dueline.names import Names
-from dueline_services.lifecycle import wait_for
 
 _ROLL_CALL_S = 0.4
 _TELL_PATIENCE_S = 10
-_RUNNERS_PATIENCE_S = 3
 
 
 async def roll_call(connection: Connection, names: Names, revision: int = 0) -> list[Heartbeat]:
@@ -35,29 +32,3 @@ async def roll_call(connection: Connection, names: Names, revision: int = 0) -> 
     await asyncio.sleep(_ROLL_CALL_S)
     # One that has handed over all its shards is as good as gone.
     return [beat for _, beat in sorted(beats.items()) if beat.state != "leaving" or beat.shards]
-
-
-@contextlib.asynccontextmanager
-async def hear_runners(
-    connection: Connection, names: Names, are_all: Callable[[list[RunnerBeat]], bool]
-) -> AsyncIterator[list[RunnerBeat]]:
-    """Listen during the block, and after it until they `are_all` heard. They cannot be asked."""
-    beats: list[RunnerBeat] = []
-    complete = asyncio.Event()
-
-    def receive(delivery: Delivery) -> None:
-        with contextlib.suppress(Unreadable):
-            beat = RUNNER_BEAT.decode(delivery.body)
-            others = [other for other in beats if other.id != beat.id]
-            beats[:] = sorted([*others, beat], key=lambda each: each.id)
-            if are_all(beats):
-                complete.set()
-
-    if not await topology.exchange_exists(connection, names.runners):
-        yield beats
-        return
-    channel = await connection.channel()
-    await channel.bind(await topology.listen(channel, names, receive), names.runners)
-    yield beats
-    if not are_all(beats):
-        await wait_for(complete, _RUNNERS_PATIENCE_S)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from dueline import views
-from dueline.ledger.connection import Ledger
+from dueline.ledger.connection import Ledger, numbers
 from dueline.schedule import ENDED_STATES, LIVE_STATES
 from dueline.views import Stored, View
 from dueline.workflows.graph import decode_graph
@@ -124,6 +124,20 @@ async def search(
         limit=limit,
     )
     return [views.summary(Stored(*row)) for row in rows]
+
+
+async def summaries(ledger: Ledger, serials: Sequence[int]) -> list[View]:
+    """In the order given. `run_of` says if the row is a run of a `series` or of a `task`."""
+    rows = await ledger.fetch(
+        f"""
+        select {_LIVE} from {{ns}}.schedules it where serial = any(%(serials)s::bigint[])
+        union all
+        select {_ENDED} from {{ns}}.history it where serial = any(%(serials)s::bigint[])
+        """,
+        serials=numbers(serials),
+    )
+    found = {row[0]: Stored(*row) for row in rows}
+    return [views.listed(found[serial]) for serial in serials if serial in found]
 
 
 async def counts(ledger: Ledger) -> dict[str, int]:

@@ -1,0 +1,56 @@
+"""The counts and charts of the overview."""
+
+from dueline.durations import HOUR, MILLISECOND, MINUTE
+from dueline.filters import STATES, Filter
+from dueline.ledger import Ledger, claims, gauges, searching, tallies
+from dueline.tallies import Tally
+from dueline.times import format_time
+from dueline.views import View
+from dueline_services.survey.picture import MOST
+
+_COUNTING_S = 0.03
+_MOST_IN_A_BUCKET = 5_000
+
+
+async def count(ledger: Ledger, wanted: Filter, seconds: float) -> View:
+    found = await searching.find(ledger, wanted, MOST + 1, seconds)
+    return {"count": min(len(found.serials), MOST), "more": found.rest is not None}
+
+
+async def read(ledger: Ledger, minutes: int) -> View:
+    now_us = await claims.clock(ledger)
+    first_us = (now_us // MINUTE - minutes + 1) * MINUTE
+    tallied = await tallies.since(ledger, first_us)
+    return {
+        "now": format_time(now_us),
+        "counts": {it: await count(ledger, Filter(states=[it]), _COUNTING_S) for it in STATES},
+        "minutes": [
+            _minute(at_us, tallied.get(at_us, Tally()))
+            for at_us in range(first_us, now_us + 1, MINUTE)
+        ],
+        "next_hour": await _buckets(ledger, range(now_us, now_us + HOUR + 1, 5 * MINUTE)),
+        "next_day": await _buckets(ledger, range(now_us, now_us + 24 * HOUR + 1, HOUR)),
+    }
+
+
+def _minute(at_us: int, tally: Tally) -> View:
+    late = {"late_p50_ms": tally.late_us(0.5), "late_p99_ms": tally.late_us(0.99)}
+    return {
+        "at": format_time(at_us),
+        "succeeded": tally.succeeded,
+        "failed": tally.failed,
+        "missed": tally.missed,
+    } | {name: late_us and late_us // MILLISECOND for name, late_us in late.items()}
+
+
+async def _buckets(ledger: Ledger, edges_us: range) -> list[View]:
+    counts = await gauges.falling_due(ledger, edges_us, _MOST_IN_A_BUCKET + 1)
+    return [
+        {
+            "from": format_time(from_us),
+            "until": format_time(from_us + edges_us.step),
+            "count": min(due, _MOST_IN_A_BUCKET),
+            "more": due > _MOST_IN_A_BUCKET,
+        }
+        for from_us, due in zip(edges_us, counts, strict=False)
+    ]
