@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import pika
 from pika.adapters.asyncio_connection import AsyncioConnection
 
+from dueline.broker import tls
 from dueline.broker.channel import Channel
 from dueline.broker.publisher import Publisher
 from dueline.errors import SetupError, Unavailable, WrongCall
@@ -23,7 +24,20 @@ _CONNECT_TIMEOUT_S = 4
 _CLOSE_TIMEOUT_S = 2
 # Long, because hanging up on a blocked broker only leaves it another connection to hold.
 _BLOCKED_TIMEOUT_S = 300
-_REFUSALS = ("ACCESS_REFUSED", "NOT_ALLOWED", "CERTIFICATE_VERIFY_FAILED")
+_LOGIN = "Check the user, password and vhost in DUELINE_AMQP_URL."
+_CLIENT_CERTIFICATE = "Set `certfile` and `keyfile` in DUELINE_AMQP_URL to a pair that it trusts."
+# What waiting cannot mend, by a word in the reason.
+_REMEDIES = {
+    "ACCESS_REFUSED": _LOGIN,
+    "NOT_ALLOWED": _LOGIN,
+    "mismatch": "Use a host name that its certificate has, or set `server_name_indication`.",
+    "CERTIFICATE_VERIFY_FAILED": "Check its certificate. For a private CA, add "
+    "`?cacertfile=PATH` to DUELINE_AMQP_URL.",
+    "ALERT_CERTIFICATE": _CLIENT_CERTIFICATE,
+    "ALERT_BAD_CERTIFICATE": _CLIENT_CERTIFICATE,
+    "ALERT_UNKNOWN_CA": _CLIENT_CERTIFICATE,
+    "WRONG_VERSION_NUMBER": "That port does not speak TLS: use the one that does, often 5671.",
+}
 
 
 class Connection:
@@ -110,11 +124,8 @@ async def connect(urls: Sequence[str], name: str, *, heartbeat_s: int = 10) -> C
         if (reason := await connection._wait_open()) is None:
             return connection
         reasons.append(f"{connection.address} ({reason})")
-    if all(any(refusal in reason for refusal in _REFUSALS) for reason in reasons):
-        raise SetupError(
-            f"RabbitMQ refused the connection at {', '.join(reasons)}. "
-            "Check the user, password, vhost and certificate in DUELINE_AMQP_URL."
-        )
+    if all(remedies := [_remedy(reason) for reason in reasons]):
+        raise SetupError(f"RabbitMQ refused the connection at {', '.join(reasons)}. {remedies[0]}")
     raise Unavailable(f"Cannot reach RabbitMQ at {', '.join(reasons)}.")
 
 
@@ -130,11 +141,19 @@ def _parameters(url: str, name: str, heartbeat_s: int) -> pika.URLParameters:
         parts = urlsplit(url)
         if "@" in parts.path + parts.fragment or ("@" in parts.query and "=" not in parts.query):
             raise ValueError
-        parameters = pika.URLParameters(url)
+        tls_given, query = tls.split_query(parts.query)
+        parameters = pika.URLParameters(f"{url.partition('?')[0]}?{query}")
     except (ssl.SSLError, OSError) as error:
         raise SetupError(f"The TLS files in DUELINE_AMQP_URL cannot be read: {error}.") from None
     except (ValueError, TypeError, SyntaxError):
         raise WrongCall(f"DUELINE_AMQP_URL is not a valid URL. {advice}") from None
+    if tls_given:
+        if parts.scheme != "amqps" or "ssl_options=" in query:
+            raise WrongCall(
+                f"`{min(tls_given)}` in DUELINE_AMQP_URL needs a URL that starts with amqps:// "
+                "and has no `ssl_options`."
+            )
+        parameters.ssl_options = tls.options(tls_given)
     parameters.client_properties = {"connection_name": name} | (parameters.client_properties or {})
     if parameters.heartbeat is None:
         parameters.heartbeat = heartbeat_s
@@ -143,6 +162,10 @@ def _parameters(url: str, name: str, heartbeat_s: int) -> pika.URLParameters:
     if "stack_timeout" not in parts.query:
         parameters.stack_timeout = _CONNECT_TIMEOUT_S
     return parameters
+
+
+def _remedy(reason: str) -> str | None:
+    return next((remedy for word, remedy in _REMEDIES.items() if word in reason), None)
 
 
 def _reason(error: BaseException) -> str:
