@@ -6,11 +6,11 @@ x-dueline: &dueline
     context: .
     dockerfile: infra/Dockerfile
   init: true
-  environment:
+  environment: &servers
     DUELINE_AMQP_URL: amqp://dueline:${DUELINE_PASSWORD:-dueline}@rabbitmq:5672/%2F
     DUELINE_DATABASE_URL: postgresql://dueline:${DUELINE_PASSWORD:-dueline}@postgres:5432/dueline
 
-# No role has a container name or a published port, so each can be scaled.
+# No role has a container name, and only the console has a published port, so the rest can be scaled.
 x-role: &role
   <<: *dueline
   restart: unless-stopped
@@ -87,6 +87,15 @@ services:
     environment:
       # A runner talks only to the broker.
       DUELINE_AMQP_URL: amqp://dueline:${DUELINE_PASSWORD:-dueline}@rabbitmq:5672/%2F
+
+  console:
+    <<: *role
+    command: [console, --host, 0.0.0.0, --port, "8000"]
+    environment:
+      <<: *servers
+      DUELINE_CONSOLE_TOKEN: ${DUELINE_CONSOLE_TOKEN:-${DUELINE_PASSWORD:-dueline}}
+    ports:
+      - 127.0.0.1:${DUELINE_CONSOLE_PORT:-8000}:8000
 
 volumes:
   postgres:

@@ -58,3 +58,12 @@ def test_the_urls_match_the_servers(services: dict[str, Any], name: str) -> None
     urls = [urlsplit(url) for url in services[name]["environment"].values()]
     hosts = ["rabbitmq"] if name == "runner" else ["rabbitmq", "postgres"]
     assert {url.hostname: url.password for url in urls} == dict.fromkeys(hosts, "chosen")
+
+
+def test_the_console_has_a_token_and_is_published_on_loopback(services: dict[str, Any]) -> None:
+    console = services["console"]
+    token = {"DUELINE_CONSOLE_TOKEN": "chosen"}
+    assert console["environment"] == services["node"]["environment"] | token
+    [port] = console["ports"]
+    assert port["host_ip"] == "127.0.0.1"
+    assert console["command"] == ["console", "--host", "0.0.0.0", "--port", str(port["target"])]
