@@ -1,29 +1,37 @@
 """`dueline dev`: private servers and every role, until Ctrl-C."""
 
 import contextlib
+import dataclasses
 import json
 import os
 from typing import Annotated
 
 import typer
 
+from dueline.errors import SetupError
 from dueline.names import DEFAULT_NAMESPACE, Names
-from dueline.settings import DEV_FILE, DEV_FOLDER
+from dueline.settings import DEV_FILE, DEV_FOLDER, Settings
 from dueline_services import lifecycle, logs
+from dueline_services.cli.console import console_role, given_token
 from dueline_services.cli.options import Namespace
 from dueline_services.cli.private import cluster_roles, private_servers
+from dueline_services.console.options import ConsoleOptions
 
 
 def dev(
     app: Annotated[
         str | None, typer.Argument(metavar="[MODULE:APP]", help="Run its activities too.")
     ] = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The console's; another is used if it is taken.")
+    ] = ConsoleOptions.port,
     namespace: Namespace = None,
 ) -> None:
-    """Run private servers and every role until Ctrl-C. The data stays in .dueline/."""
+    """Run private servers, every role and the console until Ctrl-C. The data stays in .dueline/."""
     from dueline_services.local.files import write_private
 
     names = Names(namespace or DEFAULT_NAMESPACE)
+    console = ConsoleOptions(port=port, token=given_token())
     DEV_FOLDER.mkdir(exist_ok=True)
     (DEV_FOLDER / ".gitignore").write_text("*\n")
     # Ctrl-C is the way to stop it, also while the servers are still starting.
@@ -44,6 +52,20 @@ def dev(
             if os.environ.get("DUELINE_AMQP_URL") or os.environ.get("DUELINE_DATABASE_URL"):
                 print("Unset DUELINE_AMQP_URL and DUELINE_DATABASE_URL for that.", flush=True)
             logs.configure()
-            lifecycle.run(*cluster_roles(settings, app))
+            lifecycle.run(*cluster_roles(settings, app), *_console(settings, console))
         finally:
             DEV_FILE.unlink(missing_ok=True)
+
+
+def _console(settings: Settings, options: ConsoleOptions) -> list[lifecycle.Role]:
+    """The other roles are of use without it."""
+    for port in (options.port, 0):
+        try:
+            role = console_role(settings, dataclasses.replace(options, port=port))
+        except SetupError as error:
+            problem = error
+        else:
+            print(f"The console is at {role.address}", flush=True)
+            return [role]
+    print(f"Going on without the console. {problem}", flush=True)
+    return []

@@ -13,6 +13,7 @@ from typer.core import TyperGroup
 from dueline.errors import DuelineError, Rejected, WrongCall
 from dueline_services.cli import (
     cluster,
+    console,
     demo,
     dev,
     exchanges,
@@ -55,7 +56,14 @@ app = typer.Typer(
 
 _PANELS: dict[str, list[Any]] = {
     "Try it": [demo.demo, dev.dev],
-    "Run it": [roles.migrate, roles.recorder, roles.node, roles.serve, roles.runner],
+    "Run it": [
+        roles.migrate,
+        roles.recorder,
+        roles.node,
+        roles.serve,
+        roles.runner,
+        console.console,
+    ],
     "Send a command": [
         ops.schedule,
         ops.start,

@@ -1,0 +1,102 @@
+"""The buttons. Each sends ordinary commands, and reports the recorder's answers."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from starlette.requests import Request
+from starlette.responses import Response
+
+from dueline import AsyncClient, Receipt
+from dueline.errors import DuelineError, NoAnswer, Rejected, SendError
+from dueline.views import View
+from dueline_services.console import orders
+from dueline_services.console.forms import Form
+from dueline_services.console.orders import Op, ScheduleOp
+from dueline_services.console.rendering import Renderer, go_to, require
+from dueline_services.console.searching import Sought
+from dueline_services.survey.board import Board
+
+
+@dataclass
+class Report:
+    outcomes: Counter[str] = field(default_factory=Counter)
+    first_rejection: str | None = None
+    stopped_by: str | None = None
+
+    def add(self, receipts: Sequence[Receipt]) -> None:
+        for receipt in receipts:
+            self.outcomes[receipt.outcome] += 1
+            self.first_rejection = self.first_rejection or receipt.message
+
+    def stop(self, error: DuelineError) -> None:
+        self.stopped_by = str(error)
+        if isinstance(error, SendError):
+            self.add(error.receipts)
+            self.outcomes["accepted"] += error.accepted - len(error.receipts)
+            self.outcomes["unconfirmed"] += len(error.unconfirmed)
+
+
+def routes(
+    board: Board, client: AsyncClient, renderer: Renderer, stopping: asyncio.Event
+) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+
+    @router.get("/cancel")
+    async def confirm_cancel(request: Request, id: str) -> Response:
+        return renderer.page(request, "cancel", id=id)
+
+    @router.post("/act/{op}")
+    async def act(
+        op: Op, form: Form, id: str = "", run_id: str = "", queue: str = "", back: str = "/"
+    ) -> Response:
+        aim = {"queue": queue} if op.endswith("_queue") else {"id": id, "run_id": run_id or None}
+        try:
+            [receipt] = await client.schedule_many([orders.command(op, form) | aim], wait=True)
+        except DuelineError as error:
+            tone = "warn" if isinstance(error, NoAnswer) else "bad"
+            return go_to(back, orders.complaint(error), tone)
+        tone = "warn" if receipt.outcome in orders.DID_NOTHING else "good"
+        return go_to(back, orders.sentence(op, receipt, id or queue), tone)
+
+    @router.get("/bulk")
+    async def confirm_bulk(request: Request, op: ScheduleOp, search: Sought) -> Response:
+        view = await board.count_targets(search.filter(), op)
+        require(view | {"count": None if view["more"] else view["count"]}, "count")
+        return renderer.page(request, "bulk", op=op, search=search, **view)
+
+    @router.post("/bulk")
+    async def act_in_bulk(
+        request: Request,
+        op: ScheduleOp,
+        mark: Annotated[int, Query(ge=0, le=2**62)],
+        search: Sought,
+        form: Form,
+    ) -> Response:
+        terms, batches = orders.command(op, form), board.targets(search.filter(), op, mark)
+        report = await _send_all(client, batches, terms, stopping)
+        return renderer.page(request, "report", op=op, search=search, report=report)
+
+    return router
+
+
+async def _send_all(
+    client: AsyncClient, batches: AsyncIterator[list[View]], terms: View, stopping: asyncio.Event
+) -> Report:
+    report = Report()
+    try:
+        async for batch in batches:
+            if stopping.is_set():
+                raise DuelineError("The console was told to stop.")
+            try:
+                report.add(await client.schedule_many([it | terms for it in batch], wait=True))
+            except Rejected as error:
+                if not error.receipts:  # the form is at fault, so no batch would pass
+                    raise Rejected(error.code, orders.complaint(error)) from None
+                report.add(error.receipts)
+    except DuelineError as error:
+        report.stop(error)
+    return report

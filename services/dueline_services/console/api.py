@@ -1,0 +1,120 @@
+"""The JSON API. Its docstrings are published, in the OpenAPI document."""
+
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Header, Path, Query
+from starlette.requests import Request
+from starlette.responses import Response
+
+from dueline.errors import NoAnswer
+from dueline_services.console.forwarder import Forwarder
+from dueline_services.console.rendering import as_json, require
+from dueline_services.console.searching import Sought
+from dueline_services.survey.board import Board
+
+_LARGEST = 2**62
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most to return; 50 by default.")]
+
+
+class _Answer(msgspec.Struct):
+    outcome: str
+
+
+def sending(forwarder: Forwarder) -> APIRouter:
+    router = APIRouter(prefix="/api")
+
+    @router.post("/commands")
+    async def send_commands(
+        request: Request,
+        wait: Annotated[
+            bool, Query(description="If false, return once RabbitMQ has confirmed.")
+        ] = True,
+        idempotency_key: Annotated[
+            str | None,
+            Header(
+                min_length=1,
+                description="The same key and body within a day change nothing, and get the "
+                "first answer.",
+            ),
+        ] = None,
+    ) -> Response:
+        """Send one command or an array, in the JSON that the commands exchange takes."""
+        try:
+            answer = await forwarder.send(await request.body(), wait=wait, key=idempotency_key)
+        except NoAnswer as error:
+            return as_json({"outcome": "accepted", "message": str(error)}, 202)
+        if answer is None:
+            return as_json({"outcome": "accepted"}, 202)
+        read = msgspec.json.decode(answer, type=_Answer | list[msgspec.Raw])
+        is_rejected = read == _Answer("rejected")
+        return Response(answer, 422 if is_rejected else 200, media_type="application/json")
+
+    return router
+
+
+def looking(board: Board) -> APIRouter:
+    router = APIRouter(prefix="/api")
+
+    @router.get("/overview")
+    async def overview() -> Response:
+        """All of `/api/cluster`, with `counts` by state, the last hour's `minutes`, and what falls
+        due in the `next_hour` and `next_day`."""
+        return as_json(await board.overview())
+
+    @router.get("/cluster")
+    async def cluster() -> Response:
+        """The `warnings`, `nodes`, `shards`, `runners`, `recorders` and `queues`."""
+        return as_json(await board.cluster())
+
+    @router.get("/schedules")
+    async def search_schedules(
+        search: Sought,
+        after: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
+        limit: Limit = 50,
+    ) -> Response:
+        """A page of the `schedules` that match. Go on until `next` is null: a `partial` page ran
+        out of time, and may even be empty."""
+        return as_json(require(await board.search(search.filter(), after, limit)))
+
+    @router.get("/schedules/count")
+    async def count_schedules(search: Sought) -> Response:
+        """The `count` of those that match. With `more`, there are at least that many."""
+        return as_json(require(await board.count(search.filter())))
+
+    @router.get("/schedule")
+    async def one_schedule(id: Annotated[str, Query(description="Its id.")]) -> Response:
+        """The `schedule` with its runs, `why` it waits, and for a task its `graph`."""
+        return as_json(require(await board.schedule(id), "schedule"))
+
+    @router.get("/workflows")
+    async def list_workflows() -> Response:
+        """The `workflows`, each with its numbers of tasks."""
+        return as_json(require(await board.workflows()))
+
+    @router.get("/workflow")
+    async def one_workflow(
+        name: Annotated[str, Query(description="Its name.")],
+        version: Annotated[int | None, Query(description="By default, the current one.")] = None,
+    ) -> Response:
+        """The `workflow`: its edges, and its stages with their numbers of tasks."""
+        return as_json(require(await board.workflow(name, version), "workflow"))
+
+    @router.get("/rejections")
+    async def list_rejections(
+        before: Annotated[
+            int | None, Query(ge=0, le=_LARGEST, description="The `next` of the page before.")
+        ] = None,
+        limit: Limit = 50,
+    ) -> Response:
+        """A page of `rejections`, newest first, with long bodies `cut`."""
+        return as_json(require(await board.rejected(before, limit)))
+
+    @router.get("/rejections/{number}")
+    async def one_rejection(
+        number: Annotated[int, Path(ge=0, le=_LARGEST, description="From the list.")],
+    ) -> Response:
+        """The `rejection`, with its whole body."""
+        return as_json(require(await board.rejection(number), "rejection"))
+
+    return router

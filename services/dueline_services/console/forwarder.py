@@ -1,0 +1,30 @@
+"""Passes a request's body to the commands exchange, byte for byte."""
+
+import asyncio
+import hashlib
+import weakref
+
+from dueline.client.request import Request
+from dueline.client.sender import Sender
+from dueline.settings import Settings
+
+DEADLINE_S = 10
+
+
+class Forwarder:
+    def __init__(self, settings: Settings) -> None:
+        self._sender = Sender(settings.amqp_urls, settings.names, DEADLINE_S)
+        self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    async def send(self, body: bytes, *, wait: bool, key: str | None) -> bytes | None:
+        """The recorder's answer, if waited for. The same `key` and body are applied once."""
+        request = Request(wait, texts=[body], changes=True)
+        if key is not None:
+            digest = hashlib.sha256(hashlib.sha256(key.encode()).digest() + body)
+            request.message_id = digest.hexdigest()
+        # A sender tells answers apart by message id, so twins must take turns.
+        async with self._turns.setdefault(request.message_id, asyncio.Lock()):
+            return await self._sender.send(request)
+
+    async def aclose(self) -> None:
+        await self._sender.close()

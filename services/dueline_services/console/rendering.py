@@ -1,0 +1,142 @@
+"""Responses: pages, JSON, and what went wrong as either."""
+
+import logging
+from datetime import UTC, datetime
+from urllib.parse import quote, unquote
+
+import jinja2
+import msgspec
+from fastapi.exceptions import RequestValidationError
+from markupsafe import Markup
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from dueline.errors import DuelineError, NoAnswer, NotSent, Rejected, Unconfirmed, WrongCall
+from dueline.views import View
+from dueline_services.console import drawing, words
+from dueline_services.console.guards import Refusal
+from dueline_services.console.options import ConsoleOptions
+
+log = logging.getLogger("dueline")
+
+_NOTICE = "dueline_notice"
+_NOTICE_CHARACTERS = 400  # a cookie holds 4 KB
+_FAILURES: list[tuple[type[Exception], int, str]] = [
+    (WrongCall, 422, "invalid_field"),
+    (NotSent, 503, "not_sent"),
+    (Unconfirmed, 504, "unconfirmed"),
+    (NoAnswer, 504, "no_answer"),
+    (DuelineError, 503, "unavailable"),
+]
+
+
+class Renderer:
+    def __init__(self, options: ConsoleOptions, namespace: str) -> None:
+        self._templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__),
+            autoescape=True,
+            finalize=_shown,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        self._templates.globals |= {
+            "namespace": namespace,
+            "can_act": not options.read_only,
+            "has_login": options.token is not None,
+            "url": words.url,
+            "words": words,
+            "drawing": drawing,
+            "clock": lambda: datetime.now(UTC),
+        }
+
+    def page(self, request: Request, name: str, status: int = 200, /, **values: object) -> Response:
+        tone, _, notice = unquote(request.cookies.get(_NOTICE, "")).partition(" ")
+        text = self._templates.get_template(f"{name}.html").render(
+            {"down": {}} | values, notice=notice, notice_tone=tone, here=address_of(request)
+        )
+        response = HTMLResponse(text.encode(errors="replace"), status)
+        if notice:
+            response.delete_cookie(_NOTICE)
+        return response
+
+    def explain(self, request: Request, error: Exception) -> Response:
+        refusal = as_refusal(error)
+        if request.scope["path"].startswith("/api/"):
+            response = as_json({"code": refusal.code, "message": refusal.message}, refusal.status)
+            if refusal.status == 401:
+                response.headers["www-authenticate"] = "Bearer"
+            return response
+        if refusal.status == 401:
+            wanted = address_of(request) if request.method == "GET" else None
+            return go_to(words.url("/login", back=wanted))
+        if refusal.code == "foreign_host":  # whoever owns that name can read this
+            return Response(refusal.message, refusal.status, media_type="text/plain")
+        return self.page(request, "refusal", refusal.status, refusal=refusal)
+
+
+def require(view: View, part: str | None = None) -> View:
+    """For a view that is nothing without the ledger, or without that part."""
+    if cause := view["down"].get("PostgreSQL"):
+        raise Refusal(503, "unavailable", cause)
+    if part and view[part] is None:
+        raise Refusal(404, "not_found", f"There is no such {part}. Check what you asked for.")
+    return view
+
+
+def as_refusal(error: Exception) -> Refusal:
+    match error:
+        case Refusal():
+            return error
+        case Rejected():
+            return Refusal(422, error.code, error.message)
+        case RequestValidationError():
+            first = error.errors()[0]
+            return Refusal(422, "invalid_field", f"`{first['loc'][-1]}`: {first['msg']}.")
+        case HTTPException(status_code=404):
+            return Refusal(404, "not_found", "There is nothing at this address.")
+        case HTTPException():
+            return Refusal(error.status_code, "bad_request", f"{error.detail}.")
+    for kind, status, code in _FAILURES:
+        if isinstance(error, kind):
+            return Refusal(status, code, str(error))
+    log.error("console met a bug", exc_info=error)
+    return Refusal(500, "bug", "The console met a bug. Its log has the details.")
+
+
+def as_json(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(_masked(value)), status, media_type="application/json")
+
+
+def go_to(address: str, notice: str = "", tone: str = "good") -> Response:
+    """Only ever within the console. A notice travels in a cookie, so that no link can forge one."""
+    is_own = address.startswith("/") and address[1:2] not in ("/", "\\") and address.isprintable()
+    response = RedirectResponse(address if is_own else "/", 303)
+    if notice:
+        text = quote(f"{tone} {words.without_passwords(notice)[:_NOTICE_CHARACTERS]}", safe="")
+        response.set_cookie(_NOTICE, text, max_age=60, httponly=True)
+    return response
+
+
+def address_of(request: Request) -> str:
+    query = request.scope["query_string"].decode("latin-1")
+    return quote(request.scope["path"]) + (f"?{query}" if query else "")
+
+
+def _shown(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return words.without_passwords(value)
+    return "" if value is None else value
+
+
+def _masked(value: object, name: str = "") -> object:
+    """Errors may quote a URL with its password. Ids and payloads must stay as they are."""
+    if isinstance(value, dict):
+        return {key: _masked(each, key) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_masked(each, name) for each in value]
+    if isinstance(value, str) and name in ("error", "message", "PostgreSQL", "RabbitMQ"):
+        return words.without_passwords(value)
+    return value

@@ -1,0 +1,104 @@
+"""Values as people read them. No I/O."""
+
+import re
+from datetime import datetime
+from urllib.parse import urlencode
+
+import msgspec
+from markupsafe import Markup
+
+from dueline.views import View
+from dueline_services.survey.picture import MOST
+
+_PASSWORD = re.compile(r"""(://[^\s:/@"']*:)[^\s/"']*(?=@)|(\bpassword=)[^\s&"']+""")
+_UNITS = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+_AS_PLANNED = ("not_due", "running", "signal")
+_MOST_CHARACTERS = 20_000
+
+
+def without_passwords(text: str) -> str:
+    return _PASSWORD.sub(lambda match: f"{match[1] or match[2]}***", text)
+
+
+def url(path: str, /, **query: object) -> str:
+    """Names go in the query: in a path, a browser would resolve their `/` and `..`."""
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def number(value: int | None) -> str:
+    return "?" if value is None else f"{value:,}"
+
+
+def capped(value: int | None) -> str:
+    """Of something that the board stops counting."""
+    return f"{MOST:,}+" if (value or 0) > MOST else number(value)
+
+
+def count(bounded: View) -> str:
+    return f"{bounded['count']:,}{'+' * bounded['more']}"
+
+
+def plural(many: int, noun: str) -> str:
+    return f"{many:,} {noun}{'s' * (many != 1)}"
+
+
+def span(seconds: float) -> str:
+    for unit, size in _UNITS:
+        if seconds >= size:
+            amount = seconds / size
+            return f"{round(amount, 1 if amount < 10 else None):,g} {unit}"
+    return f"{seconds * 1000:.0f} ms"
+
+
+def between(start: str, end: str) -> str:
+    seconds = (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
+    return span(max(seconds, 0))
+
+
+def relative(time: str, now: datetime) -> str:
+    seconds = (datetime.fromisoformat(time) - now).total_seconds()
+    if abs(seconds) < 1:
+        return "now"
+    return f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds)} ago"
+
+
+def clock(time: str) -> str:
+    return time[:19].replace("T", " ")
+
+
+def prose(text: str) -> Markup:
+    """A message, with what it has in backticks set as code."""
+    parts = without_passwords(text).split("`")
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if place % 2 else part
+        for place, part in enumerate(parts)
+    )
+
+
+def pretty(value: object) -> str:
+    """A payload keeps its own numbers and order of keys."""
+    return cut(msgspec.json.format(msgspec.json.encode(value)).decode(errors="replace"))
+
+
+def cut(text: str) -> str:
+    rest = len(text) - _MOST_CHARACTERS
+    return f"{text[:_MOST_CHARACTERS]}\n… and {rest:,} more characters" if rest > 0 else text
+
+
+def headline(error: str) -> str:
+    """The line of a traceback that names the error."""
+    lines = error.strip().splitlines() or [""]
+    if not lines[0].startswith("Traceback"):
+        return lines[0][:300]
+    starts = [place for place, line in enumerate(lines) if line.startswith("  File ")] or [0]
+    return next((it for it in lines[starts[-1] + 1 :] if not it.startswith(" ")), lines[-1])[:300]
+
+
+def signals(workflow: View) -> list[str]:
+    whens = (edge["when"] for edge in workflow["edges"])
+    return sorted({when.removeprefix("on ") for when in whens if when.startswith("on ")})
+
+
+def tone_of(why: str) -> str:
+    return "info" if why in _AS_PLANNED else "warn"

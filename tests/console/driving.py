@@ -1,0 +1,53 @@
+"""A real console, and a cluster with something to show."""
+
+import html
+import re
+
+import httpx
+
+from tests.support.waiting import wait_until
+
+SHOP = "tests.apps.shop:app"
+TOKEN = "a-token-for-the-tests"
+HOSTILE = """../<img src=x onerror="document.title='run'">/?a=1&b#é """
+
+
+class Console(httpx.Client):
+    def __init__(self, cluster, *flags, **environment):
+        self.role = cluster.start("console", "--port", "0", *flags, **environment).wait_ready()
+        self.port = int(re.search(r"ready at http://.*:(\d+)/", self.role.log)[1])
+        self.address = f"http://127.0.0.1:{self.port}"
+        super().__init__(base_url=self.address, trust_env=False, timeout=40)
+
+    def read(self, path, **query):
+        """The words on a page."""
+        return words(self.get(path, params=query))
+
+    def press(self, path, form=None, **query):
+        return words(self.post(path, params=query, data=form, follow_redirects=True))
+
+
+def words(response):
+    assert response.status_code == 200, response.text
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", response.text)).split())
+
+
+def link(response, pattern):
+    return html.unescape(re.search(pattern, response.text)[1])
+
+
+def open_shop(cluster):
+    cluster.queues |= {"mail", "billing", "exports"}
+    client = cluster.up(SHOP).client
+    for id, card in (("order-1", "visa"), ("order-2", "odd"), ("order-3", "expired")):
+        client.start("order", card, id=id)
+    renewal = {"queue": "billing", "retry": {"attempts": 2, "backoff": "10ms"}}
+    client.schedule("renew_subscription", {"card": "expired"}, id="renew-1", **renewal)
+    client.schedule("build_report", id="report", cron="0 9 * * MON-FRI", timezone="Europe/Berlin")
+    client.send_later("", "expire", b"\xff", id="message", delay="2h")
+    client.schedule(HOSTILE, {HOSTILE: HOSTILE}, id=HOSTILE, tags=[HOSTILE], delay="1d")
+    cluster.raw.ask({"id": "typo", "activity": HOSTILE, "dealy": "5m"})
+    cluster.wait_for_state("renew-1", "failed")
+    cluster.wait_for_state("order-3")
+    wait_until(lambda: [cluster.show(f"order-{n}")["stage"] for n in (1, 2)] == ["paid", "review"])
+    return cluster
