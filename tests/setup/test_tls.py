@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives import serialization
 
 from dueline import AsyncClient, Client, NotSent, SetupError
 from dueline.broker import connect
+from dueline.errors import Unavailable
 from tests.support.cluster import APP, Cluster
 from tests.support.docs import read
 
@@ -89,6 +90,11 @@ def test_a_wrong_certificate_is_refused_with_a_remedy(secured, query, host, comp
 def test_the_plain_port_is_not_mistaken_for_an_outage(secured):
     with pytest.raises(SetupError, match="does not speak TLS"):
         open_and_close(secured.amqp_url.replace("amqp:", "amqps:"))
+
+
+def test_the_tls_port_asks_for_amqps(secured):
+    with pytest.raises(Unavailable, match="needs amqps://"):
+        open_and_close(secured.amqps_url("").replace("amqps:", "amqp:"))
 
 
 def test_the_expected_name_can_differ_from_the_address(secured):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 import ssl
 from collections.abc import Sequence
 from typing import Any, Self
@@ -24,6 +25,7 @@ _CONNECT_TIMEOUT_S = 4
 _CLOSE_TIMEOUT_S = 2
 # Long, because hanging up on a blocked broker only leaves it another connection to hold.
 _BLOCKED_TIMEOUT_S = 300
+_TLS_WORDS = re.compile(r"\[SSL: .*?(?= \(_ssl\.c)")
 _LOGIN = "Check the user, password and vhost in DUELINE_AMQP_URL."
 _CLIENT_CERTIFICATE = "Set `certfile` and `keyfile` in DUELINE_AMQP_URL to a pair that it trusts."
 # What waiting cannot mend, by a word in the reason.
@@ -179,4 +181,7 @@ def _reason(error: BaseException) -> str:
         return _reason(inner)
     if "Timeout" in type(error).__name__:
         return "timed out"
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+    if "FrameTooLarge" in type(error).__name__:  # how an answer in another protocol reads
+        return "its answer is not AMQP; a TLS port needs amqps://"
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return words[0] if (words := _TLS_WORDS.search(text)) else text
