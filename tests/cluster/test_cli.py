@@ -85,7 +85,7 @@ def test_a_schedule_is_made_seen_moved_and_cancelled(running):
     assert {name: view[name] for name in expected} == expected
     assert json.loads(output(got_json))["schedule"] == view
     assert re.search(r"^due at +2999-01-05T08:00:00Z$", output(shown), re.MULTILINE)
-    assert output(got) == output(shown)
+    assert output(shown) == f"It is not due until 2999-01-05T08:00:00Z.\n\n{output(got)}"
     [_, row] = output(listed).splitlines()
     assert row.split() == ["life", "scheduled", view["due_at"], "record", "0", "life-tag"]
     assert [each["id"] for each in json.loads(output(listed_json))] == ["life"]
@@ -137,9 +137,9 @@ def test_status_and_rejected(running):
     assert (node["pid"], node["shards"]) == (running.serve.pid, list(range(16)))
     assert view["counts"]["scheduled"] >= 1
     assert view["recorders"] == 1
-    assert {"name": "default", "messages": 0, "runners": 1, "paused": False, "rate": None} in view[
-        "queues"
-    ]
+    [queue] = [it for it in view["queues"] if it["name"] == "default"]
+    assert (queue["runners"], queue["paused"], queue["rate"]) == (1, False, None)
+    assert [runner["pid"] for runner in view["runners"]] == [running.runner.pid]
     assert node["id"] in output(status)
     assert "Did you mean `activity`?" in output(rejected)
     assert json.loads(output(rejected_json))[0]["body"] == '{"activty": "quick"}'

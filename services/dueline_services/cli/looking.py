@@ -1,6 +1,7 @@
 """The commands that look at the ledger."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 
@@ -40,21 +41,48 @@ def show(
     database_url: DatabaseUrl = None,
     namespace: Namespace = None,
 ) -> None:
-    """Show one schedule, with its runs and their errors."""
-    from dueline.ledger import reading
-
+    """Show one schedule, with its runs and their errors, and why it is waiting."""
     check_name(id, "ID")
-    settings = Settings.find(amqp_url, database_url, namespace)
-    view = ask(settings, lambda ledger: reading.describe(ledger, id))
-    if view is None:
-        raise DuelineError(
-            f"The schedule {quoted(id)} is not found. If it was sent, look in `dueline rejected`, "
-            "and in `dueline status` for commands that wait."
-        )
+    found = asyncio.run(_look_up(Settings.find(amqp_url, database_url, namespace), id))
+    if (view := found["schedule"]) is None:
+        raise DuelineError(_not_found(id, found["rejections"]))
     if json:
         print_json(view)
+        return
+    if found["why"]:
+        print(f"{plain(found['why']['message'])}\n")
+    print_schedule(view)
+
+
+async def _look_up(settings: Settings, schedule_id: str) -> View:
+    """The ledger is enough. RabbitMQ is asked only about what is due, and only if it is set."""
+    from dueline.ledger import schema
+    from dueline_services.survey import one_schedule
+    from dueline_services.survey.board import Board
+    from dueline_services.survey.gathering import from_ledger
+
+    url, names = settings.database_url, settings.names
+    async with await schema.open_checked(url, names, "dueline command") as ledger:
+        dossier = await one_schedule.read(ledger, schedule_id)
+        found = dossier.view(await from_ledger(ledger, dossier.queues))
+    if dossier.is_due:
+        with contextlib.suppress(WrongCall):
+            async with Board(settings, "dueline command") as board:
+                fuller = await board.schedule(schedule_id, settle=True)
+            return fuller if fuller["schedule"] else found
+    return found
+
+
+def _not_found(schedule_id: str, rejections: list[View]) -> str:
+    if rejections:
+        last = rejections[0]
+        advice = f"A command for it was rejected at {last['rejected_at']}: {plain(last['message'])}"
     else:
-        print_schedule(view)
+        advice = (
+            "If it was sent, look in `dueline rejected`, and in `dueline status` for commands "
+            "that wait."
+        )
+    return f"The schedule {quoted(schedule_id)} is not found. {advice}"
 
 
 def print_schedule(view: View) -> None:

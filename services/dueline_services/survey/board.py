@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from typing import Self
 
 from dueline.errors import SetupError, Unavailable
@@ -20,8 +20,7 @@ __all__ = ["MOST", "Board", "Filter"]
 
 _SEARCHING_S = 0.1
 _COUNTING_S = 0.06
-_ROLL_CALL_S = 0.4
-_BODY_IN_A_LIST = 500
+_LOOK_AGAIN_S = 0.2
 
 
 class Board:
@@ -91,13 +90,7 @@ class Board:
         for link in (self._ledger, self._broker):
             if isinstance(link.problem, SetupError):
                 raise link.problem
-        while not picture.is_settled or (
-            not self._broker.problem
-            and not picture.alarm
-            and self._broker.listened_s < _ROLL_CALL_S
-        ):
-            await asyncio.sleep(_ROLL_CALL_S / 2)
-            picture = await self._picture()
+        picture = await self._settled(picture)
         counts = None
         with contextlib.suppress(Unavailable):
             counts = await self._ledger.ask(reading.counts)
@@ -158,19 +151,24 @@ class Board:
         """
         return walking.commands(self._ledger, wanted, op, mark)
 
-    async def schedule(self, schedule_id: str) -> View:
+    async def schedule(self, schedule_id: str, *, settle: bool = False) -> View:
         """schedule: as `dueline show --json` has it, or None; each of its `runs` and
             `earlier_runs` has `failures`: [{attempt, started_at, ended_at, error}]
         why: {code, message}, or None if it has ended
         graph: for a task, its own version as `workflow` gives it, without counts; else None
         rejections: of commands that named the id, if it is not found; as in `rejected`
+
+        With `settle` it waits for heartbeats as `status` does, if they matter.
         """
         check_sought(schedule_id, "id")
-        empty: View = {"schedule": None, "why": None, "graph": None, "rejections": []}
+        dossier, picture = one_schedule.Dossier(), Picture()
         with contextlib.suppress(Unavailable):
-            found = await one_schedule.look_up(self._ledger, self._broker, self._names, schedule_id)
-            return empty | found | {"down": self.down}
-        return empty | {"down": self.down}
+            dossier = await self._ledger.ask(lambda it: one_schedule.read(it, schedule_id))
+        if dossier.rows:
+            picture = await self._picture(dossier.queues)
+            if settle and dossier.is_due:
+                picture = await self._settled(picture, dossier.queues)
+        return dossier.view(picture) | {"down": self.down}
 
     async def workflows(self) -> View:
         """workflows: [{name, version, live, succeeded, failed, cancelled}]"""
@@ -202,7 +200,7 @@ class Board:
 
         async def read(ledger: Ledger) -> View:
             found = await rejections.latest(
-                ledger, limit + 1, before=before, most_bytes=_BODY_IN_A_LIST
+                ledger, limit + 1, before=before, most_bytes=one_schedule.BODY_IN_A_LIST
             )
             has_more = len(found) > limit
             return {"rejections": found[:limit], "next": found[-2]["number"] if has_more else None}
@@ -225,8 +223,14 @@ class Board:
             view = otherwise
         return view | {"down": self.down}
 
-    async def _picture(self) -> Picture:
-        return await gathering.gather(self._ledger, self._broker, self._names)
+    async def _picture(self, queues: Collection[str] = ()) -> Picture:
+        return await gathering.gather(self._ledger, self._broker, self._names, queues)
+
+    async def _settled(self, picture: Picture, queues: Collection[str] = ()) -> Picture:
+        while not picture.is_settled:
+            await asyncio.sleep(_LOOK_AGAIN_S)
+            picture = await self._picture(queues)
+        return picture
 
     def _cluster(self, picture: Picture) -> View:
         return {

@@ -35,10 +35,6 @@ class BrokerLink:
     def in_alarm(self) -> bool:
         return bool(self._listening and self._probing and self._probing.blocked)
 
-    @property
-    def listened_s(self) -> float:
-        return time.monotonic() - self._roster.since
-
     def heard(self) -> Heard:
         """Nobody can be heard in an alarm, and then silence means nothing."""
         if self.in_alarm:

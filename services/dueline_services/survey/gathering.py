@@ -27,23 +27,30 @@ async def gather(
     named = {*also, *(queue for runner in broker.heard().runners for queue in runner.queues)}
     picture.queues = [Queue(name) for name in sorted(named)]
 
-    async def from_ledger() -> None:
+    async def ask_ledger() -> None:
         with contextlib.suppress(Unavailable):
             await ledger.ask(lambda it: _read_ledger(it, picture, named))
 
-    async def from_broker() -> None:
+    async def ask_broker() -> None:
         with contextlib.suppress(Unavailable):
             commands, outcomes = await broker.depths([names.commands, names.outcomes])
             picture.commands_waiting = commands.messages
             picture.outcomes_waiting, picture.recorders = outcomes.messages, outcomes.consumers
 
-    await asyncio.gather(from_ledger(), from_broker())
+    await asyncio.gather(ask_ledger(), ask_broker())
     with contextlib.suppress(Unavailable):
         depths = await broker.depths([names.work(queue.name) for queue in picture.queues])
         for queue, depth in zip(picture.queues, depths, strict=True):
             queue.messages, queue.runners = depth.messages, depth.consumers
     picture.heard, picture.alarm = broker.heard(), broker.in_alarm
     picture.down = down(ledger, broker)
+    return picture
+
+
+async def from_ledger(ledger: Ledger, also: Collection[str]) -> Picture:
+    """For those who do not ask the broker."""
+    picture = Picture()
+    await _read_ledger(ledger, picture, also)
     return picture
 
 

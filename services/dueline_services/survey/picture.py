@@ -12,6 +12,7 @@ from dueline_services.survey.roster import Heard
 
 MOST = 10_000
 """Counting stops above this."""
+_ROLL_CALL_S = 0.4
 
 
 @dataclass
@@ -72,14 +73,19 @@ class Picture:
         """Whether listening for longer would add nothing."""
         if self.heard.is_complete or self.alarm or "RabbitMQ" in self.down:
             return True
+        if self.heard.listened_s <= _ROLL_CALL_S:
+            return False
         has_nodes = not self.unserved if self.layout else bool(self.heard.nodes)
-        return (has_nodes or self.has_no_node) and all(map(self.knows_runners, self.queues))
+        has_recorders = bool(self.heard.recorders) or not self.recorders
+        has_runners = all(map(self.knows_runners, self.queues))
+        return (has_nodes or self.has_no_node) and has_recorders and has_runners
 
     @property
     def has_no_node(self) -> bool:
         shards = self.layout.shards.values() if self.layout else None
         all_have_left = shards is not None and not any(shard.owner for shard in shards)
-        return not self.heard.nodes and (self.heard.is_complete or all_have_left)
+        is_sure = self.heard.is_complete or (all_have_left and self.heard.listened_s > _ROLL_CALL_S)
+        return is_sure and not self.heard.nodes
 
     def knows_runners(self, queue: Queue) -> bool:
         """Whether all its consumers have been heard."""

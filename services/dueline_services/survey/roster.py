@@ -13,7 +13,12 @@ class Heard:
     recorders: list[Presence] = field(default_factory=list)
     runners: list[RunnerBeat] = field(default_factory=list)
     shards: frozenset[int] = frozenset()  # held lately: one that is being handed over is among them
-    is_complete: bool = False  # it has listened for so long that silence means absence
+    listened_s: float = 0
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether silence means absence."""
+        return self.listened_s >= SILENCE_S
 
     def is_working(self, node: str | None) -> bool:
         return any(beat.node == node and beat.state != "stuck" for beat in self.nodes)
@@ -48,7 +53,7 @@ class Roster:
             [b for b in beats if isinstance(b, Presence)],
             [b for b in beats if isinstance(b, RunnerBeat)],
             frozenset(shard for shard, at in self._held.items() if now - at < SILENCE_S),
-            now - self.since >= SILENCE_S,
+            now - self.since,
         )
 
     def _forget(self, now: float) -> None:

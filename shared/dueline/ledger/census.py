@@ -13,14 +13,18 @@ class Census:
     counts: list[Count]
 
 
-async def take(ledger: Ledger, most: int | None = None) -> Census:
-    """No count goes above `most`, which then bounds the cost however many tasks there are."""
-    versions = await ledger.fetch(
+async def versions(ledger: Ledger) -> list[Version]:
+    rows = await ledger.fetch(
         """
         select version, is_current, registered_us, graph from {ns}.workflows
         where name >= '' order by name, version
         """
     )
+    return [Version(n, current, at_us, decode_graph(graph)) for n, current, at_us, graph in rows]
+
+
+async def take(ledger: Ledger, most: int | None = None) -> Census:
+    """No count goes above `most`, which then bounds the cost however many tasks there are."""
     # Each group is found by one step along the index, not by reading the one before it.
     counts = await ledger.fetch(
         """
@@ -42,7 +46,5 @@ async def take(ledger: Ledger, most: int | None = None) -> Census:
         """,
         most=most,
     )
-    return Census(
-        [Version(n, current, at_us, decode_graph(graph)) for n, current, at_us, graph in versions],
-        [Count(*row) for row in counts],
-    )
+    # Read last, so that every version that was counted is among them.
+    return Census(await versions(ledger), [Count(*row) for row in counts])

@@ -150,13 +150,3 @@ async def counts(ledger: Ledger) -> dict[str, int]:
         """
     )
     return dict.fromkeys((*LIVE_STATES, *ENDED_STATES), 0) | dict(rows)
-
-
-async def live_queues(ledger: Ledger) -> list[str]:
-    rows = await ledger.fetch(
-        """
-        set local enable_seqscan = on;
-        select distinct queue from {ns}.schedules where queue is not null order by queue limit 100
-        """
-    )
-    return [queue for (queue,) in rows]

@@ -1,0 +1,32 @@
+"""The console's pages over HTTP, with a million live schedules and a million in the history."""
+
+ROWS = 1_000_000
+_NOW = "(select (extract(epoch from now()) * 1000000)::bigint)"
+_COMMON = """n, {now}, mod(n, 1024), '{prefix}-' || n, md5(n::text), 'activity_' || mod(n, 20),
+    'queue_' || mod(n, 5), case when mod(n, 10) = 0 then array['common', 'user-' || n] end,
+    '{{}}', '{{"user": 42}}'"""
+_COLUMNS = "serial, created_us, slot, id, run_id, activity, queue, tags, terms, payload"
+
+
+def fill(cluster, rows=ROWS):
+    """Made by SQL. They are due over a week from ten minutes on; 1 in 50 is paused or out."""
+    cluster.sql(
+        f"""
+        insert into {{ns}}.schedules ({_COLUMNS}, due_us, wake_us, state)
+        select {_COMMON.format(now=_NOW, prefix="live")}, due_us,
+               case when mod(n, 100) > 1 then due_us end,
+               case mod(n, 100) when 0 then 'paused' when 1 then 'dispatched' else 'scheduled' end
+        from generate_series(1, {rows}) n,
+             lateral (select {_NOW} + 600000000 + mod(n * 7919::bigint, {rows})
+                             * (604800000000 / {rows})) due (due_us);
+        insert into {{ns}}.history ({_COLUMNS}, due_us, ended_us, state,
+                                    version, dispatch, attempts, interruptions)
+        select {_COMMON.format(now=_NOW, prefix="ended")}, at_us, at_us + 5000,
+               case mod(n, 50) when 0 then 'failed' when 1 then 'cancelled' when 2 then 'missed'
+                    else 'succeeded' end, 1, 1, 1, 0
+        from generate_series({rows} + 1, 2 * {rows}) n,
+             lateral (select {_NOW} - (2 * {rows} - n) * 500000::bigint) ended (at_us);
+        select setval('{{ns}}.serials', 2 * {rows});
+        analyze {{ns}}.schedules, {{ns}}.history
+        """
+    )

@@ -1,0 +1,111 @@
+"""Searches, counts and walks, over rows made by SQL and with no role running."""
+
+import contextlib
+
+import pytest
+
+from benchmarks.pages import fill
+from dueline.errors import WrongCall
+from dueline.ledger import searching, targets
+from dueline_services.survey import board as board_module
+from dueline_services.survey import walking
+from dueline_services.survey.board import Filter
+from tests.support.board import watching
+from tests.support.cluster import Cluster
+
+ROWS = 600
+BOTH = """(select id, state, activity, queue, tags, due_us from {ns}.schedules
+           union all select id, state, activity, queue, tags, due_us from {ns}.history) rows"""
+FILTERS = [
+    (Filter(), "true"),
+    (Filter(id="live-7"), "id = 'live-7'"),
+    (Filter(prefix="ended-11"), "starts_with(id, 'ended-11')"),
+    (Filter(prefix="live-%"), "false"),
+    (Filter(tag="common"), "'common' = any(tags)"),
+    (Filter(tag="user-20"), "'user-20' = any(tags)"),
+    (Filter(activity="activity_3"), "activity = 'activity_3'"),
+    (Filter(queue="queue_1"), "queue = 'queue_1'"),
+    (Filter(states=["dispatched"]), "state = 'dispatched'"),
+    (Filter(states=["paused", "failed", "missed"]), "state in ('paused', 'failed', 'missed')"),
+]
+
+
+@pytest.fixture(scope="module")
+def filled(servers, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("filled")
+    with contextlib.closing(Cluster(servers.amqp_url, servers.database_url, folder)) as cluster:
+        fill(cluster.migrate(), ROWS)
+        for ending, change in (
+            (3, "wake_us = wake_us + 5, attempts = 1"),
+            (4, "parked = 'queue'"),
+            (5, "parked = 'key', key = 'k'"),
+        ):
+            cluster.sql(f"update {{ns}}.schedules set {change} where mod(serial, 100) = {ending}")
+        with watching(cluster.settings) as cluster.board:
+            yield cluster
+
+
+@pytest.fixture(autouse=True)
+def short_steps(monkeypatch):
+    """So that these few rows are too many for one step, and time is always up."""
+    monkeypatch.setattr(searching, "_ROWS_A_STEP", 170)
+    monkeypatch.setattr(searching, "_MOST_SORTED", 20)
+    monkeypatch.setattr(targets, "_ROWS_A_STEP", 170)
+    monkeypatch.setattr(walking, "_FEW", 20)
+    monkeypatch.setattr(board_module, "_SEARCHING_S", 0)
+
+
+def paged(board, wanted):
+    ids, after = [], None
+    while True:
+        page = board.search(wanted, after, 100)
+        ids += [each["id"] for each in page["schedules"]]
+        if not (after := page["next"]):
+            return ids
+
+
+@pytest.mark.parametrize(("wanted", "where"), FILTERS, ids=[where for _, where in FILTERS])
+def test_paging_gives_each_match_once(filled, wanted, where):
+    expected = [id for (id,) in filled.sql(f"select id from {BOTH} where {where}")]
+    assert sorted(paged(filled.board, wanted)) == sorted(expected)
+
+
+def test_a_range_of_due_times_includes_its_ends(filled):
+    rows = filled.sql(f"select id, due_us from {BOTH} order by due_us offset 500 limit 400")
+    wanted = Filter(due_from_us=rows[0][1], due_until_us=rows[-1][1])
+    assert sorted(paged(filled.board, wanted)) == sorted(id for id, _ in rows)
+
+
+def test_a_search_that_runs_out_of_time_says_so(filled):
+    page = filled.board.search(Filter(activity="nothing"))
+    assert (page["schedules"], page["partial"], bool(page["next"])) == ([], True, True)
+
+
+def test_a_last_page_that_is_full_has_no_next(filled):
+    assert filled.board.search(Filter(states=["paused"]), None, ROWS // 100)["next"] is None
+
+
+def test_a_walk_meets_each_target_once(filled):
+    pausable = filled.sql("select id from {ns}.schedules where state <> 'paused' order by serial")
+    commands = filled.board.targets(Filter(), "pause")
+    assert commands == [{"op": "pause", "id": id} for (id,) in pausable]
+    assert filled.board.count_targets(Filter(), "retry")["count"] == ROWS // 50
+
+
+def test_the_overview_buckets_what_falls_due(filled):
+    view = filled.board.overview()
+    [(due,)] = filled.sql(
+        "select count(*) from {ns}.schedules where parked is null"
+        " and to_timestamp(wake_us / 1e6) < %s::timestamptz + interval '24 hours'",
+        view["now"],
+    )
+    assert sum(bucket["count"] for bucket in view["next_day"]) == due > 0
+    assert view["counts"]["failed"] == {"count": ROWS // 50, "more": False}
+
+
+@pytest.mark.parametrize(
+    "cursor", ["é", "abc", *map(searching.to_cursor, [("timed", ["x", 1]), ("nowhere", [1, 1])])]
+)
+def test_a_foreign_cursor_is_refused(filled, cursor):
+    with pytest.raises(WrongCall, match="first page"):
+        filled.board.search(Filter(), cursor)
