@@ -168,7 +168,7 @@ class Attempt:
                 return await self._activity.function(self._run)
         except TimeoutError as error:
             if limit.expired():
-                raise timed_out(self._timeout_us or 0) from error.__cause__
+                raise timed_out(self._timeout_us or 0) from error.__context__
             raise
 
     def _accept(self, result: object) -> None:

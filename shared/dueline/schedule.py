@@ -1,5 +1,6 @@
 """A schedule's state, as the rules see it and the ledger keeps it."""
 
+import hashlib
 import zlib
 from typing import Literal
 
@@ -16,6 +17,11 @@ ENDED_STATES: tuple[State, ...] = ("succeeded", "failed", "cancelled", "missed")
 def slot_of(name: str) -> int:
     """Stored with each row, so it can never change."""
     return zlib.crc32(name.encode()) % SLOTS
+
+
+def run_id_within(holder_run_id: str, *place: int) -> str:
+    """For the run of a series or a task. A ledger restored from a backup gives it the same id."""
+    return hashlib.sha256(f"{holder_run_id}{place}".encode()).hexdigest()[:32]
 
 
 class Schedule(msgspec.Struct, gc=False):

@@ -152,6 +152,8 @@ def test_a_restore_finishes_all_that_the_backup_held(site, broker):
     assert repeats("out") == repeats("behind") == [2]
     assert repeats("forgotten") == ([1] if kept else [])
     assert repeats("outbox") == [1, 1]
+    assert repeats("task") == [1, 2]
+    assert len({it.run_id for it in cluster.journal.entries("series") if it.due == last_tick}) == 1
     assert [entry.stage for entry in cluster.journal.entries("task")] == ["new", "packed", "packed"]
     keyed = [entry.id for entry in cluster.journal.entries() if entry.id in ("out", "behind")]
     assert keyed == ["out", "behind"] * 2

@@ -21,11 +21,12 @@ from dueline.settings import Settings
 from dueline.text import quoted
 from dueline.times import parse_zone
 from dueline_services.cli.looking import ask
-from dueline_services.cli.ops import Deadline, Wait
+from dueline_services.cli.ops import Wait
 from dueline_services.cli.options import (
     AmqpUrl,
     Command,
     DatabaseUrl,
+    Deadline,
     Namespace,
     UnusedDatabaseUrl,
     seconds,

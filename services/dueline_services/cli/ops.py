@@ -11,7 +11,10 @@ from dueline import Client, NoAnswer, Receipt, Rejected
 from dueline.errors import WrongCall
 from dueline.text import quoted
 from dueline_services.cli import looking
-from dueline_services.cli.options import AmqpUrl, Json, Namespace, UnusedDatabaseUrl, with_options
+from dueline_services.cli.options import (
+    Line,
+    with_options,
+)
 from dueline_services.cli.output import plain, print_json
 from dueline_services.cli.repeats import repeat_options
 
@@ -28,10 +31,9 @@ Payload = Annotated[str | None, typer.Option(help="Any JSON.")]
 Tags = Annotated[list[str] | None, typer.Option(help="May be repeated.")]
 Headers = Annotated[list[str] | None, typer.Option(help="NAME=VALUE; may be repeated.")]
 Wait = Annotated[bool, typer.Option(help="Wait for the recorder's answer.")]
-Deadline = Annotated[str, typer.Option(help="How long to keep trying, and to wait.")]
 
 
-@with_options(repeat=repeat_options)
+@with_options(repeat=repeat_options, line=Line)
 def schedule(
     repeat: dict[str, Any],
     activity: Annotated[str | None, typer.Argument(help="The activity's name.")] = None,
@@ -54,11 +56,8 @@ def schedule(
     routing_key: Annotated[str | None, typer.Option(rich_help_panel=_MESSAGE)] = None,
     body: Annotated[str | None, typer.Option(rich_help_panel=_MESSAGE)] = None,
     wait: Wait = True,
-    deadline: Deadline = "10s",
-    json: Json = False,
-    amqp_url: AmqpUrl = None,
-    database_url: UnusedDatabaseUrl = None,
-    namespace: Namespace = None,
+    *,
+    line: Line,
 ) -> None:
     """Run an activity, or publish a message, later or again and again."""
     message = _given(exchange=exchange, routing_key=routing_key, body=body)
@@ -80,10 +79,11 @@ def schedule(
         key=key,
         repeat=repeat or None,
     )
-    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
-        _report(_create(client, wait, command), json)
+    with line.client() as client:
+        _report(_create(client, wait, command), line.json)
 
 
+@with_options(line=Line)
 def start(
     workflow: Annotated[str, typer.Argument(help="The workflow's name.")],
     payload: Payload = None,
@@ -94,83 +94,71 @@ def start(
     tag: Tags = None,
     header: Headers = None,
     wait: Wait = True,
-    deadline: Deadline = "10s",
-    json: Json = False,
-    amqp_url: AmqpUrl = None,
-    database_url: UnusedDatabaseUrl = None,
-    namespace: Namespace = None,
+    *,
+    line: Line,
 ) -> None:
     """Start a task in a workflow."""
     command = _given(op="start", workflow=workflow, id=id, payload=_raw_json(payload), tags=tag)
     command |= _given(at=at, delay=delay, timezone=timezone, headers=_pairs(header))
-    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
-        _report(_create(client, wait, command), json)
+    with line.client() as client:
+        _report(_create(client, wait, command), line.json)
 
 
+@with_options(line=Line)
 def signal(
     id: Id,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The signal's name.")],
     payload: Payload = None,
     stage: Annotated[str | None, typer.Option(help="Apply it only at this stage.")] = None,
     wait: Wait = True,
-    deadline: Deadline = "10s",
-    json: Json = False,
-    amqp_url: AmqpUrl = None,
-    database_url: UnusedDatabaseUrl = None,
-    namespace: Namespace = None,
+    *,
+    line: Line,
 ) -> None:
     """Tell a task that something has happened."""
-    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
-        _report(client.signal(id, name, _raw_json(payload), stage=stage, wait=wait), json)
+    with line.client() as client:
+        _report(client.signal(id, name, _raw_json(payload), stage=stage, wait=wait), line.json)
 
 
+@with_options(line=Line)
 def cancel(
     id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
     tag: Annotated[str | None, typer.Option(help="Cancel all that carry it.")] = None,
     wait: Wait = True,
-    deadline: Deadline = "10s",
-    json: Json = False,
-    amqp_url: AmqpUrl = None,
-    database_url: UnusedDatabaseUrl = None,
-    namespace: Namespace = None,
+    *,
+    line: Line,
 ) -> None:
     """Cancel a schedule, or all that carry a tag."""
-    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
-        _report(client.cancel(id, tag=tag, wait=wait), json)
+    with line.client() as client:
+        _report(client.cancel(id, tag=tag, wait=wait), line.json)
 
 
+@with_options(line=Line)
 def reschedule(
     id: Id,
     at: At = None,
     delay: Delay = None,
     timezone: Timezone = None,
     wait: Wait = True,
-    deadline: Deadline = "10s",
-    json: Json = False,
-    amqp_url: AmqpUrl = None,
-    database_url: UnusedDatabaseUrl = None,
-    namespace: Namespace = None,
+    *,
+    line: Line,
 ) -> None:
     """Move a schedule to another time."""
-    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
-        _report(client.reschedule(id, at=at, delay=delay, timezone=timezone, wait=wait), json)
+    with line.client() as client:
+        _report(client.reschedule(id, at=at, delay=delay, timezone=timezone, wait=wait), line.json)
 
 
 def _by_id(op: str, help: str) -> Callable[..., None]:
     def command(
         id: Id,
         wait: Wait = True,
-        deadline: Deadline = "10s",
-        json: Json = False,
-        amqp_url: AmqpUrl = None,
-        database_url: UnusedDatabaseUrl = None,
-        namespace: Namespace = None,
+        *,
+        line: Line,
     ) -> None:
-        with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
-            _report(getattr(client, op)(id, wait=wait), json)
+        with line.client() as client:
+            _report(getattr(client, op)(id, wait=wait), line.json)
 
     command.__name__, command.__doc__ = op, help
-    return command
+    return with_options(line=Line)(command)
 
 
 pause = _by_id("pause", "Hold a schedule until it is resumed.")
@@ -178,36 +166,32 @@ resume = _by_id("resume", "Let a paused schedule go on. The pause is not replaye
 trigger = _by_id("trigger", "Run a schedule now. A repeating one keeps its times.")
 
 
+@with_options(line=Line)
 def retry(
     id: Id,
     run_id: Annotated[str | None, typer.Option(help="One of several runs.")] = None,
     wait: Wait = True,
-    deadline: Deadline = "10s",
-    json: Json = False,
-    amqp_url: AmqpUrl = None,
-    database_url: UnusedDatabaseUrl = None,
-    namespace: Namespace = None,
+    *,
+    line: Line,
 ) -> None:
     """Run a failed run again, under the same run id."""
-    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
-        _report(client.retry(id, run_id=run_id, wait=wait), json)
+    with line.client() as client:
+        _report(client.retry(id, run_id=run_id, wait=wait), line.json)
 
 
+@with_options(line=Line)
 def get(
     id: Id,
-    deadline: Deadline = "10s",
-    json: Json = False,
-    amqp_url: AmqpUrl = None,
-    database_url: UnusedDatabaseUrl = None,
-    namespace: Namespace = None,
+    *,
+    line: Line,
 ) -> None:
     """Like `show`, but through the broker."""
-    with Client(amqp_url, namespace=namespace, deadline=deadline) as client:
+    with line.client() as client:
         receipt = client.get(id)
-    if receipt.schedule and not json:
+    if receipt.schedule and not line.json:
         looking.print_schedule(receipt.schedule)
     else:
-        _report(receipt, json)
+        _report(receipt, line.json)
 
 
 def _create(client: Client, wait: bool, command: dict[str, Any]) -> Receipt:

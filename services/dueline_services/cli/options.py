@@ -3,10 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 
+from dueline import Client
 from dueline.durations import SECOND, parse_span
 
 Command = Callable[..., None]
@@ -43,8 +45,23 @@ Namespace = Annotated[
         rich_help_panel=_SERVERS,
     ),
 ]
+Deadline = Annotated[str, typer.Option(help="How long to keep trying, and to wait.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Limit = Annotated[int, typer.Option(min=1, max=10_000_000, help="The most rows to show.")]
+
+
+@dataclass
+class Line:
+    """The options of each command that sends one to the broker."""
+
+    deadline: Deadline = "10s"
+    json: Json = False
+    amqp_url: AmqpUrl = None
+    database_url: UnusedDatabaseUrl = None
+    namespace: Namespace = None
+
+    def client(self) -> Client:
+        return Client(self.amqp_url, namespace=self.namespace, deadline=self.deadline)
 
 
 def seconds(text: str, flag: str, *, allow_zero: bool = False) -> float:

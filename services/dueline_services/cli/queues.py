@@ -7,8 +7,10 @@ import typer
 
 from dueline import Client, Receipt
 from dueline.errors import WrongCall
-from dueline_services.cli.ops import Deadline
-from dueline_services.cli.options import AmqpUrl, Json, Namespace, UnusedDatabaseUrl, with_options
+from dueline_services.cli.options import (
+    Line,
+    with_options,
+)
 from dueline_services.cli.output import plain, print_json
 
 group = typer.Typer(no_args_is_help=True, help="Pause, resume or limit a work queue.")
@@ -16,50 +18,40 @@ group = typer.Typer(no_args_is_help=True, help="Pause, resume or limit a work qu
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The work queue.")]
 
 
-class _Sender:
-    def __init__(
-        self,
-        deadline: Deadline = "10s",
-        json: Json = False,
-        amqp_url: AmqpUrl = None,
-        database_url: UnusedDatabaseUrl = None,
-        namespace: Namespace = None,
-    ) -> None:
-        self._client = Client(amqp_url, namespace=namespace, deadline=deadline)
-        self._json = json
-
-    def send(self, call: Callable[[Client], Receipt], queue: str, rate: str | None = None) -> None:
-        with self._client as client:
-            outcome = call(client).outcome
-        if self._json:
-            print_json({"queue": queue, "outcome": outcome})
-        else:
-            print(f"{outcome}: {plain(queue)}" + (f" ({plain(rate)})" if rate else ""))
+def _send(
+    line: Line, call: Callable[[Client], Receipt], queue: str, rate: str | None = None
+) -> None:
+    with line.client() as client:
+        outcome = call(client).outcome
+    if line.json:
+        print_json({"queue": queue, "outcome": outcome})
+    else:
+        print(f"{outcome}: {plain(queue)}" + (f" ({plain(rate)})" if rate else ""))
 
 
 @group.command()
-@with_options(sender=_Sender)
-def pause(name: Name, sender: _Sender) -> None:
+@with_options(line=Line)
+def pause(name: Name, line: Line) -> None:
     """Send none of its runs until it is resumed. Those that are out finish."""
-    sender.send(lambda client: client.pause_queue(name), name)
+    _send(line, lambda client: client.pause_queue(name), name)
 
 
 @group.command()
-@with_options(sender=_Sender)
-def resume(name: Name, sender: _Sender) -> None:
+@with_options(line=Line)
+def resume(name: Name, line: Line) -> None:
     """Let its runs go again, within its limit if it has one."""
-    sender.send(lambda client: client.resume_queue(name), name)
+    _send(line, lambda client: client.resume_queue(name), name)
 
 
 @group.command()
-@with_options(sender=_Sender)
+@with_options(line=Line)
 def limit(
     name: Name,
-    sender: _Sender,
+    line: Line,
     rate: Annotated[str | None, typer.Option(help='Such as "100/s", "30/m" or "5/10s".')] = None,
     off: Annotated[bool, typer.Option("--off", help="Lift the limit.")] = False,
 ) -> None:
     """Space its runs evenly, at no more than a rate."""
     if (rate is None) != off:
         raise WrongCall("Give either --rate, such as `--rate 100/s`, or --off.")
-    sender.send(lambda client: client.limit_queue(name, rate), name, rate)
+    _send(line, lambda client: client.limit_queue(name, rate), name, rate)

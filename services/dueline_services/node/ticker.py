@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import secrets
 import time
 
 from dueline.ledger.claims import MAX_AHEAD_US, DueSeries
 from dueline.ledger.ticking import Advance, NewRun
+from dueline.schedule import run_id_within
 from dueline.series import advance, decode_series
 
 log = logging.getLogger("dueline")
@@ -39,7 +39,7 @@ def _advance(due: DueSeries, now_us: int) -> Advance:
     except Exception:  # a zone that this machine lacks, say. It must not stop the others.
         log.exception("the ticks of %r cannot be worked out; trying again in a minute", due.id)
         return Advance(due.serial, due.version, due.repeat, None, now_us + _AFTER_A_BUG_US, [], [])
-    runs = [NewRun(secrets.token_hex(16), tick, out_us) for tick, out_us in step.runs]
+    runs = [NewRun(run_id_within(due.run_id, tick), tick, out_us) for tick, out_us in step.runs]
     return Advance(
         due.serial, due.version, series.encode(), series.upcoming_us, step.wake_us, runs, step.skips
     )

@@ -69,6 +69,7 @@ class DueSeries(msgspec.Struct, gc=False):
     version: int
     wake_us: int
     id: str
+    run_id: str
     repeat: str
     busy: bool  # an earlier run under its id has yet to end
 
@@ -122,7 +123,7 @@ async def claim(
             from unnest(%(shards)s::integer[], %(epochs)s::bigint[]) held (shard, epoch)
             join {ns}.shards using (shard, epoch) join {ns}.slots using (shard)
         ), seen as materialized (
-            select serial, version, wake_us, mine.shard, mine.epoch, id, repeat,
+            select serial, version, wake_us, mine.shard, mine.epoch, id, run_id, repeat,
         """
         + _BARRED
         + """ as barred,
@@ -153,7 +154,7 @@ async def claim(
             returning s.*, chosen.shard
         )
         select {now}, seen.wake_us, serial, seen.version, due and not too_much, barred,
-               case when seen.repeat is not null then seen.id end, seen.repeat,
+               case when seen.repeat is not null then array[seen.id, seen.run_id] end, seen.repeat,
                case when seen.repeat is not null then (
                    select count(*) > 0 from (
                        select from {ns}.schedules run
@@ -169,13 +170,13 @@ async def claim(
         **held(epochs),
     )
     claimed = Claimed([], [], [], rows[-1][0])
-    for _, wake_us, serial, version, was_due, barred, series_id, repeat, busy, *fields in rows:
+    for _, wake_us, serial, version, was_due, barred, ids, repeat, busy, *fields in rows:
         if fields[0] is not None:
             claimed.claims.append(Claim(*fields))
         elif barred:
             claimed.barred.append((wake_us, serial, version))
         elif repeat and was_due:
-            claimed.series.append(DueSeries(serial, version, wake_us, series_id, repeat, busy))
+            claimed.series.append(DueSeries(serial, version, wake_us, ids[0], ids[1], repeat, busy))
         elif serial is not None:
             (claimed.locked if was_due else claimed.waiting).append((wake_us, serial, version))
     return claimed

@@ -37,7 +37,16 @@ _SETTINGS = (
     "set local enable_seqscan = off; set local enable_nestloop = off; set local jit = off;"
 )
 _NOW = "(extract(epoch from clock_timestamp()) * 1000000)::bigint"
-_REFUSALS = ("authentication failed", "does not exist", "no pg_hba.conf entry", "no password")
+_REFUSALS = (
+    "authentication failed",
+    "does not exist",
+    "no pg_hba.conf entry",
+    "no password",
+    "certificate verify failed",
+    "does not match host name",
+    "valid client certificate",
+    "root certificate file",
+)
 
 
 class Conflict(Unavailable):

@@ -95,7 +95,10 @@ async def latest_ended(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
 
 async def ended_run(ledger: Ledger, schedule_id: str, run_id: str) -> Schedule | None:
     rows = await ledger.fetch(
-        f"select {_ENDED} from {{ns}}.history where id = %(id)s and run_id = %(run_id)s for share",
+        f"""
+        select {_ENDED} from {{ns}}.history where id = %(id)s and run_id = %(run_id)s
+        order by serial + 0 desc limit 1 for share
+        """,
         id=schedule_id,
         run_id=run_id,
     )

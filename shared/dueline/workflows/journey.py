@@ -12,7 +12,7 @@ import msgspec
 from dueline.changes import Armed, Changes
 from dueline.formats import Moved, Outcome
 from dueline.rows import Rows
-from dueline.schedule import Schedule
+from dueline.schedule import Schedule, run_id_within
 from dueline.terms import Leg, Terms
 from dueline.times import LATEST
 from dueline.workflows.checks import check_room, check_signal
@@ -204,6 +204,8 @@ class Journey:
         task, edge = self._task, self._graph.edges[number]
         run = self._changes.new_row(self._row.id, due_us)
         run.series, run.holds_id, run.role = self._row.serial, False, "edge"
+        tick_us = due_us if edge.every_us else 0
+        run.run_id = run_id_within(self._row.run_id, task.steps, number, tick_us)
         if self._row.state == "paused":
             run.pause()
         leg = Leg(task.workflow, edge.source, edge.targets)
