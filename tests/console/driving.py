@@ -2,12 +2,19 @@
 
 import html
 import re
+import sys
 
 import httpx
 
+from dueline_services.console.words import url
 from tests.support.waiting import wait_until
 
 SHOP = "tests.apps.shop:app"
+WITHOUT_THE_EXTRA = [
+    sys.executable,
+    "-c",
+    "import sys; sys.modules['fastapi'] = None; from dueline_services.cli import main; main()",
+]
 TOKEN = "a-token-for-the-tests"
 HOSTILE = """../<img src=x onerror="document.title='run'">/?a=1&b#é """
 
@@ -51,3 +58,24 @@ def open_shop(cluster):
     cluster.wait_for_state("order-3")
     wait_until(lambda: [cluster.show(f"order-{n}")["stage"] for n in (1, 2)] == ["paid", "review"])
     return cluster
+
+
+PAGES = {
+    "/": "Due in the next day",
+    "/schedules?state=failed": "renew-1 ConnectionError",
+    url("/schedules", tag=HOSTILE, due_from="2001-01-01 00:00"): "1 found",
+    url("/schedule", id=HOSTILE): "is not due until",
+    url("/cancel", id=HOSTILE): "cannot be undone",
+    url("/bulk", op="pause", tag=HOSTILE): "Pause 1 schedule?",
+    "/schedule?id=renew-1": "Attempt 2 failed",
+    "/schedule?id=report": "Next times",
+    "/schedule?id=message": "/w==",
+    "/schedule?id=order-1": "for the signal packed",
+    "/schedule?id=order-3": "after a failure of charge",
+    "/workflows": "order 1",
+    "/workflow?name=order": "review 1 here",
+    "/cluster": "serving 0 1 2",
+    "/rejections": "dealy is not a known field",
+    "/docs": "POST /api/commands",
+}
+"""Each page of the shop, and something that it must say."""

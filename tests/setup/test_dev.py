@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -10,8 +11,10 @@ import subprocess
 import sys
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 
+from tests.console.driving import WITHOUT_THE_EXTRA
 from tests.support.cluster import DUELINE, ROOT
 from tests.support.waiting import wait_until
 
@@ -27,11 +30,11 @@ def folder(tmp_path, monkeypatch):
 
 
 class Dev:
-    def __init__(self, folder):
+    def __init__(self, folder, port=0, program=DUELINE):
         self._log_path = folder / "dev.log"
         with self._log_path.open("wb") as log:
             self.process = subprocess.Popen(
-                [*DUELINE, "dev", "quickstart:app"],
+                [*program, "dev", "quickstart:app", "--port", str(port)],
                 cwd=folder,
                 stdout=log,
                 stderr=subprocess.STDOUT,
@@ -76,8 +79,11 @@ def is_listening(url):
 
 
 def test_dev_is_found_stops_on_ctrl_c_and_keeps_its_data(folder):
-    with contextlib.closing(Dev(folder)) as dev:
-        dev.wait_for_log(" ready", 3)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        contextlib.closing(Dev(folder, taken.getsockname()[1])) as dev,
+    ):
+        dev.wait_for_log(" ready", 4)
         servers = json.loads((folder / ".dueline/running.json").read_text())
         urls = servers["amqp_url"], servers["database_url"]
         assert all(map(is_listening, urls))
@@ -86,17 +92,20 @@ def test_dev_is_found_stops_on_ctrl_c_and_keeps_its_data(folder):
         kept = ("send_reminder", "--id", "kept", "--delay", "1d", "--payload", '{"user": 7}')
         assert run(folder, *DUELINE, "schedule", *kept) == "scheduled: kept\n"
         before = json.loads(run(folder, *DUELINE, "show", "kept", "--json"))
+        console = re.search(r"The console is at (\S+)", dev.log)[1]
+        assert "send_reminder" in httpx.get(f"{console}schedule?id=kept", trust_env=False).text
         assert "already running" in run(folder, *DUELINE, "dev", code=1)
         dev.wait_for_log("Reminding user 42")
 
         dev.ctrl_c()
-        assert dev.log.count(" stopped\n") == 3
+        assert dev.log.count(" stopped\n") == 4
         assert not any(map(is_listening, urls))
         assert not any(urlsplit(url).password in dev.log for url in urls)
     assert "dueline dev" in run(folder, *DUELINE, "list", code=2)
 
-    with contextlib.closing(Dev(folder)) as dev:
+    with contextlib.closing(Dev(folder, program=WITHOUT_THE_EXTRA)) as dev:
         dev.wait_for_log(" ready", 3)
+        assert "[console]" in dev.log
         assert json.loads(run(folder, *DUELINE, "show", "kept", "--json")) == before
         wait_until(lambda: ran in run(folder, *DUELINE, "list", "--state", "succeeded"))
         dev.ctrl_c()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 BOX_HEIGHT = 50
 LABEL_HEIGHT = 32
-_ROW = 66
+_ROW = 76
 _GAP = 22
 _MARGIN = 14
 _SWEEPS = 8

@@ -12,7 +12,7 @@ from dueline_services.survey.picture import MOST
 
 _PASSWORD = re.compile(r"""(://[^\s:/@"']*:)[^\s/"']*(?=@)|(\bpassword=)[^\s&"']+""")
 _UNITS = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
-_AS_PLANNED = ("not_due", "running", "signal")
+_AS_PLANNED = ("not_due", "sending", "running", "leased", "signal")
 _MOST_CHARACTERS = 20_000
 
 
@@ -61,6 +61,10 @@ def relative(time: str, now: datetime) -> str:
     if abs(seconds) < 1:
         return "now"
     return f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds)} ago"
+
+
+def is_past(time: str, now: datetime) -> bool:
+    return datetime.fromisoformat(time) <= now
 
 
 def clock(time: str) -> str:

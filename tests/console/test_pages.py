@@ -1,0 +1,143 @@
+"""The pages and their buttons, over plain HTTP: none of it needs a script."""
+
+import re
+import time
+from urllib.parse import urlsplit
+
+import httpx
+import pytest
+
+from dueline_services.console.words import url
+from tests.console.driving import HOSTILE, PAGES, Console, link, words
+from tests.support.proxy import Proxy
+from tests.support.waiting import wait_until
+
+
+@pytest.mark.parametrize("path", PAGES)
+def test_a_page_escapes_text_and_hides_passwords(console, path):
+    page = console.get(path)
+    assert PAGES[path] in words(page)
+    assert "<img src=x" not in page.text
+    assert "hunter2" not in page.text + console.get("/api/schedule?id=renew-1").text
+    assert not re.search(r'(src|href|action)="(?!/[^/]|/")', page.text)
+
+
+def test_an_id_that_was_rejected_shows_why(console):
+    page = console.get("/schedule?id=typo")
+    assert page.status_code == 404
+    assert "Did you mean <code>delay</code>" in page.text
+
+
+def test_a_mistake_in_a_search_keeps_the_form(console):
+    page = console.get("/schedules?tag=kept&due_from=soon")
+    assert page.status_code == 422
+    assert 'value="kept"' in page.text
+    assert "<code>due_from</code>" in page.text
+
+
+def test_the_buttons_of_one_schedule(shop, console):
+    id = "../a/\n.."
+    shop.client.schedule("build_report", id=id, delay="1d", wait=True)
+
+    def press(op, **form):
+        return console.press(f"/act/{op}", form, id=id, back=url("/schedule", id=id))
+
+    assert "Paused: ../a/" in press("pause")
+    assert "Paused:" not in console.read("/schedule", id=id)
+    assert shop.show(id)["state"] == "paused"
+    assert "Resumed" in press("resume")
+    assert "Give either" in press("reschedule")
+    refused = press("reschedule", delay="soon")
+    assert "delay is" in refused
+    assert "Command 0" not in refused
+    assert "Rescheduled" in press("reschedule", at="2099-01-05 09:00")
+    assert shop.show(id)["due_at"] == "2099-01-05T09:00:00Z"
+    assert "Triggered" in press("trigger")
+    shop.wait_for_state(id, "succeeded")
+    assert "Nothing was done" in press("cancel")
+
+
+def test_a_queue_is_released_from_the_page_that_blames_it(shop, console):
+    console.press("/act/pause_queue", queue="mail")
+    console.press("/act/limit_queue", {"rate": "50/s"}, queue="mail")
+    assert "mail paused 50/s" in console.read("/")
+    shop.client.schedule("send_reminder", id="held", queue="mail", wait=True)
+    wait_until(lambda: "its queue mail, which is paused" in console.read("/schedule", id="held"))
+    resume = link(console.get("/schedule?id=held"), r'action="(/act/resume_queue[^"]*)"')
+    assert console.post(resume).headers["location"] == "/schedule?id=held"
+    shop.wait_for_state("held", "succeeded")
+    console.press("/act/limit_queue", {"rate": ""}, queue="mail")
+    assert "mail 50/s" not in console.read("/")
+
+
+def test_signalling_a_task_marks_its_path(shop, console):
+    shop.client.start("order", "visa", id="signalled", wait=True)
+    assert "not JSON" in console.press("/act/signal", {"name": "packed", "payload": "{"}, id="signalled")
+    assert "Signalled" in console.press("/act/signal", {"name": "packed", "payload": '"DHL"'}, id="signalled")
+    shop.wait_for_state("signalled", "succeeded")
+    page = console.get("/schedule?id=signalled").text
+    taken = re.findall(r'class="arrow taken">.*?<title>(.*?):', page, re.DOTALL)
+    assert taken == ["placed to paid", "paid to shipped"]
+
+
+def test_a_bulk_action_does_what_it_counted(shop, console):
+    later = {"activity": "a", "delay": "9d", "tags": ["bulk"]}
+    shop.client.schedule_many([later] * 1100, wait=True)
+    moving = link(console.get("/bulk?op=reschedule&tag=bulk"), r'action="(/bulk[^"]*)"')
+    assert "Nothing was changed" in words(console.post(moving, data={"delay": "soon"}))
+    assert "1,100 rescheduled" in words(console.post(moving, data={"delay": "10d"}))
+
+    asking = console.get("/bulk?op=cancel&tag=bulk")
+    assert "Cancel 1,100 schedules?" in words(asking)
+    shop.client.schedule_many([later | {"id": "latecomer"}], wait=True)
+    assert "1,100 cancelled" in words(console.post(link(asking, r'action="(/bulk[^"]*)"')))
+    assert shop.show("latecomer")["state"] == "scheduled"
+    assert console.post("/bulk?op=cancel&mark=999999&tags=bulk").status_code == 422
+
+
+def test_retrying_all_failures(shop, console):
+    shop.client.schedule("renew_subscription", {"card": "expired"}, id="again", queue="billing", retry=1)
+    shop.wait_for_state("again", "failed")
+    asking = console.get("/bulk?op=retry&prefix=again")
+    assert "Retry 1 failed run?" in words(asking)
+    assert "1 retried" in words(console.post(link(asking, r'action="(/bulk[^"]*)"')))
+    wait_until(lambda: "Attempt 2 failed" in console.read("/schedule", id="again"))
+
+
+def test_it_is_silent_unwatched_and_outlives_either_server(shop):
+    def readiness():
+        return httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False).status_code
+
+    def everything():
+        responses = [console.get(path) for path in (*PAGES, "/api/overview", "/api/schedules")]
+        assert {it.status_code for it in responses} <= {200, 503}
+        return "".join(it.text for it in responses)
+
+    with Proxy(shop.settings.database_url) as ledger, Proxy(shop.settings.amqp_urls[0]) as broker:
+        urls = {"DUELINE_DATABASE_URL": ledger.url, "DUELINE_AMQP_URL": broker.url}
+        with Console(shop, "--metrics-port", "0", **urls) as console:
+            port = re.search(r"probes are on .* port (\d+)", console.role.log)[1]
+            shown, sent = everything(), ledger.bytes_to_server
+            time.sleep(2.5)
+            assert readiness() == 200
+            assert ledger.bytes_to_server == sent
+
+            ledger.black_hole()
+            assert "PostgreSQL is down" in console.read("/schedules")
+            assert str(shop.serve.pid) in console.read("/cluster")
+            assert console.get("/api/schedule?id=report").status_code == 503
+            assert console.post("/api/commands", json={"op": "get", "id": "report"}).is_success
+            shown += everything()
+            assert readiness() == 503
+            ledger.heal()
+            wait_until(lambda: readiness() == 200)
+
+            broker.__exit__()
+            wait_until(lambda: readiness() == 503)
+            page = console.read("/schedule", id=HOSTILE)
+            assert "RabbitMQ is down" in page
+            assert "Payload" in page
+            shown += everything()
+            console.role.stop()
+    for address in urls.values():
+        assert f":{urlsplit(address).password}@" not in shown + console.role.log
