@@ -36,7 +36,9 @@ def test_an_array_gets_an_answer_for_each(console):
 
 
 def test_not_waiting(shop, console):
-    response = console.post("/api/commands?wait=false", json={"id": "hasty", "activity": "build_report"})
+    response = console.post(
+        "/api/commands?wait=false", json={"id": "hasty", "activity": "build_report"}
+    )
     assert (response.status_code, response.json()) == (202, {"outcome": "accepted"})
     shop.wait_for_state("hasty", "succeeded")
 

@@ -18,9 +18,11 @@ def browser():
     if not program:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no `chromium` on PATH.")
     flags = ["--disable-background-networking", "--no-proxy-server"]
-    with sync_playwright() as playwright:
-        with contextlib.closing(playwright.chromium.launch(executable_path=program, args=flags)) as it:
-            yield it
+    with (
+        sync_playwright() as playwright,
+        contextlib.closing(playwright.chromium.launch(executable_path=program, args=flags)) as it,
+    ):
+        yield it
 
 
 def test_every_page_fits_a_phone_in_the_dark_and_asks_only_the_console(browser, console):
@@ -60,7 +62,7 @@ def test_logging_in_finding_and_mending_without_a_script(browser, shop):
         page.get_by_role("button", name="Cancel it").click()
         expect(page.get_by_role("status")).to_contain_text("Cancelled")
         console.role.stop()
-    assert shop.show(id)["state"] == "cancelled"
+    assert shop.client.get(id).schedule["state"] == "cancelled"
 
 
 def test_a_page_refreshes_only_while_somebody_is_looking(browser, shop, console):

@@ -15,7 +15,9 @@ from dueline_services.console.options import ConsoleOptions
 from dueline_services.console.rendering import Renderer
 from tests.console.driving import HOSTILE
 
-STAGES = st.sampled_from(["a", "b", "c", "d", "e", "a stage with a very long name indeed", "支払い"])
+STAGES = st.sampled_from(
+    ["a", "b", "c", "d", "e", "a stage with a very long name indeed", "支払い"]
+)
 EDGES = st.builds(
     lambda source, targets, failure: Edge(source, "work", "q", tuple(targets), on_failure=failure),
     STAGES,

@@ -1,8 +1,6 @@
 """Who is let in, and with what."""
 
-import os
 import subprocess
-import sys
 
 import pytest
 
@@ -46,7 +44,12 @@ def test_it_says_why_it_will_not_start(shop, console):
 
 @pytest.mark.parametrize("path", ["/", "/api/overview", "/static/console.css"])
 def test_foreign_hosts(shop, console, path):
-    for host in ("other.example", "localhost.other.example", "localhost@other.example", "192.0.2.1"):
+    for host in (
+        "other.example",
+        "localhost.other.example",
+        "localhost@other.example",
+        "192.0.2.1",
+    ):
         response = console.get(path, headers={"host": host})
         assert response.status_code == 400
         assert shop.namespace not in response.text

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from dueline_services.console.words import url
+from dueline_services.console.words import url, without_passwords
 from tests.console.driving import HOSTILE, PAGES, Console, link, words
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
@@ -20,6 +20,19 @@ def test_a_page_escapes_text_and_hides_passwords(console, path):
     assert "<img src=x" not in page.text
     assert "hunter2" not in page.text + console.get("/api/schedule?id=renew-1").text
     assert not re.search(r'(src|href|action)="(?!/[^/]|/")', page.text)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("amqp://u:p@ss@host:5672/", "amqp://u:***@host:5672/"),
+        ("cut at https://shop:hunt", "cut at https://shop:***"),
+        ("host=db password=secret user=u", "host=db password=*** user=u"),
+        ('["http://host:80","a@b","http://[::1]:80"]', None),
+    ],
+)
+def test_what_counts_as_a_password(text, shown):
+    assert without_passwords(text) == (shown or text)
 
 
 def test_an_id_that_was_rejected_shows_why(console):
@@ -72,8 +85,12 @@ def test_a_queue_is_released_from_the_page_that_blames_it(shop, console):
 
 def test_signalling_a_task_marks_its_path(shop, console):
     shop.client.start("order", "visa", id="signalled", wait=True)
-    assert "not JSON" in console.press("/act/signal", {"name": "packed", "payload": "{"}, id="signalled")
-    assert "Signalled" in console.press("/act/signal", {"name": "packed", "payload": '"DHL"'}, id="signalled")
+    assert "not JSON" in console.press(
+        "/act/signal", {"name": "packed", "payload": "{"}, id="signalled"
+    )
+    assert "Signalled" in console.press(
+        "/act/signal", {"name": "packed", "payload": '"DHL"'}, id="signalled"
+    )
     shop.wait_for_state("signalled", "succeeded")
     page = console.get("/schedule?id=signalled").text
     taken = re.findall(r'class="arrow taken">.*?<title>(.*?):', page, re.DOTALL)
@@ -96,7 +113,9 @@ def test_a_bulk_action_does_what_it_counted(shop, console):
 
 
 def test_retrying_all_failures(shop, console):
-    shop.client.schedule("renew_subscription", {"card": "expired"}, id="again", queue="billing", retry=1)
+    shop.client.schedule(
+        "renew_subscription", {"card": "expired"}, id="again", queue="billing", retry=1
+    )
     shop.wait_for_state("again", "failed")
     asking = console.get("/bulk?op=retry&prefix=again")
     assert "Retry 1 failed run?" in words(asking)

@@ -10,7 +10,10 @@ from markupsafe import Markup
 from dueline.views import View
 from dueline_services.survey.picture import MOST
 
-_PASSWORD = re.compile(r"""(://[^\s:/@"']*:)[^\s/"']*(?=@)|(\bpassword=)[^\s&"']+""")
+# Text that was cut short may have lost its `@`, so whatever cannot be a port is hidden too.
+_PASSWORD = re.compile(
+    r"""(://[^\s:/@"'\[]*:)(?:[^\s/"']*(?=@)|(?!\d+\b)\w[^\s/"']*)|(\bpassword=)[^\s&"']+"""
+)
 _UNITS = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 _AS_PLANNED = ("not_due", "sending", "running", "leased", "signal")
 _MOST_CHARACTERS = 20_000
