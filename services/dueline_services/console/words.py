@@ -14,6 +14,7 @@ from dueline_services.survey.picture import MOST
 _PASSWORD = re.compile(
     r"""(://[^\s:/@"'\[]*:)(?:[^\s/"']*(?=@)|(?!\d+\b)\w[^\s/"']*)|(\bpassword=)[^\s&"']+"""
 )
+_TIME = re.compile(r"(?<= )\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 _UNITS = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 _AS_PLANNED = ("not_due", "sending", "running", "leased", "signal")
 _MOST_CHARACTERS = 20_000
@@ -72,6 +73,16 @@ def is_past(time: str, now: datetime) -> bool:
 
 def clock(time: str) -> str:
     return time[:19].replace("T", " ")
+
+
+def plain_times(sentence: str, now: datetime) -> str:
+    def plainly(time: re.Match[str]) -> str:
+        try:
+            return f"{clock(time[0])} ({relative(time[0], now)})"
+        except ValueError:  # somebody's own text, which only looks like one
+            return time[0]
+
+    return _TIME.sub(plainly, sentence)
 
 
 def prose(text: str) -> Markup:
