@@ -46,6 +46,8 @@ def _print(view: View) -> None:
     if counts := view["counts"]:
         print_table(list(counts), [[f"{count:,}" for count in counts.values()]])
         print()
+    elif "PostgreSQL" not in view["down"]:
+        print(f"The schedules could not be counted in {_PATIENCE_S} s.\n")
     if view["recorders"] is not None:
         waiting = view["commands_waiting"]
         print(f"{view['recorders']} recorder(s); {waiting:,} command message(s) wait\n")

@@ -19,7 +19,7 @@ from dueline_services.survey.picture import MOST, Picture
 __all__ = ["MOST", "Board", "Filter"]
 
 _SEARCHING_S = 0.1
-_COUNTING_S = 0.06
+_COUNTING_S = 0.05
 _LOOK_AGAIN_S = 0.2
 
 

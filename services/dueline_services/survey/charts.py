@@ -8,7 +8,6 @@ from dueline.times import format_time
 from dueline.views import View
 from dueline_services.survey.picture import MOST
 
-_COUNTING_S = 0.03
 _MOST_IN_A_BUCKET = 5_000
 
 
@@ -23,7 +22,7 @@ async def read(ledger: Ledger, minutes: int) -> View:
     tallied = await tallies.since(ledger, first_us)
     return {
         "now": format_time(now_us),
-        "counts": {it: await count(ledger, Filter(states=[it]), _COUNTING_S) for it in STATES},
+        "counts": {it: await _count_state(ledger, it) for it in STATES},
         "minutes": [
             _minute(at_us, tallied.get(at_us, Tally()))
             for at_us in range(first_us, now_us + 1, MINUTE)
@@ -31,6 +30,11 @@ async def read(ledger: Ledger, minutes: int) -> View:
         "next_hour": await _buckets(ledger, range(now_us, now_us + HOUR + 1, 5 * MINUTE)),
         "next_day": await _buckets(ledger, range(now_us, now_us + 24 * HOUR + 1, HOUR)),
     }
+
+
+async def _count_state(ledger: Ledger, state: str) -> View:
+    number, more = await searching.count_state(ledger, state, MOST)
+    return {"count": number, "more": more}
 
 
 def _minute(at_us: int, tally: Tally) -> View:

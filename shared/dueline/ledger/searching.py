@@ -16,8 +16,9 @@ Key = list[int | str]
 Place = tuple[str, Key]
 """A section's name, and the last key read in it."""
 
-_ROWS_A_STEP = 10_000
+_ROWS_A_STEP = 5_000
 _MOST_SORTED = 10_000
+_ALONG_THE_INDEX = "set local enable_sort = off; set local enable_bitmapscan = off;"
 _TEXT_KEYS = ("id", "key", "queue", "coalesce(queue, '')")
 
 
@@ -51,6 +52,27 @@ async def find(
     return found
 
 
+async def count_state(ledger: Ledger, state: str, most: int) -> tuple[int, bool]:
+    """How many, and whether there may be more. It reads no more than `most` rows of a section."""
+    wanted, count, more = Filter(states=[state]), 0, False
+    [table] = sections.tables(wanted)
+    for section in sections.sections(wanted, table):
+        [(hits, seen)] = await ledger.fetch(
+            f"""
+            {_ALONG_THE_INDEX}
+            select count(*) filter (where hit), count(*) from (
+                select {section.holds} and {sections.matching(wanted)} as hit
+                from {{ns}}.{table} it where {section.ranges[0]} limit %(rows)s) seen
+            """,
+            rows=most + 1,
+            **sections.parameters(wanted),
+        )
+        count, more = count + hits, more or seen > most
+        if count > most:
+            return most, True
+    return count, more
+
+
 async def _plan(ledger: Ledger, wanted: Filter, table: str, after: Place | None) -> list[Section]:
     """A search that goes on keeps the order in which it began."""
     if not (wanted.id or wanted.prefix):
@@ -82,11 +104,10 @@ async def _step(
              order by {order} limit %(rows)s)"""
         for where in section.ranges
     )
-    steering = "set local enable_sort = off; set local enable_bitmapscan = off;"
     try:
         [(serials, last)] = await ledger.fetch(
             f"""
-            {steering if section.is_sorted else ""}
+            {_ALONG_THE_INDEX if section.is_sorted else ""}
             with kept as (
                 select *, count(*) over (rows unbounded preceding) as nth from (
                     select *, row_number() over (rows unbounded preceding) as n

@@ -101,7 +101,7 @@ def _live(wanted: Filter) -> list[Section]:
         ("timed", either, timers, ("wake_us", "serial")),
     ]
     others = [
-        ("tasks", either, f"role = 'task' and not is_paused and {due}", _BY_DUE),
+        ("tasks", ["scheduled"], f"role = 'task' and not is_paused and {due}", _BY_DUE),
         ("paused", ["paused"], f"is_paused and {due}", _BY_DUE),
     ]
     holds = {"timed": "wake_us = due_us"}
