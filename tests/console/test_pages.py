@@ -2,6 +2,7 @@
 
 import re
 import time
+import uuid
 from urllib.parse import urlsplit
 
 import httpx
@@ -33,6 +34,33 @@ def test_a_page_escapes_text_and_hides_passwords(console, path):
 )
 def test_what_counts_as_a_password(text, shown):
     assert without_passwords(text) == (shown or text)
+
+
+FAILING = {"activity": "renew_subscription", "queue": "billing", "payload": {"card": "expired"}}
+LATER = {"activity": "build_report", "delay": "1d"}
+
+
+@pytest.mark.parametrize(
+    ("commands", "said"),
+    [
+        ([{"op": "start", "workflow": "unheard"}], "no runner has registered"),
+        ([{"op": "start", "workflow": "order", "delay": "1d"}], "Path"),
+        ([{"op": "start", "workflow": "order", "delay": "1d"}, {"op": "cancel"}], "cancelled"),
+        ([FAILING | {"retry": {"backoff": "1h"}}], "Next attempt"),
+        ([FAILING | {"retry": 1, "repeat": {"every": "100ms", "times": 2}}], "Retry this run"),
+        ([FAILING | {"repeat": {"every": "100ms", "times": 3}}], "Skipped ticks"),
+        ([{"activity": "build_report", "at": 1_000_000_000, "expires": 1}], "missed"),
+        ([LATER | {"repeat": {"every": "1 month"}}, {"op": "pause"}], "is paused"),
+        ([LATER | {"headers": {"trace": "t-1"}, "key": "k"}, {"op": "cancel"}], "It never ran"),
+        ([{"activity": "export", "queue": "exports"}], "has no runner"),
+    ],
+)
+def test_a_schedule_in_any_state_has_a_page(shop, console, commands, said):
+    id = f"state-{uuid.uuid4()}"
+    shop.client.schedule_many([command | {"id": id} for command in commands], wait=True)
+    wait_until(lambda: said in console.read("/schedule", id=id), what=said)
+    assert id in console.read("/schedules", id=id)
+    shop.client.cancel(id)
 
 
 def test_an_id_that_was_rejected_shows_why(console):

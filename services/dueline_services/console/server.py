@@ -22,13 +22,16 @@ _DRAIN_S = 15
 def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such address"
         raise SetupError(
             f"The console cannot listen on {host}, port {port}: {cause}. "
             "Choose another with --host or --port."
         ) from None
+    # Connections inherit it. Without it, each body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def address_of(listener: socket.socket) -> str:
