@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.pages import fill
 from dueline.errors import WrongCall
-from dueline.ledger import searching, targets
+from dueline.ledger import claims, searching, targets
 from dueline_services.survey import board as board_module
 from dueline_services.survey import walking
 from dueline_services.survey.board import Filter
@@ -109,3 +109,21 @@ def test_the_overview_buckets_what_falls_due(filled):
 def test_a_foreign_cursor_is_refused(filled, cursor):
     with pytest.raises(WrongCall, match="first page"):
         filled.board.search(Filter(), cursor)
+
+
+def test_the_indexes_for_searching_leave_a_claim_a_heap_only_update(cluster):
+    fill(cluster, 50)
+    cluster.sql(
+        "update {ns}.shards set epoch = 1;"
+        "update {ns}.schedules set due_us = 1, wake_us = 1 where serial = 50"
+    )
+
+    async def claim(ledger):
+        async with ledger.transaction():
+            await claims.claim(ledger, [50], dict.fromkeys(range(16), 1), 10**6)
+            return await ledger.fetch(
+                "select n_tup_upd, n_tup_hot_upd from pg_stat_xact_user_tables"
+                " where relid = '{ns}.schedules'::regclass"
+            )
+
+    assert cluster.ask_ledger(claim) == [(1, 1)]

@@ -8,7 +8,8 @@ from dueline.times import format_time
 from dueline.views import View
 from dueline_services.survey.picture import MOST
 
-_MOST_IN_A_BUCKET = 5_000
+# Each state and each bucket is counted to here, and the rows may lie on as many pages.
+_MOST_OF_EACH = 5_000
 
 
 async def count(ledger: Ledger, wanted: Filter, seconds: float) -> View:
@@ -33,7 +34,7 @@ async def read(ledger: Ledger, minutes: int) -> View:
 
 
 async def _count_state(ledger: Ledger, state: str) -> View:
-    number, more = await searching.count_state(ledger, state, MOST)
+    number, more = await searching.count_state(ledger, state, _MOST_OF_EACH)
     return {"count": number, "more": more}
 
 
@@ -48,13 +49,13 @@ def _minute(at_us: int, tally: Tally) -> View:
 
 
 async def _buckets(ledger: Ledger, edges_us: range) -> list[View]:
-    counts = await gauges.falling_due(ledger, edges_us, _MOST_IN_A_BUCKET + 1)
+    counts = await gauges.falling_due(ledger, edges_us, _MOST_OF_EACH + 1)
     return [
         {
             "from": format_time(from_us),
             "until": format_time(from_us + edges_us.step),
-            "count": min(due, _MOST_IN_A_BUCKET),
-            "more": due > _MOST_IN_A_BUCKET,
+            "count": min(due, _MOST_OF_EACH),
+            "more": due > _MOST_OF_EACH,
         }
         for from_us, due in zip(edges_us, counts, strict=False)
     ]

@@ -60,8 +60,13 @@ def few(wanted: Filter, table: str, most: int) -> list[tuple[Section, str]]:
     key, backwards = (_BY_DUE, False) if table == "schedules" else (_BY_END, True)
     found = []
     if wanted.tag:
-        rows = f"select from {{ns}}.{table} where {_CONDITIONS['tag']} limit {most + 1}"
-        found.append(("tagged", _CONDITIONS["tag"], rows))
+        tagged = _CONDITIONS["tag"]
+        # A tag's index is read whole, whatever the limit. A sample spares that for a common tag.
+        sample = f"select count(*) from {{ns}}.{table} tablesample system (0.1) where {tagged}"
+        rows = f"""
+            select from generate_series(0, {most}) where ({sample}) > {most // 200}
+            union all select from {{ns}}.{table} where {tagged} limit {most + 1}"""
+        found.append(("tagged", tagged, rows))
     if wanted.workflow:
         states = wanted.among(LIVE_STATES if table == "schedules" else ENDED_STATES)
         rows = f"""
