@@ -17,7 +17,7 @@ demo: $(INSTALLED) ## Start private servers and show Dueline at work
 	$(BIN)/dueline demo
 
 test: $(INSTALLED) ## Run the tests, on real servers
-	$(PYTEST) tests/rules tests/cluster
+	$(PYTEST) tests/cluster tests/console tests/rules
 
 test-faults: $(INSTALLED) ## Run the slow tests that break processes and servers
 	$(PYTEST) tests/simulation tests/faults

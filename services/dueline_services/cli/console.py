@@ -10,7 +10,7 @@ from dueline.broker import check_urls
 from dueline.errors import SetupError
 from dueline.settings import Settings
 from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Namespace, with_options
-from dueline_services.cli.roles import _obey_sigterm_early, run_roles
+from dueline_services.cli.roles import obey_sigterm_early, run_roles
 from dueline_services.cli.tuning import monitor_options
 from dueline_services.console.options import ConsoleOptions
 from dueline_services.monitoring.options import MonitorOptions
@@ -46,7 +46,7 @@ def console(
     namespace: Namespace = None,
 ) -> None:
     """Serve the web console and the JSON API."""
-    _obey_sigterm_early()
+    obey_sigterm_early()
     names = tuple(name for given in allowed_host or () for name in given.split(",") if name)
     options = ConsoleOptions(host, port, read_only, given_token(), names)
     settings = Settings.find(amqp_url, database_url, namespace)

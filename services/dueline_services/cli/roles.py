@@ -84,7 +84,7 @@ def recorder(
     namespace: Namespace = None,
 ) -> None:
     """Turn commands and outcomes into ledger rows."""
-    _obey_sigterm_early()
+    obey_sigterm_early()
     settings = Settings.find(amqp_url, database_url, namespace)
     reconcile_s = seconds(reconcile, "--reconcile", allow_zero=True)
     run_roles(monitoring, _recorder(settings, alerts, recording, reconcile_s))
@@ -100,7 +100,7 @@ def node(
     namespace: Namespace = None,
 ) -> None:
     """Own shards, and dispatch their runs on time."""
-    _obey_sigterm_early()
+    obey_sigterm_early()
     run_roles(monitoring, _node(Settings.find(amqp_url, database_url, namespace), options, alerts))
 
 
@@ -120,7 +120,7 @@ def serve(
     namespace: Namespace = None,
 ) -> None:
     """A recorder and a node in one process."""
-    _obey_sigterm_early()
+    obey_sigterm_early()
     settings = Settings.find(amqp_url, database_url, namespace)
     run_roles(
         monitoring,
@@ -152,7 +152,7 @@ def runner(
     namespace: Namespace = None,
 ) -> None:
     """Run an app's activities."""
-    _obey_sigterm_early()
+    obey_sigterm_early()
     from dueline_services.runner.role import Runner
 
     settings = Settings.find(amqp_url, namespace=namespace)
@@ -180,7 +180,7 @@ def _node(settings: Settings, options: NodeOptions, alerts: AlertOptions) -> lif
     return Node(settings, options, alerts)
 
 
-def _obey_sigterm_early() -> None:
+def obey_sigterm_early() -> None:
     """Importing a role takes a while, and a container's first process ignores what it has no
     handler for. The role's own handler replaces this one.
     """
