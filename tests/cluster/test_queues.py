@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from dueline.ledger import gauges
 from tests.support.waiting import wait_until
 
 PLACES = "select parked, count(*) from {ns}.schedules where queue = %s group by 1"
@@ -111,3 +112,10 @@ def test_pauses_keep_the_order_of_due_times(cluster):
     order = [int(start.id) for start in cluster.wait_for_starts(60)]
     # One that was let through just before a pause can be passed by a few, but not by the backlog.
     assert max(abs(place - number) for place, number in enumerate(order)) <= 12
+
+
+def test_runs_behind_a_limit_are_among_those_that_fall_due(cluster):
+    cluster.up(app=None)
+    control(cluster, "limit", rate="1/s")
+    cluster.client.schedule_many([{"activity": "quick", "at": 4e9}] * 3, wait=True)
+    assert cluster.ask_ledger(lambda it: gauges.falling_due(it, [0, 10**15, 10**16], 9)) == [0, 3]

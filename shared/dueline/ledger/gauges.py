@@ -19,13 +19,18 @@ class Waits(NamedTuple):
 
 
 async def falling_due(ledger: Ledger, edges_us: Sequence[int], most: int) -> list[int]:
-    """How many timers lie between each edge and the next."""
+    """How many runs fall due between each edge and the next, unless they wait for their key."""
     rows = await ledger.fetch(
         f"""
         set local enable_bitmapscan = off;
         select (select count(*) from (
             select from {{ns}}.schedules
-            where {TIMERS} and wake_us >= from_us and wake_us < until_us limit %(most)s) due)
+            where {TIMERS} and wake_us >= from_us and wake_us < until_us
+            union all
+            select from {{ns}}.schedules
+            where parked = 'queue' and wake_us >= from_us and wake_us < until_us
+              and queue = any(array(select queue from {{ns}}.queues where queue >= ''))
+            limit %(most)s) due)
         from unnest(%(starts)s::bigint[], %(ends)s::bigint[]) buckets (from_us, until_us)
         """,
         starts=numbers(edges_us[:-1]),
