@@ -29,6 +29,14 @@ def test_a_page_escapes_text_and_hides_passwords(console, path):
         ("amqp://u:p@ss@host:5672/", "amqp://u:***@host:5672/"),
         ("cut at https://shop:hunt", "cut at https://shop:***"),
         ("host=db password=secret user=u", "host=db password=*** user=u"),
+        ("postgresql://u:a/b'c@host/db", "postgresql://u:***@host/db"),
+        ("smtp://me@shop.example:secret@host", "smtp://me@shop.example:***@host"),
+        ("cut at https://shop:$ecr", "cut at https://shop:***"),
+        ("password='a b' PGPASSWORD=c", "password='***' PGPASSWORD=***"),
+        (r'{"db_password": "a\"b", "user": "u"}', '{"db_password": "***", "user": "u"}'),
+        (r'"{\"password\":\"a\"}"', r'"{\"password\":\"***\"}"'),
+        ("{'password': 'cut sho", "{'password': '***'"),
+        ("http://host:80/@me /act?id=password&back=1", None),
         ('["http://host:80","a@b","http://[::1]:80"]', None),
     ],
 )
@@ -137,7 +145,31 @@ def test_a_bulk_action_does_what_it_counted(shop, console):
     shop.client.schedule_many([later | {"id": "latecomer"}], wait=True)
     assert "1,100 cancelled" in words(console.post(link(asking, r'action="(/bulk[^"]*)"')))
     assert shop.show("latecomer")["state"] == "scheduled"
-    assert console.post("/bulk?op=cancel&mark=999999&tags=bulk").status_code == 422
+    assert console.post("/bulk?op=cancel&mark=999999&count=1&tags=bulk").status_code == 422
+
+
+def test_a_bulk_action_stops_at_the_confirmed_count(shop, console):
+    ids = ["grown-1", "grown-2", "grown-3"]
+    shop.client.schedule_many([LATER | {"id": id} for id in ids], wait=True)
+    shop.client.pause("grown-1")
+    asking = console.get("/bulk?op=cancel&prefix=grown-&state=paused")
+    assert "Cancel 1 schedule?" in words(asking)
+    shop.client.pause("grown-2")
+    shop.client.pause("grown-3")
+    report = words(console.post(link(asking, r'action="(/bulk[^"]*)"')))
+    assert "1 cancelled More match now than the 1 that you confirmed" in report
+    assert [shop.show(id)["state"] for id in ids] == ["cancelled", "paused", "paused"]
+
+
+def test_a_run_behind_its_key_links_to_the_one_ahead(shop, console):
+    ahead = FAILING | {"id": "ahead `1`", "key": "stuck", "retry": {"backoff": "1h"}}
+    behind = {"activity": "build_report", "id": "behind", "key": "stuck"}
+    shop.client.schedule_many([ahead, behind], wait=True)
+    wait_until(lambda: "Open the one ahead" in console.read("/schedule", id="behind"))
+    address = link(console.get("/schedule?id=behind"), r'href="([^"]*)">Open the one ahead')
+    assert address == url("/schedule", id=ahead["id"])
+    console.press("/act/cancel", id=ahead["id"])
+    shop.wait_for_state("behind", "succeeded")
 
 
 def test_retrying_all_failures(shop, console):

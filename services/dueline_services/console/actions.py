@@ -73,14 +73,28 @@ def routes(
         request: Request,
         op: ScheduleOp,
         mark: Annotated[int, Query(ge=0, le=2**62)],
+        count: Annotated[int, Query(ge=0)],
         search: Sought,
         form: Form,
     ) -> Response:
         terms, batches = orders.command(op, form), board.targets(search.filter(), op, mark)
-        report = await _send_all(client, batches, terms, stopping)
+        report = await _send_all(client, _at_most(count, batches), terms, stopping)
         return renderer.page(request, "report", op=op, search=search, report=report)
 
     return router
+
+
+async def _at_most(count: int, batches: AsyncIterator[list[View]]) -> AsyncIterator[list[View]]:
+    """Older schedules may have come to match since the count was confirmed, say by failing."""
+    left = count
+    async for batch in batches:
+        if left:
+            yield batch[:left]
+        if len(batch) > left:
+            raise DuelineError(
+                f"More match now than the {count:,} that you confirmed. The rest were left alone."
+            )
+        left -= len(batch)
 
 
 async def _send_all(

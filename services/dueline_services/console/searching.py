@@ -13,7 +13,7 @@ from dueline.text import quoted, suggestion
 from dueline.times import parse_time
 
 _TIME = "RFC 3339 (UTC if it has no offset), or Unix seconds."
-_BESIDE_A_FILTER = ("after", "limit", "op", "mark")
+_BESIDE_A_FILTER = ("after", "limit", "op", "mark", "count")
 
 
 @dataclass

@@ -10,18 +10,28 @@ from markupsafe import Markup
 from dueline.views import View
 from dueline_services.survey.picture import MOST
 
-# Text that was cut short may have lost its `@`, so whatever cannot be a port is hidden too.
-_PASSWORD = re.compile(
-    r"""(://[^\s:/@"'\[]*:)(?:[^\s/"']*(?=@)|(?!\d+\b)\w[^\s/"']*)|(\bpassword=)[^\s&"']+"""
+_URL_PASSWORD = re.compile(
+    r"""(://[^\s:/"'\[]*:)(?:
+        [^\s/"']*(?=@)
+        | (?!\d+\b)[^\s"]{1,256}(?=@)  # not escaped, which is how a URL ends up in an error
+        | (?!\d+\b)[\w!#$%&*+=^~-][^\s/"']*  # cut short of its `@`, but no port
+    )""",
+    re.VERBOSE,
+)
+_NAMED_PASSWORD = re.compile(
+    r"""(password(?:=|\\?["']:\ ?(?=\\?["'])))
+    (?:(\\?["'])(?:\\.|[^\\\n])*?(?:\2|\\?$) | [^\s&"']+)""",
+    re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
 _TIME = re.compile(r"(?<= )\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
+_AHEAD = re.compile(r"is behind the run \w+ of `(.*)`, for the key `", re.DOTALL)
 _UNITS = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 _AS_PLANNED = ("not_due", "sending", "running", "leased", "signal")
 _MOST_CHARACTERS = 20_000
 
 
 def without_passwords(text: str) -> str:
-    return _PASSWORD.sub(lambda match: f"{match[1] or match[2]}***", text)
+    return _NAMED_PASSWORD.sub(r"\1\2***\2", _URL_PASSWORD.sub(r"\1***", text))
 
 
 def url(path: str, /, **query: object) -> str:
@@ -116,6 +126,12 @@ def headline(error: str) -> str:
 def signals(workflow: View) -> list[str]:
     whens = (edge["when"] for edge in workflow["edges"])
     return sorted({when.removeprefix("on ") for when in whens if when.startswith("on ")})
+
+
+def id_ahead(why: View) -> str | None:
+    """The schedule that holds the key which this one waits for."""
+    match = _AHEAD.search(why["message"]) if why["code"] == "key" else None
+    return match[1] if match else None
 
 
 def tone_of(why: str) -> str:
