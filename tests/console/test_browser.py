@@ -102,3 +102,20 @@ def test_a_page_refreshes_only_while_somebody_is_looking(browser, shop, console)
         page.get_by_label("From now").press_sequentially("2h")
         assert fetches_in(6000) == 0
         expect(page.get_by_label("From now")).to_have_value("2h")
+
+
+def test_a_double_click_acts_once(browser, shop, console):
+    shop.client.schedule("build_report", id="clicked", cron="0 0 1 1 *", wait=True)
+    with browser.new_page() as page:
+        posted = []
+        page.on("request", lambda it: it.method == "POST" and posted.append(it.url))
+        page.goto(f"{console.address}/schedule?id=clicked")
+        page.get_by_role("button", name="Run now").click()
+        expect(page.get_by_role("status")).to_contain_text("Triggered")
+        # The answer can be quicker than the finger, so the second click lands on the new page.
+        page.get_by_role("button", name="Run now").hover()
+        page.mouse.down(click_count=2)
+        page.mouse.up(click_count=2)
+        page.get_by_role("button", name="Pause").click()
+        expect(page.get_by_role("status")).to_contain_text("Paused")
+    assert sum("/act/trigger" in address for address in posted) == 1

@@ -45,6 +45,8 @@ async function refresh() {
 }
 
 addEventListener("click", (event) => {
+  // A double click on "Run now" would run a series twice.
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
   event.target.closest("summary")?.parentElement.toggleAttribute("data-toggled");
 });
 document.addEventListener("visibilitychange", () => {
