@@ -43,8 +43,15 @@ lint: $(INSTALLED) ## Check style, formatting, types and layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED) ## Measure lateness and throughput
-	$(BIN)/python -m benchmarks
+bench: .venv-bench/.installed ## Measure Dueline beside its peers; takes ARGS, such as ARGS=--help
+	@$(PRIVATE) .venv-bench/bin/python -m benchmarks $(ARGS)
+
+# The peers stay out of the environment that the tests use.
+.venv-bench/.installed: pyproject.toml constraints.txt
+	@PYTHON='$(PYTHON)' sh infra/create-venv.sh .venv-bench
+	.venv-bench/bin/python -m pip install --quiet 'pip>=25.1'
+	.venv-bench/bin/python -m pip install --quiet -c constraints.txt -e '.[all]' --group bench
+	@touch $@
 
 constraints: ## Pin the newest version of every dependency in constraints.txt
 	@PYTHON='$(PYTHON)' sh infra/pin-versions.sh

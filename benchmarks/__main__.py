@@ -1,55 +1,100 @@
-"""Run the loads and print the median of each figure."""
+"""Put Dueline and its peers through the loads, add to the results, and report on all of them."""
 
 import argparse
-import contextlib
-import io
-import statistics
+import importlib.util
+import signal
+import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
+from benchmarks import report, results
 from benchmarks.loads import LOADS
-from tests.support.cluster import Cluster
+from benchmarks.measuring import SYSTEMS, measure
+from tests.support.cluster import ROOT
 from tests.support.servers import shared_servers
 
 
-def measure(load, servers, folder):
-    cluster = Cluster(servers.amqp_url, servers.database_url, folder)
-    try:
-        cluster.migrate()
-        roles = [cluster.start("recorder"), cluster.start("node")]
-        cluster.runner = cluster.start("runner", "benchmarks.app:app", BENCH_FOLDER=str(folder))
-        for role in (*roles, cluster.runner):
-            role.wait_ready()
-        return load(cluster)
-    finally:
-        with contextlib.redirect_stdout(io.StringIO()):  # the roles' logs
-            cluster.close()
+def parse():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--system", action="extend", nargs="+", choices=SYSTEMS, help="default: all")
+    add("--load", action="extend", nargs="+", choices=LOADS, help="default: all but ten-million")
+    add("--runs", type=int, help="how many to add; default: 3, but 1 of pages and ten-million")
+    add("--scale", type=float, default=1, help="shrinks the loads; each scale is reported apart")
+    add("--report", action="store_true", help="measure nothing")
+    add("--results", type=Path, default=ROOT / ".bench/results.json", help="delete to start anew")
+    add("--plot", type=Path, help="default: docs/lateness.svg, or if scaled, beside the results")
+    arguments = parser.parse_args()
+    if arguments.scale <= 0 or (arguments.runs is not None and arguments.runs < 1):
+        parser.error("--scale and --runs must be above 0")
+    arguments.plan = [] if arguments.report else plan(arguments)
+    if not arguments.report and not arguments.plan:
+        parser.error("only Dueline takes those loads; the others take steady and burst")
+    peers = {system for system, _ in arguments.plan} - {"dueline", "floor"}
+    if missing := sorted(peer for peer in peers if not importlib.util.find_spec(peer)):
+        parser.error(f"not installed: {', '.join(missing)}. Use `make bench`, or --system dueline")
+    return arguments
+
+
+def plan(arguments):
+    """In rounds, so that a cut-off leaves some of everything, and drift falls on all alike."""
+    loads = arguments.load or [name for name, load in LOADS.items() if not load.only_if_named]
+    runs = {load: arguments.runs or LOADS[load].runs for load in loads}
+    return [
+        (system, load)
+        for run in range(max(runs.values()))
+        for load in runs
+        for system in arguments.system or SYSTEMS
+        if run < runs[load] and (system == "dueline" or LOADS[load].with_peers)
+    ]
+
+
+def run_all(arguments):
+    """Return whether Dueline did each run once."""
+    sound = True
+    with tempfile.TemporaryDirectory() as folder, shared_servers(Path(folder)) as servers:
+        for done, (system, load) in enumerate(arguments.plan, 1):
+            entry = measure(system, load, servers, arguments.scale)
+            results.add(arguments.results, entry)
+            found = (entry["figures"] | entry["problems"]).items()
+            print(
+                f"{done}/{len(arguments.plan)} {load}, {system}, in {entry['took_s']} s:",
+                "; ".join(f"{name} {report.number(value)}" for name, value in found),
+                file=sys.stderr,
+            )
+            sound &= not (system == "dueline" and entry["problems"])
+    return sound
+
+
+def show(arguments):
+    entries = [each for each in results.read(arguments.results) if each["scale"] == arguments.scale]
+    if not entries:
+        sys.exit(f"{arguments.results} has no results at scale {arguments.scale:g}. Run a load.")
+    if arguments.scale != 1:
+        print(f"At scale {arguments.scale:g}: the loads are not of the sizes named.\n")
+    found = results.Results(entries)
+    print(report.markdown(found))
+    if not importlib.util.find_spec("matplotlib"):
+        print("No plot: it needs matplotlib, which `make bench` installs.", file=sys.stderr)
+    elif any(entry["lateness_ms"] for entry in entries):
+        from benchmarks.plot import draw
+
+        folder = ROOT / "docs" if arguments.scale == 1 else arguments.results.parent
+        path = arguments.plot or folder / "lateness.svg"
+        draw(found, path)
+        print(f"The plot is in {path}", file=sys.stderr)
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--load", action="append", choices=list(LOADS), help="default: all")
-    parser.add_argument("--runs", type=int, default=5)
-    arguments = parser.parse_args()
-
-    figures = defaultdict(list)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        shared_servers(Path(folder, "servers")) as servers,
-    ):
-        for name in arguments.load or LOADS:
-            for run in range(arguments.runs):
-                print(f"{name}: run {run + 1} of {arguments.runs}", flush=True)
-                results = measure(LOADS[name], servers, Path(folder, f"{name}-{run}"))
-                for figure, value in results.items():
-                    figures[figure].append(value)
-
-    print(f"\n{'':36}{'median':>10}{'lowest':>10}{'highest':>10}")
-    for figure, values in figures.items():
-        spread = statistics.median(values), min(values), max(values)
-        digits = 0 if max(values) >= 1000 else 2
-        print(f"{figure:36}" + "".join(f"{value:10,.{digits}f}" for value in spread))
+    arguments = parse()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too stops the workers
+    try:
+        sound = not arguments.plan or run_all(arguments)
+    except KeyboardInterrupt:
+        sys.exit("Stopped. The finished runs are saved, and --report shows them.")
+    show(arguments)
+    if not sound:
+        sys.exit("A load on Dueline failed or did not finish: see 'Each run once'.")
 
 
 main()

@@ -8,7 +8,7 @@ import time
 from dueline_services.local.ports import free_port
 
 ROWS = 1_000_000
-_NOW = "(select (extract(epoch from now()) * 1000000)::bigint)"
+NOW_US = "(select (extract(epoch from now()) * 1000000)::bigint)"
 _COMMON = """n, {now}, mod(n, 1024), '{prefix}-' || n, md5(n::text), 'activity_' || mod(n, 20),
     'queue_' || mod(n, 5), case when mod(n, 10) = 0 then array['common', 'user-' || n] end,
     '{{}}', '{{"user": 42}}'"""
@@ -28,14 +28,16 @@ PAGES = {
 }
 
 
-def pages(cluster):
+def pages(dueline):
     """Each page of the console, nine times, with 2,000,000 rows in the ledger."""
-    fill(cluster)
+    dueline.start()
+    cluster = dueline.cluster
+    fill(cluster, dueline.scaled(ROWS))
     cluster.sql("vacuum {ns}.schedules, {ns}.history")  # or autovacuum would, in mid-measurement
     port = free_port()
     cluster.start("console", "--port", str(port)).wait_ready()
     return {
-        f"page: {name} (ms)": statistics.median(_time_ms(port, path) for _ in range(9))
+        f"{name} (ms)": statistics.median(_time_ms(port, path) for _ in range(9))
         for name, path in PAGES.items()
     }
 
@@ -57,19 +59,19 @@ def fill(cluster, rows=ROWS):
     cluster.sql(
         f"""
         insert into {{ns}}.schedules ({_COLUMNS}, due_us, wake_us, state)
-        select {_COMMON.format(now=_NOW, prefix="live")}, due_us,
+        select {_COMMON.format(now=NOW_US, prefix="live")}, due_us,
                case when mod(n, 100) > 1 then due_us end,
                case mod(n, 100) when 0 then 'paused' when 1 then 'dispatched' else 'scheduled' end
         from generate_series(1, {rows}) n,
-             lateral (select {_NOW} + 600000000 + mod(n * 7919::bigint, {rows})
+             lateral (select {NOW_US} + 600000000 + mod(n * 7919::bigint, {rows})
                              * (604800000000 / {rows})) due (due_us);
         insert into {{ns}}.history ({_COLUMNS}, due_us, ended_us, state,
                                     version, dispatch, attempts, interruptions)
-        select {_COMMON.format(now=_NOW, prefix="ended")}, at_us, at_us + 5000,
+        select {_COMMON.format(now=NOW_US, prefix="ended")}, at_us, at_us + 5000,
                case mod(n, 50) when 0 then 'failed' when 1 then 'cancelled' when 2 then 'missed'
                     else 'succeeded' end, 1, 1, 1, 0
         from generate_series({rows} + 1, 2 * {rows}) n,
-             lateral (select {_NOW} - (2 * {rows} - n) * 500000::bigint) ended (at_us);
+             lateral (select {NOW_US} - (2 * {rows} - n) * 500000::bigint) ended (at_us);
         select setval('{{ns}}.serials', 2 * {rows});
         analyze {{ns}}.schedules, {{ns}}.history
         """

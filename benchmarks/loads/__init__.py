@@ -1,0 +1,34 @@
+"""The loads. Each takes a system that has not been started, and returns its figures by name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks.loads import beside, compared, flows, resting
+from benchmarks.pages import pages
+
+
+@dataclass(frozen=True)
+class Load:
+    title: str
+    measure: Callable
+    with_peers: bool = False
+    runs: int = 3
+    only_if_named: bool = False
+
+
+LOADS = {
+    "steady": Load("200 a second", compared.steady, with_peers=True),
+    "burst": Load("10,000 at once", compared.burst, with_peers=True),
+    "flood": Load("100,000 at once", flows.flood),
+    "sustained": Load("5,000 a second for a minute", flows.sustained),
+    "million": Load("a million pending", beside.million),
+    "import": Load("beside an import of a million", beside.bulk_import),
+    "snapshot": Load("beside an open snapshot", beside.snapshot),
+    "cron": Load("100,000 cron schedules", flows.cron),
+    "spread": Load("400 slow runs after 10,000 quick", flows.spread),
+    "idle": Load("idle", resting.idle),
+    "arriving": Load("200 a second, arriving singly", flows.arriving),
+    "steps": Load("a workflow", flows.steps),
+    "pages": Load("console pages", pages, runs=1),
+    "ten-million": Load("ten million pending", beside.ten_million, runs=1, only_if_named=True),
+}

@@ -1,0 +1,103 @@
+"""The 200 a second, beside something that weighs on the ledger."""
+
+import time
+
+import psycopg
+
+from benchmarks import starts, usage
+from benchmarks.loads.compared import all_at_once, two_hundred_a_second
+from benchmarks.loads.figures import at_once, paced, percentiles
+from benchmarks.pages import NOW_US
+from benchmarks.system import wait_for
+from tests.support.waiting import sleep_until
+
+MEMORY, FIRST_DISPATCH = "node's peak memory (MB)", "node's start to first run (s)"
+_LONGEST_IMPORT_S = 75
+
+
+def million(dueline, rows=1_000_000):
+    """The node starts on a full ledger in which one run is overdue."""
+    dueline.start(roles=())
+    _fill(dueline.cluster, dueline.scaled(rows))
+    dueline.add("recorder", "runner")
+    overdue = at_once(time.time(), 1)
+    dueline.schedule(overdue)
+    launched = time.time()
+    dueline.add("node")
+    dueline.collect(overdue)
+    first_s = starts.read(dueline.folder)[0].at - launched
+    late = two_hundred_a_second(dueline, first_number=1)
+    memory = usage.peak_mb(dueline.roles["node"].pid)
+    return percentiles(late) | {FIRST_DISPATCH: first_s} | ({MEMORY: memory} if memory else {})
+
+
+def ten_million(dueline):
+    return million(dueline, 10_000_000)
+
+
+def bulk_import(dueline):
+    """The runs are scheduled beforehand. Those count that fall due while `dueline import` works."""
+    rows, path = dueline.scaled(1_000_000), dueline.folder / "import.jsonl"
+    with path.open("w") as file:
+        file.writelines(
+            f'{{"id": "later-{n}", "activity": "tick", "delay": {_delay_s(n)}}}\n'
+            for n in range(rows)
+        )
+    dueline.start()
+    count = max(dueline.scaled(200 * _LONGEST_IMPORT_S), 2000)
+    runs = paced(dueline.soonest(count), count)
+    dueline.schedule_ahead(runs)
+    began = runs[0][1]
+    sleep_until(began)
+    importer = dueline.cluster.start("import", str(path))
+    wait_for(lambda: not importer.running, runs[-1][1] - began)
+    ended = time.time()
+    [(imported,)] = dueline.cluster.sql("select count(*) from {ns}.schedules where id > 'later'")
+    if not importer.running:
+        assert (importer.process.returncode, imported) == (0, rows), importer.log
+    importer.kill()
+    late = dueline.collect([(number, due) for number, due in runs if due <= ended])
+    return percentiles(late) | {"imported": imported, "import took (s)": ended - began}
+
+
+def snapshot(dueline):
+    """10,000 runs come first, so that there are dead rows which the snapshot keeps from vacuum."""
+    dueline.start()
+    with psycopg.connect(dueline.cluster.settings.database_url) as holder:
+        holder.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        holder.execute("select count(*) from pg_class")
+        earlier, _ = all_at_once(dueline, dueline.scaled(10_000))
+        return percentiles(two_hundred_a_second(dueline, first_number=len(earlier)))
+
+
+def _delay_s(number):
+    """Scattered over a week, from an hour on."""
+    return 3600 + number * 7919 % 604_800
+
+
+def _fill(cluster, rows):
+    """Rows like the recorder's, due in no order over a week from an hour on."""
+    indexes = cluster.sql(
+        "select indexname, indexdef from pg_indexes "
+        "where schemaname = '{ns}' and tablename = 'schedules' and indexname <> 'schedules_pkey' "
+        "and indexdef similar to '%[(](id|wake_us),%'"
+    )
+    # Building the indexes afterwards is several times quicker.
+    cluster.sql(
+        f"""
+        set maintenance_work_mem = '512MB';
+        {"".join(f"drop index {{ns}}.{name};" for name, _ in indexes)}
+        insert into {{ns}}.schedules (serial, id, slot, run_id, due_us, wake_us, created_us,
+                                      activity, queue, terms, payload)
+        select n, 'later-' || n, mod(n, 1024), md5(n::text), due_us, due_us, {NOW_US},
+               'tick', 'default', '{{}}', 'null'
+        from generate_series(1, {rows}) n,
+             lateral (select {NOW_US} + 3600000000 + mod(n * 7919::bigint, {rows})
+                             * (604800000000 / {rows})) due (due_us);
+        {"".join(f"{definition};" for _, definition in indexes)}
+        select setval('{{ns}}.serials', {rows})
+        """
+    )
+    # Or the server would do these by itself, in mid-measurement.
+    cluster.sql("vacuum analyze {ns}.schedules")
+    cluster.sql("checkpoint")

@@ -1,0 +1,66 @@
+"""One run of one load on one system."""
+
+import importlib
+import importlib.metadata
+import os
+import platform
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+from benchmarks.loads import LOADS
+from benchmarks.ours import Dueline
+from benchmarks.peers.settings import SETTINGS
+from benchmarks.system import TooSlow
+
+SYSTEMS = ["dueline", *SETTINGS]
+
+
+def measure(name, load, servers, scale):
+    """Return an entry for the results. A failure is one too, so that the other loads go on."""
+    began = time.time()
+    try:
+        found = _with_enough_slack(name, load, servers, scale)
+    except Exception as error:
+        traceback.print_exc()
+        problems = {f"failure ({type(error).__name__})": 1}
+        found = {"figures": {}, "problems": problems, "lateness_ms": None}
+    memory_gb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    return {
+        "system": name,
+        "version": _version(name),
+        "settings": SETTINGS.get(name, "defaults; one recorder, one node, one runner"),
+        "machine": f"{os.cpu_count()} cores ({platform.machine()}), {memory_gb:.0f} GB, "
+        f"{platform.system()}, Python {platform.python_version()}",
+        "load": load,
+        "scale": scale,
+        "began": round(began),
+        "took_s": round(time.time() - began, 1),
+        **found,
+    }
+
+
+def _with_enough_slack(name, load, servers, scale, slack=1):
+    kind = (
+        Dueline if name == "dueline" else importlib.import_module(f"benchmarks.peers.{name}").Peer
+    )
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            system = kind(servers, Path(folder), scale, slack)
+            with system.cleanup:
+                figures = LOADS[load].measure(system)
+    except TooSlow as error:
+        if slack >= 4:
+            raise
+        print(f"  {error}; again, scheduling further ahead", file=sys.stderr)
+        return _with_enough_slack(name, load, servers, scale, slack * 2)
+    return {"figures": figures, "problems": system.problems, "lateness_ms": system.lateness_ms}
+
+
+def _version(name):
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return ""

@@ -1,0 +1,51 @@
+"""Dueline: a recorder, a node and a runner, with default settings."""
+
+import contextlib
+import io
+
+from benchmarks.system import System, wait_for
+from tests.support.cluster import Cluster
+
+
+class Dueline(System):
+    def start(self, roles=("recorder", "node", "runner")):
+        self.cluster = Cluster(self.servers.amqp_url, self.servers.database_url, self.folder)
+        self.cleanup.callback(self._close)
+        self.cluster.migrate()
+        self.add(*roles)
+        if roles:
+            self.wait_for_commits()  # which also connects the client
+
+    def add(self, *names, **environment):
+        """Start roles, and wait for them. A second one of a kind is named as in "runner 2"."""
+        for name in names:
+            kind = name.split()[0]
+            app = ["benchmarks.app:app"] if kind == "runner" else []
+            self.roles[name] = self.cluster.start(
+                kind, *app, BENCH_FOLDER=str(self.folder), **environment
+            )
+        for name in names:
+            self.roles[name].wait_ready()
+
+    def schedule(self, runs, **fields):
+        self.send(runs, **fields)
+        self.wait_for_commits()
+
+    def send(self, runs, **fields):
+        self.cluster.client.schedule_many(
+            {"id": str(number), "at": due, "activity": "tick", **fields} for number, due in runs
+        )
+
+    def wait_for_commits(self):
+        self.cluster.client.get("none")  # commands apply in order, so its answer follows them all
+
+    def succeeded(self):
+        return self.cluster.sql("select count(*) from {ns}.history where state = 'succeeded'")[0][0]
+
+    def settle(self, count):
+        if not wait_for(lambda: self.succeeded() >= count, 20, every_s=0.2):
+            self.problems["with no outcome"] += count - self.succeeded()
+
+    def _close(self):
+        with contextlib.redirect_stdout(io.StringIO()):  # the roles' logs
+            self.cluster.close()

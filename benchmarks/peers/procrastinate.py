@@ -1,0 +1,47 @@
+"""Procrastinate."""
+
+import os
+from datetime import UTC, datetime
+
+from procrastinate import App, PsycopgConnector, SyncPsycopgConnector
+
+from benchmarks.peers.base import BasePeer, batches
+from benchmarks.peers.settings import SETTINGS
+from benchmarks.starts import note
+
+OWN = SETTINGS["procrastinate"]
+
+
+class Peer(BasePeer):
+    accepts_a_second = 6000
+
+    def prepare(self):
+        url = self.new_database()
+        self._app = App(connector=SyncPsycopgConnector(conninfo=url))
+        self.cleanup.enter_context(self._app.open())
+        self._app.schema_manager.apply_schema()
+        self.start_workers(OWN["processes"], url)
+
+    def schedule(self, runs):
+        # A task's batch_defer gives all its jobs one due time; the job manager's does not.
+        job = self._app.configure_task("tick").job
+        for batch in batches(runs, OWN["jobs_a_statement"]):
+            self._app.job_manager.batch_defer_jobs(
+                [
+                    job.evolve(
+                        task_kwargs={"number": number, "due": due},
+                        scheduled_at=datetime.fromtimestamp(due, UTC),
+                    )
+                    for number, due in batch
+                ]
+            )
+
+
+async def tick(number, due):
+    note(number, due)
+
+
+def work():
+    app = App(connector=PsycopgConnector(conninfo=os.environ["BENCH_URL"]))
+    app.task(name="tick")(tick)
+    app.run_worker(**OWN["worker"])

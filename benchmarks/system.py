@@ -1,0 +1,89 @@
+"""What a load needs of a system, and the checks that every load makes."""
+
+import contextlib
+import time
+from collections import Counter
+
+from benchmarks import starts
+from tests.support.waiting import sleep_until
+
+
+class TooSlow(Exception):
+    """Scheduling was not over by the first due time, so the lateness would mean nothing."""
+
+
+def wait_for(condition, seconds, every_s=0.1):
+    """Whether it came true in time."""
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(every_s)
+    return bool(met)
+
+
+class System:
+    """One system, set up afresh for one run of one load. Runs are numbered from 0."""
+
+    stores = True
+    accepts_a_second = 15_000
+    """A low guess, which decides how far ahead a load must be scheduled."""
+
+    def __init__(self, servers, folder, scale=1, slack=1):
+        self.servers, self.folder, self.scale, self._slack = servers, folder, scale, slack
+        self.cleanup = contextlib.ExitStack()
+        self.roles = {}
+        self.problems = Counter()
+        self.lateness_ms = None
+        """Set by the load that is plotted."""
+
+    def start(self):
+        """Return once it is ready to run."""
+        raise NotImplementedError
+
+    def schedule(self, runs):
+        """Store (number, due time) pairs by the best bulk way, and return once they are durable."""
+        raise NotImplementedError
+
+    def settle(self, count):
+        """Wait for what follows the last start, so that a repeat has time to show."""
+        time.sleep(0.3)
+
+    def scaled(self, count):
+        return max(round(count * self.scale), 2)
+
+    def soonest(self, count):
+        """A time by which that many runs can be scheduled."""
+        return time.time() + (0.7 + count / self.accepts_a_second) * self._slack
+
+    def schedule_ahead(self, runs, **fields):
+        """Return the seconds that it took."""
+        began = time.time()
+        self.schedule(runs, **fields)
+        ended = time.time()
+        if ended > runs[0][1] - 0.2:
+            raise TooSlow(f"scheduling {len(runs):,} runs took {ended - began:.1f} s")
+        return ended - began
+
+    def collect(self, runs, patience_s=45):
+        """Wait for these runs, which follow all earlier ones, and check that each started once.
+
+        Return their lateness in seconds, sorted. One that has not started counts as starting now.
+        """
+        first, last = runs[0][0], runs[-1][0]
+        sleep_until(runs[-1][1])
+        if wait_for(lambda: self.started() > last, patience_s):
+            self.settle(last + 1)
+        now = time.time()
+        seen = [start for start in starts.read(self.folder) if first <= start.number <= last]
+        seen.sort(key=lambda start: start.at, reverse=True)
+        late = {start.number: start.at - start.due for start in seen}
+        self.problems += Counter(
+            {
+                "not started": len(runs) - len(late),
+                "repeated": len(seen) - len(late),
+                "early": sum(start.at < start.due for start in seen),
+            }
+        )
+        return sorted(late.get(number, now - due) for number, due in runs)
+
+    def started(self):
+        return starts.count(self.folder)

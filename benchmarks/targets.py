@@ -1,0 +1,61 @@
+"""The targets. Each bounds the median of one of Dueline's figures."""
+
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchmarks.loads.beside import FIRST_DISPATCH, MEMORY
+from benchmarks.loads.figures import ACCEPTED, LAST, P99
+from benchmarks.loads.flows import FOUR_RUNNERS, GROWTH, ONE_RUNNER
+from benchmarks.loads.resting import QUERIES, ROLES, SHARE
+
+RELATIONS = {"at most": operator.le, "under": operator.lt, "at least": operator.ge}
+
+
+class Target(NamedTuple):
+    load: str
+    figure: str
+    relation: str
+    bound: Callable
+    """Given the results, returns a number and where it comes from, or raises KeyError."""
+
+
+def fixed(number, reason=""):
+    return lambda results: (number, reason)
+
+
+def times(factor, load, figure, words, system="dueline"):
+    return lambda results: (factor * results.median(load, figure, system), words)
+
+
+def best_peer(best, load, figure, divisor=1):
+    def bound(results):
+        peers = results.medians(load, figure)
+        peers = {name: value for name, value in peers.items() if name not in ("dueline", "floor")}
+        name = best(peers, key=peers.get, default=None)
+        share = f"1/{divisor} of " if divisor > 1 else ""
+        return peers[name] / divisor, f"{share}{name}'s, the best of {len(peers)} peers"
+
+    return bound
+
+
+TARGETS = [
+    Target("steady", P99, "at most", best_peer(min, "steady", P99, 15)),
+    Target("steady", P99, "at most", times(3, "steady", P99, "3 times the floor's", "floor")),
+    Target("burst", LAST, "at most", best_peer(min, "burst", LAST, 3)),
+    Target("flood", LAST, "at most", times(12, "burst", LAST, "12 times that of 10,000")),
+    Target("burst", ACCEPTED, "at least", best_peer(max, "burst", ACCEPTED)),
+    Target("sustained", P99, "under", fixed(100)),
+    Target("sustained", GROWTH, "under", fixed(25, "0.5% of the arrivals, for noise")),
+    Target("million", P99, "at most", times(1.5, "steady", P99, "1.5 times the empty ledger's")),
+    Target("million", MEMORY, "under", fixed(200)),
+    Target("million", FIRST_DISPATCH, "at most", fixed(2)),
+    Target("ten-million", MEMORY, "under", fixed(200)),
+    Target("ten-million", FIRST_DISPATCH, "at most", fixed(2)),
+    Target("import", P99, "under", fixed(100)),
+    Target("snapshot", P99, "under", fixed(100)),
+    Target("cron", LAST, "at most", fixed(10)),
+    Target("spread", FOUR_RUNNERS, "at most", times(1 / 3, "spread", ONE_RUNNER, "1/3 of 1's")),
+    Target("idle", QUERIES, "at most", fixed(0)),
+    *(Target("idle", SHARE.format(role), "under", fixed(1)) for role in ROLES),
+]
