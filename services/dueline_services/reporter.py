@@ -52,8 +52,9 @@ class Reporter:
         then: Callable[[], None] | None = None,
     ) -> None:
         """`then` is called once the broker has these outcomes, and all that came before them."""
+        now_us = time.time_ns() // 1000
         for outcome in outcomes:
-            outcome.ended_us = time.time_ns() // 1000
+            outcome.ended_us = now_us
             self._is_awaited |= outcome.ticket.awaited
         if sum(map(_size, outcomes)) > _MESSAGE_BYTES:  # together they might not fit one message
             for outcome in outcomes[:-1]:

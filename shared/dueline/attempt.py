@@ -31,6 +31,8 @@ from dueline.times import to_datetime
 
 log = logging.getLogger("dueline")
 
+_NO_HOOKS = contextlib.nullcontext()
+
 current_run: ContextVar[Run[Any] | None] = ContextVar("dueline_run", default=None)
 """The run whose activity or hook is executing, for its log lines."""
 
@@ -145,8 +147,10 @@ class Attempt:
             self._read_payload()
         self.abandon()
 
-    def _wrapped(self) -> contextlib.ExitStack:
+    def _wrapped(self) -> contextlib.AbstractContextManager[object]:
         self._read_payload()
+        if not self._around.hooks.around:
+            return _NO_HOOKS
         with contextlib.ExitStack() as stack:
             for hook in self._around.hooks.around:
                 stack.enter_context(contextlib.contextmanager(hook)(self._run))

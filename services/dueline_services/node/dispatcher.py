@@ -30,6 +30,10 @@ _LOCKED_PAUSE_S = 0.01
 # A claim that is not yet marked is sent again if this node dies.
 _MARK_PAUSE_S = 0.05
 _BURST_MARK_PAUSE_S = 0.5
+_BUSY_MARK_PAUSE_S = 0.25
+# With this many due in the next moments, a message for each would cost more than a core.
+_DENSE_RUNS = 32
+_DENSE_PAUSE_S = 0.01
 _CLOCK_AGE_S = 0.5
 
 
@@ -195,6 +199,8 @@ class Dispatcher:
                 self.last_dispatch_us[due[-1].shard] = now_us
             if due:
                 await self._outlet.send(due, now_us, self._on_confirmed)
+                if len(self._held) >= _DENSE_RUNS and self._held[0][0] > now_us:
+                    await asyncio.sleep(_DENSE_PAUSE_S)
                 metrics.DISPATCHES.add(count=len(due))
             else:
                 sleep_s = (self._held[0][0] - now_us + 20) / SECOND if self._held else None
@@ -233,6 +239,7 @@ class Dispatcher:
         while True:
             await asyncio.sleep(_MARK_PAUSE_S / 5 if self._is_full else _MARK_PAUSE_S)
             in_burst = self._claiming.locked() and len(self._confirmed) >= _CLAIM_RUNS // 2
-            in_a_hurry = self._is_full or self._finishing
-            if in_a_hurry or not in_burst or self._loop.time() > began + _BURST_MARK_PAUSE_S:
+            is_busy = len(self._confirmed) >= _DENSE_RUNS
+            pause_s = _BURST_MARK_PAUSE_S if in_burst else _BUSY_MARK_PAUSE_S * is_busy
+            if self._is_full or self._finishing or self._loop.time() > began + pause_s:
                 return

@@ -31,8 +31,8 @@ Groups = dict[tuple[str, str], Group]
 """By queue and activity."""
 
 _WINDOW = 128
-_PROBE_RUNS = 64
-_PROBE_PATIENCE_S = 0.1
+_PROBE_RUNS = 16
+_PROBE_PATIENCE_S = 0.15
 _PACK_BYTES = 256 * limits.KIB
 _KNOWN_ACTIVITIES = 10_000
 
@@ -89,7 +89,7 @@ class BrokerOutlet:
         activity, group = key[1], groups[key]
         if activity in self._probes:
             del groups[key]
-        elif len(group) > _PROBE_RUNS:
+        elif len(group) > 4 * _PROBE_RUNS:
             self._probes[activity] = asyncio.Event()
             groups[key] = deque(group.popleft() for _ in range(_PROBE_RUNS))
         else:

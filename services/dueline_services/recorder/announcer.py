@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from dueline.broker import Message, Nacked, Publisher, topology
 from dueline.formats import CHANGE, GOSSIP, Change, Hint, Pace, RollCall
@@ -30,22 +30,36 @@ class Announcer:
         self, store: LedgerStore, recording: Recording, barriers: Iterable[str] = ()
     ) -> None:
         """Return once every node is sure to learn of what was written."""
-        by_shard: defaultdict[int, list[Hint]] = defaultdict(list)
-        for slot, hint in store.timers.values():
-            by_shard[recording.shard_of_slot[slot]].append(hint)
-        changes = {topology.shard_key(shard): Change(hints) for shard, hints in by_shard.items()}
+        messages = list(self._by_owner(store, recording))
         if store.gates:
-            changes[topology.PACE_KEY] = Change(gates=store.gates)
-        changes |= {topology.barrier_key(token): Change(barrier=token) for token in barriers}
+            messages.append(self._message(topology.PACE_KEY, Change(gates=store.gates)))
+        messages += (self._message(topology.barrier_key(k), Change(barrier=k)) for k in barriers)
         if store.reload_revision:
             await self._call_roll(store.reload_revision)
         try:
-            await self._publisher.send(*(self._message(*each) for each in changes.items()))
+            await self._publisher.send(*messages)
         except Nacked:
             # Some node's queue is on a broker that is dead or cut off. It may live, and have
             # missed this. The pause keeps the reloads from being constant.
             await self.ask_for_reload(recording.ledger)
             await asyncio.sleep(_AFTER_NACK_S)
+
+    def _by_owner(self, store: LedgerStore, recording: Recording) -> Iterator[Message]:
+        """One message for all the shards of a node. It is routed by each of them, so if they have
+        changed hands since, the worst is that a node hears of timers that are not its own.
+        """
+        hints: defaultdict[str | None, list[Hint]] = defaultdict(list)
+        shards: defaultdict[str | None, set[int]] = defaultdict(set)
+        for slot, hint in store.timers.values():
+            owner = recording.owner_of_slot[slot]
+            hints[owner].append(hint)
+            shards[owner].add(recording.shard_of_slot[slot])
+        for owner, its in hints.items():
+            first, *others = map(topology.shard_key, shards[owner])
+            message = self._message(first, Change(its))
+            if others:
+                message.properties = {"headers": {"BCC": others}}
+            yield message
 
     async def ask_for_reload(self, ledger: Ledger) -> None:
         """For when something may have been committed and never announced."""

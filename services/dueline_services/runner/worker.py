@@ -47,6 +47,7 @@ class _Job:
         self._lock = threading.Lock()
 
     def runs(self) -> Iterator[Work]:
+        self._since = time.monotonic()  # waiting for its thread says nothing of the activity
         while True:
             try:
                 work = self._unstarted.popleft()

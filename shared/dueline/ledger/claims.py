@@ -5,15 +5,17 @@ claim whose node died is simply an overdue timer, which the shard's next owner l
 under its higher epoch.
 """
 
+import contextlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
 
 from dueline.durations import MILLISECOND
-from dueline.ledger.connection import Ledger, numbers
+from dueline.ledger.connection import Conflict, Ledger, numbers
 from dueline.ledger.ownership import held
 from dueline.ledger.parking import GATED, HEAD
+from dueline.ledger.prepared import Often
 
 MAX_AHEAD_US = 50 * MILLISECOND
 
@@ -62,6 +64,26 @@ _BARRED = f"""case
             where series.key = s.key and repeat is not null and series.due_us + 0 <= s.due_us
               and series.wake_us + 0 <= (select {{now}}) + %(ahead_us)s limit 1) ticking)
     end"""
+
+
+# Most runs are small, wait for nothing but their time, and have never been locked. Claiming those
+# needs a quarter of the work. The timeout covers a lock that is taken while this runs.
+_CLAIM_PLAIN = Often(
+    f"""
+    set local lock_timeout = '5ms';
+    update {{ns}}.schedules s
+    set state = 'dispatched', version = version + 1, epoch = mine.epoch, dispatch = dispatch + 1,
+        generation = (select generation from {{ns}}.cluster)
+    from (select slot, shard, epoch
+          from unnest(%(shards)s::integer[], %(epochs)s::bigint[]) held (shard, epoch)
+          join {{ns}}.shards using (shard, epoch) join {{ns}}.slots using (shard)) mine
+    where serial = any(%(serials)s::bigint[]) and mine.slot = s.slot and s.xmax = 0
+      and state = 'scheduled' and wake_us + 0 <= (select {{now}}) + %(ahead_us)s
+      and num_nonnulls(s.epoch, parked, key, repeat) = 0 and {GATED} is not true
+      and octet_length(payload) + octet_length(terms) <= %(each_bytes)s
+    returning (select {{now}}), {", ".join(Claim.__struct_fields__)}
+    """
+)
 
 
 class DueSeries(msgspec.Struct, gc=False):
@@ -116,8 +138,30 @@ async def claim(
     ledger: Ledger, serials: Iterable[int], epochs: Mapping[int, int], max_bytes: int
 ) -> Claimed:
     """Claim those of `serials` that are due, in shards that still have the given `epochs`."""
+    wanted, plain = set(serials), []
+    with contextlib.suppress(Conflict):
+        plain = await ledger.fetch(
+            _CLAIM_PLAIN,
+            serials=numbers(wanted),
+            ahead_us=MAX_AHEAD_US,
+            each_bytes=max_bytes // (len(wanted) or 1),
+            **held(epochs),
+        )
+    claims = [Claim(*row[1:]) for row in plain]
+    if claims and len(claims) == len(wanted):
+        return Claimed(claims, [], [], plain[0][0])
+    wanted -= {each.serial for each in claims}
+    claimed = await _claim_any(ledger, wanted, epochs, max_bytes)
+    claimed.claims += claims
+    return claimed
+
+
+async def _claim_any(
+    ledger: Ledger, serials: Iterable[int], epochs: Mapping[int, int], max_bytes: int
+) -> Claimed:
     rows = await ledger.fetch(
-        """
+        Often(
+            """
         with mine as (
             select slot, shard, epoch
             from unnest(%(shards)s::integer[], %(epochs)s::bigint[]) held (shard, epoch)
@@ -125,8 +169,8 @@ async def claim(
         ), seen as materialized (
             select serial, version, wake_us, mine.shard, mine.epoch, id, run_id, repeat,
         """
-        + _BARRED
-        + """ as barred,
+            + _BARRED
+            + """ as barred,
                    wake_us <= (select {now}) + %(ahead_us)s as due,
                    sum(octet_length(payload) + octet_length(terms)) over (
                        order by wake_us, serial rows between unbounded preceding and 1 preceding
@@ -160,10 +204,11 @@ async def claim(
                        select from {ns}.schedules run
                        where run.id = seen.id and run.serial <> seen.serial limit 1) runs) end,
         """
-        + _CLAIM_COLUMNS
-        + """
+            + _CLAIM_COLUMNS
+            + """
         from (select) always left join (seen left join claimed using (serial)) on true
-        """,
+        """
+        ),
         serials=numbers(serials),
         ahead_us=MAX_AHEAD_US,
         max_bytes=max_bytes,
@@ -185,7 +230,7 @@ async def claim(
 async def mark_sent(ledger: Ledger, versions: Mapping[int, int]) -> set[int]:
     """Clear the timers of confirmed claims. Return the serials that were locked, to try again."""
     rows = await ledger.fetch(
-        """
+        Often("""
         with seen as materialized (
             select serial, version from {ns}.schedules
             join unnest(%(serials)s::bigint[], %(versions)s::bigint[]) sent (serial, version)
@@ -199,7 +244,7 @@ async def mark_sent(ledger: Ledger, versions: Mapping[int, int]) -> set[int]:
             where serial = any(array(select serial from seen join held using (serial, version)))
         )
         select serial from seen except select serial from held
-        """,
+        """),
         serials=numbers(versions.keys()),
         versions=numbers(versions.values()),
     )

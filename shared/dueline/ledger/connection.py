@@ -9,8 +9,8 @@ import contextlib
 import os
 import socket
 import time
-from collections.abc import AsyncIterator, Iterable
-from typing import Any, Self
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import psycopg
@@ -18,6 +18,7 @@ import psycopg.conninfo
 import psycopg.errors
 
 from dueline.errors import DuelineError, SetupError, Unavailable, WrongCall
+from dueline.ledger.prepared import Often, Prepared
 from dueline.names import Names
 
 Row = tuple[Any, ...]
@@ -35,6 +36,7 @@ _DEFAULTS = {
 _SETTINGS = (
     "set local idle_in_transaction_session_timeout = '5s'; set local tcp_user_timeout = '10s';"
     "set local enable_seqscan = off; set local enable_nestloop = off; set local jit = off;"
+    "set local plan_cache_mode = force_generic_plan;"
 )
 _NOW = "(extract(epoch from clock_timestamp()) * 1000000)::bigint"
 _REFUSALS = (
@@ -57,6 +59,12 @@ class Refused(DuelineError):
     """The ledger will not take this data, however often it is tried."""
 
 
+class _Copy(NamedTuple):
+    table: str
+    columns: Mapping[str, str]
+    rows: list[Row]
+
+
 class _Connection(psycopg.AsyncConnection[Row]):
     async def cancel_safe(self, *, timeout: float = 30.0) -> None:
         """Hang up on an interrupted statement. Asking a silent server to cancel takes seconds."""
@@ -72,7 +80,8 @@ class Ledger:
         self._connection = connection
         self._cursor = psycopg.AsyncClientCursor(connection)
         self._timeout_s = timeout_s
-        self._unsent: list[str] = []
+        self._unsent: list[str | _Copy] = []
+        self._prepared: Prepared | None = None
         self._turn = asyncio.Lock()
         self._in_transaction = False
         self._busy_since: float | None = None
@@ -90,6 +99,11 @@ class Ledger:
             raise connection_error(error) from None
         return cls(connection, names, timeout_s)
 
+    async def allow_preparing(self) -> None:
+        """For a connection that will last."""
+        if not await self.is_pooled():
+            self._prepared = Prepared()
+
     @property
     def busy_s(self) -> float:
         """How long the statement in progress has been waiting, if there is one."""
@@ -102,19 +116,24 @@ class Ledger:
         """
         async with self._turn:
             prefix = "" if self._in_transaction else _SETTINGS
-            return await self._run(prefix + statement, parameters)
+            return await self._run(statement, parameters, prefix)
 
     def write(self, statement: str, **parameters: Any) -> None:
         """In a transaction: it shares the round trip of the next statement, or of the commit."""
         assert self._in_transaction
         self._unsent.append(self._render(statement, parameters))
 
+    def copy(self, table: str, columns: Mapping[str, str], rows: list[Row]) -> None:
+        """Like `write`, for new rows. `columns` gives the type of each, in their order."""
+        assert self._in_transaction
+        self._unsent.append(_Copy(table, columns, rows))
+
     @contextlib.asynccontextmanager
     async def transaction(self, first: str = "", **parameters: Any) -> AsyncIterator[list[Row]]:
         """Yield the rows of `first`, which shares the round trip that begins the transaction."""
         self._in_transaction = True
         try:
-            yield await self._run(f"begin; {_SETTINGS} {first}", parameters)
+            yield await self._run(first, parameters, f"begin; {_SETTINGS}")
             await self._run("commit", {})
         except Exception:
             self._unsent.clear()
@@ -167,19 +186,44 @@ class Ledger:
         await self.close()
 
     def _render(self, statement: str, parameters: dict[str, Any]) -> str:
-        text = statement.replace("{ns}", f'"{self.names.namespace}"').replace("{now}", _NOW)
+        if self._prepared and isinstance(statement, Often):
+            statement = self._prepared.call_for(statement, parameters)
+        text = self._fill_in(statement)
         try:
             return self._cursor.mogrify(text.encode(), parameters) if parameters else text
         except psycopg.Error as error:
             raise self._translate(error) from error
 
-    async def _run(self, statement: str, parameters: dict[str, Any]) -> list[Row]:
-        text = ";".join([*self._unsent, self._render(statement, parameters)])
-        self._unsent.clear()
+    def _fill_in(self, statement: str) -> str:
+        return statement.replace("{ns}", f'"{self.names.namespace}"').replace("{now}", _NOW)
+
+    async def _send(self, work: list[str | _Copy]) -> None:
+        # Each alone, so that it is known which were prepared. A rollback does not undo that.
+        while self._prepared and self._prepared.to_send and work != ["rollback"]:
+            await self._cursor.execute(self._fill_in(self._prepared.to_send[0]).encode())
+            del self._prepared.to_send[0]
+        texts: list[str] = []
+        for each in work:
+            if isinstance(each, str):
+                texts.append(each)
+                continue
+            if texts:
+                await self._cursor.execute(";".join(texts).encode())
+                texts.clear()
+            target = f"{{ns}}.{each.table} ({', '.join(each.columns)})"
+            statement = self._fill_in(f"copy {target} from stdin (format binary)")
+            async with self._cursor.copy(statement.encode()) as copy:
+                copy.set_types(list(each.columns.values()))
+                for row in each.rows:
+                    await copy.write_row(row)
+        await self._cursor.execute(";".join(texts).encode())
+
+    async def _run(self, statement: str, parameters: dict[str, Any], prefix: str = "") -> list[Row]:
+        work, self._unsent = [*self._unsent, prefix + self._render(statement, parameters)], []
         self._busy_since = time.monotonic()
         try:
             async with asyncio.timeout(self._timeout_s):
-                await self._cursor.execute(text.encode())
+                await self._send(work)
             await self._cursor.set_result(-1)
             return await self._cursor.fetchall() if self._cursor.rownumber is not None else []
         except TimeoutError:

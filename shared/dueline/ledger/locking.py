@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from dueline.ledger.connection import Ledger, as_json, numbers
+from dueline.ledger.prepared import Often
 from dueline.schedule import Schedule
 
 _FIELDS = [name for name in Schedule.__struct_fields__ if name not in ("late_us", "error")]
@@ -71,7 +72,9 @@ async def _lock(ledger: Ledger, condition: str, **parameters: str) -> list[Sched
     # Always in the order of serials, so that two recorders seldom deadlock. The `+ 0` keeps the
     # planner from walking the whole primary key to get that order.
     rows = await ledger.fetch(
-        f"select {_LIVE} from {{ns}}.schedules where {condition} order by serial + 0 for update",
+        Often(
+            f"select {_LIVE} from {{ns}}.schedules where {condition} order by serial + 0 for update"
+        ),
         **parameters,
     )
     return [Schedule(*row) for row in rows]
@@ -82,12 +85,12 @@ async def latest_ended(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
     if not ids:
         return []
     rows = await ledger.fetch(
-        f"""
+        Often(f"""
         select {_ENDED} from {{ns}}.history where serial = any(array(
             select (select max(serial) from {{ns}}.history where id = wanted and series = 0)
             from unnest({_IDS}) wanted))
         for share
-        """,
+        """),
         ids=as_json(ids),
     )
     return [Schedule(*row) for row in rows]

@@ -6,6 +6,7 @@ import msgspec
 
 from dueline.durations import DAY
 from dueline.ledger.connection import Ledger, as_json
+from dueline.ledger.prepared import Often
 
 KEEP_US = DAY
 _GIVEN = "json_to_recordset(%(rows)s) given (key text, answer text)"
@@ -20,11 +21,11 @@ async def find(ledger: Ledger, keys: Collection[bytes], now_us: int) -> dict[byt
     if not keys:
         return {}
     rows = await ledger.fetch(
-        """
+        Often("""
         select key, answer from {ns}.receipts
         where key = any(array(select decode(json_array_elements_text(%(keys)s), 'base64')))
           and recorded_us + %(keep_us)s > %(now_us)s
-        """,
+        """),
         keys=as_json(keys),
         keep_us=KEEP_US,
         now_us=now_us,
@@ -35,13 +36,13 @@ async def find(ledger: Ledger, keys: Collection[bytes], now_us: int) -> dict[byt
 def add(ledger: Ledger, receipts: list[Receipt], now_us: int) -> None:
     if receipts:
         ledger.write(
-            f"""
+            Often(f"""
             insert into {{ns}}.receipts (key, recorded_us, answer)
             select decode(key, 'base64'), %(now_us)s, decode(answer, 'base64')
             from {_GIVEN}
             on conflict (key) do update
             set (recorded_us, answer) = (excluded.recorded_us, excluded.answer)
-            """,
+            """),
             rows=as_json(receipts),
             now_us=now_us,
         )

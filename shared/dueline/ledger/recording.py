@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from dueline.errors import Unavailable
 from dueline.ledger.connection import Ledger
+from dueline.ledger.prepared import Often
 
 _LOCK = "hashtext('dueline recording'), hashtext('{ns}')"
 # Batches share this lock. Whatever they rely on, the epoch or the place of the slots, is changed
@@ -13,35 +14,39 @@ _LOCK = "hashtext('dueline recording'), hashtext('{ns}')"
 SHARE_RECORDING = f"select pg_advisory_xact_lock_shared({_LOCK});"
 STOP_RECORDING = f"select pg_advisory_xact_lock({_LOCK});"
 
+_BEGIN = Often(SHARE_RECORDING + "select {now}, recorder_epoch, revision from {ns}.cluster")
+
 
 @dataclass
 class Recording:
     ledger: Ledger
     now_us: int = 0
+    owner_of_slot: tuple[str | None, ...] = ()
     shard_of_slot: tuple[int, ...] = ()
     gated_queues: frozenset[str] = frozenset()
-    _reload_revision: int = 0
+    _revision: int = 0
 
     @contextlib.asynccontextmanager
     async def batch(self, epoch: int | None = None) -> AsyncIterator[None]:
         """Begin a transaction, and refresh `now_us` and the layout. Commands give their `epoch`."""
-        async with self.ledger.transaction(
-            SHARE_RECORDING
-            + """
-            select {now}, recorder_epoch, reload_revision,
-                   case when reload_revision <> %(known)s
-                        then array(select shard from {ns}.slots order by slot) end,
-                   case when reload_revision <> %(known)s
-                        then array(select queue from {ns}.queues where paused or gap_us > 0) end
-            from {ns}.cluster
-            """,
-            known=self._reload_revision,
-        ) as [(self.now_us, active_epoch, self._reload_revision, layout, gated)]:
-            if layout:
-                self.shard_of_slot, self.gated_queues = tuple(layout), frozenset(gated)
+        async with self.ledger.transaction(_BEGIN) as [(self.now_us, active_epoch, revision)]:
             if epoch is not None and epoch != active_epoch:
                 raise Unavailable("Another recorder has taken over the commands.")
+            if revision != self._revision:
+                await self._read_layout()
+                self._revision = revision
             yield
+
+    async def _read_layout(self) -> None:
+        [(shards, owners, gated)] = await self.ledger.fetch(
+            """
+            select array_agg(shard order by slot), array_agg(owner order by slot),
+                   array(select queue from {ns}.queues where paused or gap_us > 0)
+            from {ns}.slots join {ns}.shards using (shard)
+            """
+        )
+        self.shard_of_slot, self.owner_of_slot = tuple(shards), tuple(owners)
+        self.gated_queues = frozenset(gated)
 
 
 async def raise_epoch(ledger: Ledger) -> int:

@@ -7,6 +7,7 @@ import msgspec
 from dueline.book import Book
 from dueline.formats import Outcome
 from dueline.ledger.connection import Ledger, as_json, numbers
+from dueline.ledger.prepared import Often
 from dueline.outcomes import Failure
 from dueline.schedule import Schedule
 from dueline.terms import encode_terms
@@ -20,31 +21,48 @@ _GIVEN = """
 """
 
 
-class _New(msgspec.Struct, omit_defaults=True, gc=False):
+_NEW_COLUMNS = {
+    "serial": "int8",
+    "id": "text",
+    "slot": "int2",
+    "run_id": "text",
+    "due_us": "int8",
+    "wake_us": "int8",
+    "created_us": "int8",
+    "terms": "text",
+    "payload": "bytea",
+    "activity": "text",
+    "queue": "text",
+    "tags": "text[]",
+    "repeat": "text",
+    "holds_id": "bool",
+    "expires_us": "int8",
+    "key": "text",
+    "parked": "text",
+    "role": "text",
+}
+
+
+class _Ended(msgspec.Struct, omit_defaults=True, gc=False):
+    """What may have changed in a row since it was read."""
+
     serial: int
-    id: str
-    slot: int
-    run_id: str
+    version: int
     due_us: int
-    wake_us: int | None
-    terms: str
-    payload: bytes
-    activity: str | None = None
-    queue: str | None = None
-    tags: list[str] | None = None
+    state: str
+    attempts: int
+    started_us: int | None = None
+    interruptions: int = 0
+    error: str | None = None
     repeat: str | None = None
-    holds_id: bool = True
-    expires_us: int | None = None
-    key: str | None = None
-    parked: str | None = None
-    role: str | None = None
 
 
 async def reserve_serials(ledger: Ledger, count: int) -> list[int]:
     if not count:
         return []
     rows = await ledger.fetch(
-        "select json_agg(nextval('{ns}.serials')) from generate_series(1, %(count)s)", count=count
+        Often("select json_agg(nextval('{ns}.serials')) from generate_series(1, %(count)s)"),
+        count=count,
     )
     serials: list[int] = rows[0][0]
     return serials
@@ -73,13 +91,14 @@ def write_book(ledger: Ledger, book: Book, now_us: int, parked: Collection[int])
 
 def _insert(ledger: Ledger, book: Book, now_us: int, parked: Collection[int]) -> None:
     rows = [
-        _New(
+        (
             new.serial,
             new.id,
             new.slot,
             new.run_id,
             new.due_us,
             new.due_us if new.wake_us is None and not new.role else new.wake_us,
+            now_us,
             encode_terms(command.terms),
             command.payload,
             command.activity,
@@ -94,22 +113,7 @@ def _insert(ledger: Ledger, book: Book, now_us: int, parked: Collection[int]) ->
         )
         for new, command in book.created.values()
     ]
-    ledger.write(
-        """
-        insert into {ns}.schedules (serial, id, slot, run_id, due_us, wake_us, created_us, terms,
-                                    payload, activity, queue, tags, repeat, holds_id, expires_us,
-                                    key, parked, role)
-        select serial, id, slot, run_id, due_us, wake_us, %(now_us)s, terms,
-               decode(payload, 'base64'), activity, queue, tags, repeat, coalesce(holds_id, true),
-               expires_us, key, parked, role
-        from json_to_recordset(%(rows)s) given (
-            serial bigint, id text, slot smallint, run_id text, due_us bigint, wake_us bigint,
-            terms text, payload text, activity text, queue text, tags text[], repeat text,
-            holds_id boolean, expires_us bigint, key text, parked text, role text)
-        """,
-        rows=as_json(rows),
-        now_us=now_us,
-    )
+    ledger.copy("schedules", _NEW_COLUMNS, rows)
 
 
 def _insert_triggered(ledger: Ledger, runs: list[Schedule], now_us: int) -> None:
@@ -142,7 +146,7 @@ def save(ledger: Ledger, schedules: Collection[Schedule], now_us: int) -> None:
 
 def _update(ledger: Ledger, schedules: list[Schedule]) -> None:
     ledger.write(
-        f"""
+        Often(f"""
         update {{ns}}.schedules s
         set (due_us, wake_us, state, version, holds_id, stopped_by, epoch, leased, attempts,
              attempts_forgiven, interruptions, deferrals, started_us, error, repeat, has_turn,
@@ -153,29 +157,45 @@ def _update(ledger: Ledger, schedules: list[Schedule]) -> None:
              given.repeat, given.has_turn, null)
         from {_GIVEN}
         where s.serial = any(%(serials)s::bigint[]) and s.serial = given.serial
-        """,
+        """),
         rows=as_json(schedules),
         serials=numbers(schedule.serial for schedule in schedules),
     )
 
 
 def _end(ledger: Ledger, schedules: list[Schedule], now_us: int) -> None:
+    ended = [
+        _Ended(
+            it.serial,
+            it.version,
+            it.due_us,
+            it.state,
+            it.attempts,
+            it.started_us,
+            it.interruptions,
+            it.error,
+            it.repeat,
+        )
+        for it in schedules
+    ]
     ledger.write(
-        f"""
+        Often("""
         with gone as (
-            delete from {{ns}}.schedules where serial = any(%(serials)s::bigint[]) returning *)
-        insert into {{ns}}.history (serial, version, due_us, created_us, started_us, ended_us,
+            delete from {ns}.schedules where serial = any(%(serials)s::bigint[]) returning *)
+        insert into {ns}.history (serial, version, due_us, created_us, started_us, ended_us,
                                     dispatch, attempts, interruptions, slot, state, id, run_id,
                                     activity, queue, tags, error, terms, payload, series, repeat,
                                     key, role)
         select serial, given.version, given.due_us, created_us, given.started_us, %(now_us)s,
-               dispatch, given.attempts, given.interruptions, slot, given.state, id, run_id,
-               activity, queue, tags,
+               dispatch, given.attempts, coalesce(given.interruptions, 0), slot, given.state, id,
+               run_id, activity, queue, tags,
                case when given.state <> 'succeeded' then coalesce(given.error, gone.error) end,
                terms, payload, series, given.repeat, key, role
-        from gone join {_GIVEN} using (serial)
-        """,
-        rows=as_json(schedules),
+        from gone join json_to_recordset(%(rows)s) given (
+            serial bigint, version bigint, due_us bigint, state text, attempts integer,
+            started_us bigint, interruptions integer, error text, repeat text) using (serial)
+        """),
+        rows=as_json(ended),
         serials=numbers(schedule.serial for schedule in schedules),
         now_us=now_us,
     )

@@ -33,6 +33,7 @@ async def open_checked(url: str, names: Names, application: str) -> Ledger:
     ledger = await Ledger.connect(url, names, application)
     try:
         await check(ledger)
+        await ledger.allow_preparing()
     except BaseException:
         await ledger.close()
         raise

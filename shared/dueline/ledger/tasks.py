@@ -7,6 +7,7 @@ import msgspec
 
 from dueline.changes import Changes
 from dueline.ledger.connection import Ledger, as_json, numbers
+from dueline.ledger.prepared import Often
 from dueline.terms import encode_terms
 from dueline.workflows.graph import Graph, decode_graph
 from dueline.workflows.task import UNREGISTERED, Workflows, decode_task
@@ -15,7 +16,7 @@ from dueline.workflows.task import UNREGISTERED, Workflows, decode_task
 async def load(ledger: Ledger, serials: Collection[int], names: Collection[str]) -> Workflows:
     """These tasks with their graphs, and the current graph of each of these workflows."""
     rows = await ledger.fetch(
-        """
+        Often("""
         with found as materialized (
             select * from {ns}.tasks where serial = any(%(serials)s::bigint[]))
         select serial, null, version, false, task from found
@@ -24,7 +25,7 @@ async def load(ledger: Ledger, serials: Collection[int], names: Collection[str])
         where name = any(array(select workflow from found
                                union select json_array_elements_text(%(names)s)))
           and (is_current or (name, version) in (select workflow, version from found))
-        """,
+        """),
         serials=numbers(serials),
         names=as_json(names),
     )
@@ -79,11 +80,11 @@ def write_payloads(ledger: Ledger, changes: Changes) -> None:
     """Before the rows are saved, since a task that has ended takes its payload to the history."""
     if changes.payloads:
         ledger.write(
-            """
+            Often("""
             update {ns}.schedules s set payload = decode(given.value, 'base64')
             from json_each_text(%(payloads)s) given
             where s.serial = any(%(serials)s::bigint[]) and s.serial = given.key::bigint
-            """,
+            """),
             payloads=as_json(changes.payloads),
             serials=numbers(changes.payloads),
         )
@@ -106,10 +107,10 @@ def write(ledger: Ledger, changes: Changes, now_us: int) -> None:
         )
     if changes.steps:
         ledger.write(
-            """
+            Often("""
             insert into {ns}.steps
             select * from json_populate_recordset(null::{ns}.steps, %(rows)s)
-            """,
+            """),
             rows=as_json(changes.steps),
         )
 
@@ -121,12 +122,12 @@ def _save(ledger: Ledger, changes: Changes) -> None:
         for serial, (row, task) in changes.tasks.items()
     ]
     ledger.write(
-        """
+        Often("""
         insert into {ns}.tasks select * from json_populate_recordset(null::{ns}.tasks, %(rows)s)
         on conflict (serial) do update
         set (version, stage, state, task)
           = (excluded.version, excluded.stage, excluded.state, excluded.task)
-        """,
+        """),
         rows=as_json(rows),
     )
 
@@ -138,7 +139,7 @@ def _arm(ledger: Ledger, changes: Changes, now_us: int) -> None:
         for run, activity, queue, terms in changes.armed.values()
     ]
     ledger.write(
-        """
+        Often("""
         insert into {ns}.schedules (serial, series, role, holds_id, version, state, run_id, due_us,
                                     wake_us, created_us, activity, queue, terms, id, slot, tags,
                                     payload)
@@ -150,7 +151,7 @@ def _arm(ledger: Ledger, changes: Changes, now_us: int) -> None:
             wake_us bigint, activity text, queue text, terms text)
         join {ns}.schedules task on task.serial = run.series
         where task.serial = any(%(tasks)s::bigint[])
-        """,
+        """),
         rows=as_json(rows),
         tasks=numbers({armed.run.series for armed in changes.armed.values()}),
         now_us=now_us,
