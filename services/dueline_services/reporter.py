@@ -55,7 +55,7 @@ class Reporter:
         now_us = time.time_ns() // 1000
         for outcome in outcomes:
             outcome.ended_us = now_us
-            self._is_awaited |= outcome.ticket.awaited
+            self._is_awaited |= outcome.is_awaited
         if sum(map(_size, outcomes)) > _MESSAGE_BYTES:  # together they might not fit one message
             for outcome in outcomes[:-1]:
                 self._add(_Entry([outcome], None, None))

@@ -105,6 +105,10 @@ class Attempt:
             if leg.signal:
                 self._run.signal = Signal(leg.signal, msgspec.json.decode(leg.signal_payload))
 
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._began
+
     def run(self) -> Outcome:
         outside = current_run.set(self._run)
         try:
@@ -176,7 +180,7 @@ class Attempt:
             raise
 
     def _accept(self, result: object) -> None:
-        if self._timeout_us and time.monotonic() - self._began > self._timeout_us / SECOND:
+        if self._timeout_us and self.elapsed_s > self._timeout_us / SECOND:
             raise timed_out(self._timeout_us)
         if leg := self._work.terms.leg:
             self._moved = read_move(result, leg, self._activity.name)

@@ -93,6 +93,11 @@ class Outcome(Record):
     moved: Moved | None = None
     misdirected: bool = False  # it did its work, but asked for a move that cannot be made
 
+    @property
+    def is_awaited(self) -> bool:
+        """Whether some run cannot go out until this is recorded."""
+        return self.ticket.awaited or self.kind is Kind.RETURNED
+
 
 class Pace(Record):
     """How long some attempts at an activity took in all."""

@@ -86,3 +86,7 @@ def finish(run: Run):
 waiting = app.workflow("waiting", start="open")
 waiting.activity(source="open", target="done", on="go")(finish)
 waiting.activity(source="open", target="timed_out", after="3d")(finish)
+
+reminded = app.workflow("reminded", start="open")
+reminded.activity(source="open", every="1d")(remind)
+reminded.activity(source="open", target="timed_out", after="3d")(finish)

@@ -5,7 +5,8 @@ import time
 import psycopg
 import pytest
 
-from dueline.ledger import claims, ownership, recovery
+from dueline.ledger import Refused, claims, ownership, recovery
+from dueline.ledger.prepared import Often
 
 PLENTY = 10**9
 
@@ -93,3 +94,18 @@ def test_a_confirm_from_a_broker_that_has_lost_its_data_does_not_count(cluster, 
 
     assert len(claim(cluster, due, epochs).claims) == 1
     assert cluster.ask_ledger(lambda ledger: recovery.next_generation(ledger, 0)) == 0
+
+
+def test_a_prepared_statement_outlives_the_rollback_of_its_first_use(cluster):
+    statement = Often("select 10 / %(by)s, %(text)s::text")
+
+    async def divide(ledger):
+        await ledger.allow_preparing()
+        with pytest.raises(Refused):
+            async with ledger.transaction(statement, by=0, text=""):
+                pass
+        rows = await ledger.fetch(statement, by=5, text="100%; '")
+        [(prepared,)] = await ledger.fetch("select count(*) from pg_prepared_statements")
+        return rows, prepared + await ledger.is_pooled()
+
+    assert cluster.ask_ledger(divide) == ([(2, "100%; '")], 1)

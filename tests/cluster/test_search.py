@@ -127,3 +127,15 @@ def test_the_indexes_for_searching_leave_a_claim_a_heap_only_update(cluster):
             )
 
     assert cluster.ask_ledger(claim) == [(1, 1)]
+
+
+def test_a_bulk_retry_leaves_a_failure_whose_id_was_used_again(cluster):
+    client = cluster.up().client
+    for id in ("paid-since", "unpaid"):
+        client.schedule("flaky", 1, id=id, retry=1)
+    cluster.wait_for_counts(failed=2)
+    client.schedule("quick", id="paid-since")
+    cluster.wait_for_counts(failed=2, succeeded=1)
+    with watching(cluster.settings) as board:
+        targets = board.targets(Filter(states=["failed"]), "retry")
+    assert [command["id"] for command in targets] == ["unpaid"]

@@ -258,3 +258,8 @@ def test_thousands_of_commands_for_one_task_hold_nobody_up(real, id):
     real.client.start("waiting", id=id)
     answers = real.cluster.raw.ask([{"op": "reschedule", "id": id, "delay": "1h"}] * 10_000)
     assert {answer["outcome"] for answer in answers} == {"rescheduled"}
+
+
+def test_show_names_the_deadline_and_not_the_next_reminder(real, id):
+    real.client.start("reminded", id=id, wait=True)
+    assert "until `finish` is due" in real.cluster.cli("show", id).stdout

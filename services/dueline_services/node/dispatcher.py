@@ -143,15 +143,20 @@ class Dispatcher:
             head_us, now_us = self._queue.next_wake_us, self._clock.perhaps_us(self._loop.time())
             if head_us is None or self._is_full:
                 await self._may_claim.wait()
-            elif head_us > now_us + _WAKE_AHEAD_US:
+            elif head_us > now_us + (ahead_us := self._wake_ahead_us(head_us)):
                 # In steps, because the kernel may stretch a sleep by a thousandth of its length.
-                sleep_s = min((head_us - _WAKE_AHEAD_US - now_us) / SECOND, 1)
+                sleep_s = min((head_us - ahead_us - now_us) / SECOND, 1)
                 await wait_for(self._may_claim, sleep_s)
             else:
                 serials = self._queue.pop_due(now_us + _CLAIM_AHEAD_US, _CLAIM_RUNS)
                 self._queue_changed()
                 async with self._claiming:
                     await self._claim_these(serials)
+
+    def _wake_ahead_us(self, head_us: int) -> int:
+        """A burst takes many claims, so it needs all the lead that it can get."""
+        is_burst = self._queue.count_due(head_us) >= _CLAIM_RUNS
+        return _CLAIM_AHEAD_US if is_burst else _WAKE_AHEAD_US
 
     async def _claim_these(self, serials: list[int]) -> None:
         sent = self._loop.time()

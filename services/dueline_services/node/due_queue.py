@@ -65,9 +65,12 @@ class DueQueue:
         for wake_us, serial, version in timers:
             self.offer(serial, version, wake_us)
 
+    def count_due(self, until_us: int) -> int:
+        return self._timers.bisect_left((until_us + 1, 0, 0))
+
     def pop_due(self, until_us: int, limit: int) -> list[int]:
         """Remove and return the serials of the earliest timers, up to that time."""
-        count = min(self._timers.bisect_left((until_us + 1, 0, 0)), limit)
+        count = min(self.count_due(until_us), limit)
         serials = [serial for _, serial, _ in self._timers[:count]]
         del self._timers[:count]
         for serial in serials:

@@ -118,17 +118,20 @@ class BrokerOutlet:
     def _next_pack(self, activity: str, group: Group) -> tuple[list[Claim], Pack]:
         """Sized as late as can be: the first runs of a burst tell how quick the rest will be."""
         claims: list[Claim] = []
-        pack, size = Pack(activity, []), 0
-        while group and len(claims) < self._pack_sizes.get(activity, 1) and size < _PACK_BYTES:
+        runs, size = [], 0
+        for _ in range(min(self._pack_sizes.get(activity, 1), len(group))):
+            claim, work = group[0]
             # A run that came back unfinished may be slow, or deadly. It goes alone.
-            alone = group[0][0].dispatch > group[0][0].attempts + 1
+            alone = claim.dispatch > work.attempt
             if alone and claims:
                 break
-            claim, work = group.popleft()
+            group.popleft()
             claims.append(claim)
-            pack.runs.append(work)
-            size += _PACK_BYTES if alone else len(claim.payload) + len(claim.terms)
-        return claims, pack
+            runs.append(work)
+            size += len(claim.payload) + len(claim.terms)
+            if alone or size >= _PACK_BYTES:
+                break
+        return claims, Pack(activity, runs)
 
     async def _confirm(
         self, confirm: Confirm, message: Message, queue: str, claims: list[Claim], done: Done

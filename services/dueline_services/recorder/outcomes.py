@@ -1,8 +1,10 @@
 """The outcomes queue, which all recorders share. An outcome is harmless twice, or out of order."""
 
+import asyncio
 import logging
 import random
 import time
+from collections import deque
 
 from dueline.broker import Delivery
 from dueline.clerk import settle_all
@@ -28,6 +30,9 @@ _BATCH_BYTES = 256 * 1024
 # Where nobody waits on them, outcomes share transactions, which leaves the cores to the runs.
 _BETWEEN_BATCHES_S = 0.04
 _CROWD = 16
+_BURST_OUTCOMES = 400  # at each look
+_BURST_LOOK_S = 0.04
+_BURST_PATIENCE_S = 0.5
 
 
 class OutcomeIntake:
@@ -45,44 +50,64 @@ class OutcomeIntake:
         self._announcer = announcer
         self._alerter = alerter
         self._housekeeper = housekeeper
+        self._read: deque[tuple[Delivery, Report | Unreadable]] = deque()
         self._is_awaited = False
 
     async def run(self) -> None:
         while await self._inbox.wait():
             began = time.monotonic()
-            batch, size = [], 0
-            while self._inbox.waiting and size < _BATCH_BYTES:
-                batch.append(self._inbox.waiting.popleft())
-                size += len(batch[-1].body)
-            await self._record(batch)
-            if any(delivery.redelivered for delivery in batch):
-                # Another recorder may have died between its commit and the announcement.
-                await self._announcer.ask_for_reload(self._ledger)
-            self._inbox.channel.ack(batch[-1].tag, multiple=True)
+            await self._read_arrivals()
+            while self._read:
+                await self._record_next()
             if not self._is_awaited:
                 pause_s = began + _BETWEEN_BATCHES_S - time.monotonic()
                 await self._inbox.wait_for_crowd(_CROWD, pause_s)
 
-    async def _record(self, batch: list[Delivery]) -> None:
-        reports: list[Report] = []
-        refused: list[Rejection] = []
-        for delivery in batch:
+    async def _read_arrivals(self) -> None:
+        """While a burst is at its height, leave the cores to its runs for a moment."""
+        self._is_awaited, until = False, time.monotonic() + _BURST_PATIENCE_S
+        is_burst = self._read_waiting() >= _BURST_OUTCOMES // 4
+        while is_burst and not self._is_awaited and time.monotonic() < until:
+            await asyncio.sleep(_BURST_LOOK_S)
+            is_burst = self._read_waiting() >= _BURST_OUTCOMES
+
+    def _read_waiting(self) -> int:
+        reports = []
+        while self._inbox.waiting:
+            delivery = self._inbox.waiting.popleft()
             try:
                 reports.append(REPORT.decode(delivery.body))
+                self._read.append((delivery, reports[-1]))
             except Unreadable as error:
-                refused.append(_refusal(delivery, error))
+                self._read.append((delivery, error))
         self._announcer.pass_on_paces(pace for report in reports for pace in report.paces)
+        self._is_awaited |= any(it.is_awaited for each in reports for it in each.outcomes)
+        return sum(len(report.outcomes) for report in reports)
+
+    async def _record_next(self) -> None:
+        batch, size = [], 0
+        while self._read and size < _BATCH_BYTES:
+            batch.append(self._read.popleft())
+            size += len(batch[-1][0].body)
+        await self._record(batch)
+        if any(delivery.redelivered for delivery, _ in batch):
+            # Another recorder may have died between its commit and the announcement.
+            await self._announcer.ask_for_reload(self._ledger)
+        self._inbox.channel.ack(batch[-1][0].tag, multiple=True)
+
+    async def _record(self, batch: list[tuple[Delivery, Report | Unreadable]]) -> None:
+        outcomes = [it for _, read in batch if isinstance(read, Report) for it in read.outcomes]
+        refused = [_refusal(each, read) for each, read in batch if isinstance(read, Unreadable)]
         try:
-            await self._commit([outcome for each in reports for outcome in each.outcomes], refused)
+            await self._commit(outcomes, refused)
         except Refused as error:
             if len(batch) == 1:
-                await self._commit([], [_refusal(batch[0], error)])
+                await self._commit([], [_refusal(batch[0][0], error)])
             else:
-                for delivery in batch:
-                    await self._record([delivery])
+                for each in batch:
+                    await self._record([each])
 
     async def _commit(self, outcomes: list[Outcome], refused: list[Rejection]) -> None:
-        self._is_awaited = any(outcome.ticket.awaited for outcome in outcomes)
         while True:
             try:
                 async with self._recording.batch():

@@ -23,7 +23,8 @@ from dueline_services.runner.protocol import Progress, Stuck
 
 log = logging.getLogger("dueline")
 
-_RECALL_AFTER_S = 0.1
+# A pack is taken back early if one run is to blame, and later even if it is just a busy machine.
+_RECALLS = (0.03, 0.025), (0.1, 0)
 _HOARDING_S = 1
 # A plain function that has only just overrun may return, which spares its process.
 _HUNG_AFTER_S = 2
@@ -164,8 +165,9 @@ class Jobs:
         self.idle.clear()
         child.tell(protocol.Start(job.number, Pack(job.activity, list(job.unfinished.values()))))
         if len(job.unfinished) > 1:
-            recall = protocol.Recall(job.number)
-            job.timers.append(self._loop.call_later(_RECALL_AFTER_S, child.tell, recall))
+            for after_s, if_slow_s in _RECALLS:
+                recall = protocol.Recall(job.number, if_slow_s)
+                job.timers.append(self._loop.call_later(after_s, child.tell, recall))
         self._watch_timeout(job, child)
 
     def _settle(self, job: _Job, outcomes: list[Outcome], pace: Pace | None = None) -> None:

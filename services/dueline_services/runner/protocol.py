@@ -25,6 +25,7 @@ class Recall(Said):
     """The pack is slow after all. Give back the runs that have not started."""
 
     job: int
+    if_slow_s: float = 0  # only if the attempt in progress has lasted this long
 
 
 class Overdue(Said):

@@ -151,8 +151,7 @@ class Worker:
             case protocol.Start():
                 self._start(_Job(order.job, order.pack))
             case protocol.Recall() if job := self._jobs.get(order.job):
-                job.give_back(lambda work: Outcome(work.ticket, Kind.RETURNED))
-                self._say(job.progress())
+                self._recall(job, order.if_slow_s)
             case protocol.Overdue() if (job := self._jobs.get(order.job)) and job.attempt:
                 job.overdue = True
                 self._say(Stuck(order.job, job.attempt.stack()))
@@ -163,6 +162,11 @@ class Worker:
                 self._answer_ping()
             case protocol.Stop():
                 self._loop.call_soon_threadsafe(self._stop.set)
+
+    def _recall(self, job: _Job, if_slow_s: float) -> None:
+        if (job.attempt.elapsed_s if job.attempt else 0) >= if_slow_s:
+            job.give_back(lambda work: Outcome(work.ticket, Kind.RETURNED))
+            self._say(job.progress())
 
     def _call_late_hooks(self, call: Callable[[], None]) -> None:
         thread = threading.Thread(target=call, daemon=True)

@@ -50,8 +50,9 @@ def _of_task(task: View, runs: Sequence[Standing]) -> Reason:
         )
     signals = " or ".join(f"`{edge['signal']}`" for edge in task["edges"] if edge["signal"])
     ends = [f"for the signal {signals}"] if signals else []
-    if runs:
-        first = min(runs, key=lambda run: run.due_us)
+    moving = {edge["activity"] for edge in task["edges"] if edge["due_at"]}
+    if timed := [run for run in runs if run.activity in moving]:
+        first = min(timed, key=lambda run: run.due_us)
         ends.append(f"until `{first.activity}` is due at {_time(first.due_us)}")
     words = f"waits at the stage `{task['stage']}` {', or '.join(ends)}".rstrip()
     return "signal" if signals else "not_due", words

@@ -228,9 +228,13 @@ async def _claim_any(
 
 
 async def mark_sent(ledger: Ledger, versions: Mapping[int, int]) -> set[int]:
-    """Clear the timers of confirmed claims. Return the serials that were locked, to try again."""
+    """Clear the timers of confirmed claims. Return the serials that were locked, to try again.
+
+    It does not wait for the disk: a mark that a crash of PostgreSQL loses only repeats its run.
+    """
     rows = await ledger.fetch(
         Often("""
+        set local synchronous_commit = off;
         with seen as materialized (
             select serial, version from {ns}.schedules
             join unnest(%(serials)s::bigint[], %(versions)s::bigint[]) sent (serial, version)

@@ -1,7 +1,7 @@
 """One connection to the ledger. It never reconnects: its owner starts afresh.
 
-Only `listen` leaves anything in the session. There is no setting or prepared statement, so all else
-works through a pooler in transaction mode.
+Behind a pooler it prepares no statement, and it never leaves a setting in the session. So all but
+`listen` works there in transaction mode.
 """
 
 import asyncio

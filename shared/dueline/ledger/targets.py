@@ -15,6 +15,9 @@ _IS_LATEST = """it.series = 0
                     where h.id = it.id and h.series = 0 and h.serial > it.serial offset 0)"""
 _HOLDER = "holds_id and series = 0"
 _FAILED_TASK = f"state = 'failed' and role = 'task' and {_IS_LATEST}"
+# Not an earlier use of an id: its work may have been done since.
+_FAILED_RUN = f"""state = 'failed' and role is null and repeat is null
+    and (series > 0 or {_IS_LATEST})"""
 # For each op: which live rows it suits, and which ended ones.
 _SUITS = {
     "cancel": (_HOLDER, _FAILED_TASK),
@@ -22,7 +25,7 @@ _SUITS = {
     "resume": (f"{_HOLDER} and state = 'paused'", "false"),
     "trigger": (_HOLDER, "false"),
     "reschedule": (_HOLDER, "false"),
-    "retry": ("false", f"state = 'failed' and role is null and repeat is null or {_FAILED_TASK}"),
+    "retry": ("false", f"{_FAILED_RUN} or {_FAILED_TASK}"),
 }
 OPS = tuple(_SUITS)
 _RUN_TO_RETRY = """case when role = 'task' then (
