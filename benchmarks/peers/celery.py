@@ -13,7 +13,7 @@ OWN = SETTINGS["celery"]
 
 
 class Peer(BasePeer):
-    accepts_a_second = 1100
+    accepts_a_second = 950
 
     def prepare(self):
         url = self.servers.amqp_url
