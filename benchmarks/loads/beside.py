@@ -12,7 +12,7 @@ from benchmarks.system import wait_for
 from tests.support.waiting import sleep_until
 
 MEMORY, FIRST_DISPATCH = "node's peak memory (MB)", "node's start to first run (s)"
-_LONGEST_IMPORT_S = 75
+_LONGEST_IMPORT_S = 100  # then it is cut short, which the figure "imported" shows
 
 
 def million(dueline, rows=1_000_000):

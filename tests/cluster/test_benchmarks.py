@@ -3,7 +3,10 @@
 import json
 import subprocess
 import sys
+import time
 
+from benchmarks import starts
+from benchmarks.system import System
 from tests.support.cluster import ROOT
 
 
@@ -27,3 +30,13 @@ def test_a_second_invocation_adds_to_the_results_and_the_report_judges_them(bare
     [row] = [line for line in done.stdout.splitlines() if "3 times the floor's" in line]
     met = ours["figures"]["late p99 (ms)"] <= 3 * floor["figures"]["late p99 (ms)"]
     assert row.endswith("| met |" if met else "| **missed** |")
+
+
+def test_a_loss_a_repeat_and_an_early_start_are_noticed(tmp_path, monkeypatch):
+    monkeypatch.setenv("BENCH_FOLDER", str(tmp_path))
+    past = time.time() - 1
+    for number, due in [(0, past), (0, past), (1, past + 600)]:
+        starts.note(number, due)
+    system = System(None, tmp_path)
+    system.collect([(number, past) for number in range(3)])
+    assert system.problems == {"not started": 1, "repeated": 1, "early": 1}
