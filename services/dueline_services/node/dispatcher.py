@@ -10,6 +10,7 @@ from dueline import limits
 from dueline.durations import MILLISECOND, SECOND
 from dueline.formats import Hint
 from dueline.ledger.claims import Claim, DueSeries, Timer
+from dueline.ledger.ticking import Advance
 from dueline_services.lifecycle import together, wait_for
 from dueline_services.monitoring import metrics
 from dueline_services.node import ticker
@@ -51,6 +52,7 @@ class Dispatcher:
         self.slots: Collection[int] = ()
         self.gates = Gates()
         self._held: list[tuple[int, int, int, Claim]] = []
+        self._planned: asyncio.Queue[tuple[list[DueSeries], list[Advance]]] = asyncio.Queue(1)
         self._confirmed: list[Claim] = []
         self._in_hand: Counter[int] = Counter()
         self._in_hand_bytes = 0
@@ -83,7 +85,7 @@ class Dispatcher:
             metrics.TIMERS.reading(lambda: len(self._queue)),
             metrics.STALLED.reading(lambda: self.stalled_s),
         ):
-            await together(self._load(), self._claim(), self._send(), self._mark())
+            await together(self._load(), self._claim(), self._tick(), self._send(), self._mark())
 
     def serve(self, epochs: Mapping[int, int], slots: Collection[int]) -> None:
         """Work on these shards from now on, loading them afresh. Bind to their changes first."""
@@ -173,7 +175,8 @@ class Dispatcher:
         if claimed.locked:
             self._loop.call_later(_LOCKED_PAUSE_S, self.put_back, claimed.locked)
         if claimed.series:
-            await self._tick(claimed.series, claimed.now_us)
+            advances = await ticker.plan(claimed.series, claimed.now_us)
+            await self._planned.put((claimed.series, advances))
         if claimed.barred:
             await self._park(claimed.barred)
 
@@ -183,13 +186,17 @@ class Dispatcher:
         if left := [timer for timer in barred if timer[1] not in parked.serials]:
             self._loop.call_later(_LOCKED_PAUSE_S, self.put_back, left)
 
-    async def _tick(self, due: list[DueSeries], now_us: int) -> None:
-        ticked = await self._store.tick(await ticker.plan(due, now_us), self.epochs)
-        self.put_back(ticked.timers)
-        if left := [
-            (s.wake_us, s.serial, s.version) for s in due if s.serial not in ticked.advanced
-        ]:
-            self._loop.call_later(_LOCKED_PAUSE_S, self.put_back, left)
+    async def _tick(self) -> NoReturn:
+        """Apart from the claims, so that the next series are planned while these are written."""
+        while True:
+            due, advances = await self._planned.get()
+            ticked = await self._store.tick(advances, self.epochs)
+            self.put_back(ticked.timers)
+            left = [
+                (s.wake_us, s.serial, s.version) for s in due if s.serial not in ticked.advanced
+            ]
+            if left:
+                self._loop.call_later(_LOCKED_PAUSE_S, self.put_back, left)
 
     def put_back(self, timers: list[Timer]) -> None:
         self._queue.offer_timers(timers)

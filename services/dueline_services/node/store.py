@@ -8,6 +8,8 @@ from dueline.ledger.parking import Parked
 from dueline.ledger.ticking import Advance, Ticked
 from dueline.shards import Layout
 
+_MANY_SERIES = 200
+
 
 class NodeStore:
     """Claims have a connection to themselves, so that no chore makes a run late."""
@@ -47,7 +49,8 @@ class NodeStore:
         return await resharding.delete_retired(self._chores, grace_us)
 
     async def tick(self, advances: list[Advance], epochs: Mapping[int, int]) -> Ticked:
-        return await ticking.tick(self._claiming, advances, epochs)
+        ledger = self._chores if len(advances) >= _MANY_SERIES else self._claiming
+        return await ticking.tick(ledger, advances, epochs)
 
     async def park(self, serials: Collection[int], epochs: Mapping[int, int]) -> Parked:
         return await parking.park(self._claiming, serials, epochs)

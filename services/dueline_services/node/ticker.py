@@ -24,9 +24,10 @@ async def plan(due: list[DueSeries], now_us: int) -> list[Advance]:
     for each in due:
         advances.append(_advance(each, now_us))
         runs += len(advances[-1].runs)
-        if runs >= _MOST_RUNS or time.process_time() > began + _MOST_WORK_S:
+        worked_until = time.process_time()
+        if runs >= _MOST_RUNS or worked_until > began + _MOST_WORK_S:
             break
-        if time.process_time() > paused_at + _BETWEEN_PAUSES_S:
+        if worked_until > paused_at + _BETWEEN_PAUSES_S:
             await asyncio.sleep(0)  # claims in hand may be due
             paused_at = time.process_time()
     return advances
@@ -39,7 +40,10 @@ def _advance(due: DueSeries, now_us: int) -> Advance:
     except Exception:  # a zone that this machine lacks, say. It must not stop the others.
         log.exception("the ticks of %r cannot be worked out; trying again in a minute", due.id)
         return Advance(due.serial, due.version, due.repeat, None, now_us + _AFTER_A_BUG_US, [], [])
-    runs = [NewRun(run_id_within(due.run_id, tick), tick, out_us) for tick, out_us in step.runs]
+    runs = [
+        NewRun(due.serial, run_id_within(due.run_id, tick), tick, out_us)
+        for tick, out_us in step.runs
+    ]
     return Advance(
         due.serial, due.version, series.encode(), series.upcoming_us, step.wake_us, runs, step.skips
     )

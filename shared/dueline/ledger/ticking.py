@@ -8,10 +8,12 @@ import msgspec
 from dueline.ledger.claims import Timer
 from dueline.ledger.connection import Ledger, as_json, numbers
 from dueline.ledger.ownership import HELD_SLOTS, held
+from dueline.ledger.prepared import Often
 from dueline.series import Skip
 
 
 class NewRun(msgspec.Struct, gc=False):
+    serial: int  # of its series
     run_id: str
     due_us: int
     wake_us: int
@@ -27,6 +29,16 @@ class Advance(msgspec.Struct, gc=False):
     skips: list[Skip]
 
 
+class _Series(msgspec.Struct, gc=False):
+    """An advance without its lists, which the ledger reads much faster when they are flat."""
+
+    serial: int
+    version: int
+    repeat: str
+    due_us: int | None
+    wake_us: int | None
+
+
 @dataclass
 class Ticked:
     timers: list[Timer]  # of the new runs, and of the series that go on
@@ -36,18 +48,21 @@ class Ticked:
 async def tick(ledger: Ledger, advances: list[Advance], epochs: Mapping[int, int]) -> Ticked:
     """Apply each advance whose series nobody has touched since it was read."""
     rows = await ledger.fetch(
-        f"""
+        Often(
+            f"""
         with held as materialized (
-            select * from {{ns}}.schedules s
-            where serial = any(%(serials)s::bigint[]) and slot = any({HELD_SLOTS})
+            select serial, version, id, slot, activity, queue, tags, terms, payload, key, expires_us
+            from {{ns}}.schedules s
+            where serial = any(%(serials)s::bigint[])
+              and (slot in (select unnest({HELD_SLOTS}))) is true
             for update of s skip locked
         """
-        + """
+            + """
         ), given as materialized (
             select given.*, held.id, held.slot, held.activity, held.queue, held.tags, held.terms,
                    held.payload, held.key, held.expires_us
             from json_to_recordset(%(rows)s) given (serial bigint, version bigint, repeat text,
-                due_us bigint, wake_us bigint, runs json, skips json)
+                due_us bigint, wake_us bigint)
             join held using (serial, version)
         ), advanced as (
             update {ns}.schedules s
@@ -75,20 +90,33 @@ async def tick(ledger: Ledger, advances: list[Advance], epochs: Mapping[int, int
             select nextval('{ns}.serials'), serial, true, false, run.run_id, run.due_us,
                    run.wake_us, (select {now}), id, slot, activity, queue, tags, terms, payload,
                    key, expires_us
-            from given, json_to_recordset(runs) run (run_id text, due_us bigint, wake_us bigint)
+            from given join json_to_recordset(%(runs)s)
+                run (serial bigint, run_id text, due_us bigint, wake_us bigint) using (serial)
             on conflict do nothing
             returning wake_us, serial, version
         ), skipped as (
             insert into {ns}.skips (series, first_us, last_us, reason, ticks)
             select serial, first_us, last_us, reason, ticks
-            from given, json_to_recordset(skips)
-                skip (first_us bigint, last_us bigint, reason text, ticks bigint)
+            from given join json_to_recordset(%(skips)s)
+                skip (serial bigint, first_us bigint, last_us bigint, reason text, ticks bigint)
+                using (serial)
             on conflict (series, first_us) do update
             set (last_us, reason, ticks) = (excluded.last_us, excluded.reason, excluded.ticks)
         )
         table advanced union all table born union all select null, serial, null from given
-        """,
-        rows=as_json(advances),
+        """
+        ),
+        rows=as_json(
+            [_Series(it.serial, it.version, it.repeat, it.due_us, it.wake_us) for it in advances]
+        ),
+        runs=as_json([run for it in advances for run in it.runs]),
+        skips=as_json(
+            [
+                {"serial": it.serial} | msgspec.structs.asdict(skip)
+                for it in advances
+                for skip in it.skips
+            ]
+        ),
         serials=numbers(advance.serial for advance in advances),
         **held(epochs),
     )
