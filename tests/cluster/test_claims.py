@@ -1,11 +1,13 @@
 """The ledger's guards, on which safety rests: state, due time and epoch."""
 
+import asyncio
 import time
 
 import psycopg
 import pytest
 
-from dueline.ledger import Refused, claims, ownership, recovery
+from dueline.ledger import Conflict, Refused, claims, ownership, recovery, resharding
+from dueline.ledger.connection import column
 from dueline.ledger.prepared import Often
 
 PLENTY = 10**9
@@ -109,3 +111,23 @@ def test_a_prepared_statement_outlives_the_rollback_of_its_first_use(cluster):
         return rows, prepared + await ledger.is_pooled()
 
     assert cluster.ask_ledger(divide) == ([(2, "100%; '")], 1)
+
+
+def test_slots_do_not_move_from_under_a_tick_that_has_yet_to_commit(cluster):
+    epochs = take_all(cluster, "a")
+    cluster.ask_ledger(lambda ledger: resharding.add(ledger, 1))
+
+    async def move_during_a_tick(ticker):
+        async with ticker.transaction(f"select {ownership.HELD_SLOTS}", **ownership.held(epochs)):
+            await asyncio.to_thread(
+                cluster.ask_ledger, lambda it: resharding.move_slots(it, epochs)
+            )
+
+    with pytest.raises(Conflict):
+        cluster.ask_ledger(move_during_a_tick)
+
+
+def test_any_text_survives_an_array_literal(cluster):
+    awkward = ['a"b', "back\\slash", "NULL", "null", "", " ,{} ", "line\nbreak\x01", "é😀", None]
+    for values in (awkward, awkward[2:6]):
+        assert cluster.sql("select %s::text[]", column(values)) == [(values,)]

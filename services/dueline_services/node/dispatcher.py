@@ -250,6 +250,8 @@ class Dispatcher:
         began = self._loop.time()
         while True:
             await asyncio.sleep(_MARK_PAUSE_S / 5 if self._is_full else _MARK_PAUSE_S)
+            if len(self._confirmed) == self._in_hand.total():  # then only this pause holds them
+                self._progress_at = self._loop.time()
             in_burst = self._claiming.locked() and len(self._confirmed) >= _CLAIM_RUNS // 2
             is_busy = len(self._confirmed) >= _DENSE_RUNS
             pause_s = _BURST_MARK_PAUSE_S if in_burst else _BUSY_MARK_PAUSE_S * is_busy

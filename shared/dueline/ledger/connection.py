@@ -9,8 +9,8 @@ import contextlib
 import os
 import socket
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Any, Self
 
 import msgspec
 import psycopg
@@ -59,12 +59,6 @@ class Refused(DuelineError):
     """The ledger will not take this data, however often it is tried."""
 
 
-class _Copy(NamedTuple):
-    table: str
-    columns: Mapping[str, str]
-    rows: list[Row]
-
-
 class _Connection(psycopg.AsyncConnection[Row]):
     async def cancel_safe(self, *, timeout: float = 30.0) -> None:
         """Hang up on an interrupted statement. Asking a silent server to cancel takes seconds."""
@@ -80,7 +74,7 @@ class Ledger:
         self._connection = connection
         self._cursor = psycopg.AsyncClientCursor(connection)
         self._timeout_s = timeout_s
-        self._unsent: list[str | _Copy] = []
+        self._unsent: list[str] = []
         self._prepared: Prepared | None = None
         self._turn = asyncio.Lock()
         self._in_transaction = False
@@ -122,11 +116,6 @@ class Ledger:
         """In a transaction: it shares the round trip of the next statement, or of the commit."""
         assert self._in_transaction
         self._unsent.append(self._render(statement, parameters))
-
-    def copy(self, table: str, columns: Mapping[str, str], rows: list[Row]) -> None:
-        """Like `write`, for new rows. `columns` gives the type of each, in their order."""
-        assert self._in_transaction
-        self._unsent.append(_Copy(table, columns, rows))
 
     @contextlib.asynccontextmanager
     async def transaction(self, first: str = "", **parameters: Any) -> AsyncIterator[list[Row]]:
@@ -197,26 +186,12 @@ class Ledger:
     def _fill_in(self, statement: str) -> str:
         return statement.replace("{ns}", f'"{self.names.namespace}"').replace("{now}", _NOW)
 
-    async def _send(self, work: list[str | _Copy]) -> None:
+    async def _send(self, work: list[str]) -> None:
         # Each alone, so that it is known which were prepared. A rollback does not undo that.
         while self._prepared and self._prepared.to_send and work != ["rollback"]:
             await self._cursor.execute(self._fill_in(self._prepared.to_send[0]).encode())
             del self._prepared.to_send[0]
-        texts: list[str] = []
-        for each in work:
-            if isinstance(each, str):
-                texts.append(each)
-                continue
-            if texts:
-                await self._cursor.execute(";".join(texts).encode())
-                texts.clear()
-            target = f"{{ns}}.{each.table} ({', '.join(each.columns)})"
-            statement = self._fill_in(f"copy {target} from stdin (format binary)")
-            async with self._cursor.copy(statement.encode()) as copy:
-                copy.set_types(list(each.columns.values()))
-                for row in each.rows:
-                    await copy.write_row(row)
-        await self._cursor.execute(";".join(texts).encode())
+        await self._cursor.execute(";".join(work).encode())
 
     async def _run(self, statement: str, parameters: dict[str, Any], prefix: str = "") -> list[Row]:
         work, self._unsent = [*self._unsent, prefix + self._render(statement, parameters)], []
@@ -249,6 +224,20 @@ class Ledger:
 def numbers(values: Iterable[int]) -> str:
     """An array literal. psycopg's own adapter for lists is ten times slower."""
     return "{" + ",".join(map(str, values)) + "}"
+
+
+def column(values: Sequence[int | str | bytes | None]) -> str:
+    """An array literal, with bytes as base64. If all are None it is empty, which `unnest` pads."""
+    if values.count(None) == len(values):
+        return "{}"
+    text = as_json(values)
+    if "\\" not in text:  # then JSON writes them just as an array does
+        return "{" + text[1:-1] + "}"
+    quoted = (
+        "null" if each is None else '"' + each.replace("\\", "\\\\").replace('"', '\\"') + '"'
+        for each in msgspec.json.decode(text)
+    )
+    return "{" + ",".join(quoted) + "}"
 
 
 def as_json(value: object) -> str:

@@ -85,12 +85,12 @@ async def latest_ended(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
     if not ids:
         return []
     rows = await ledger.fetch(
-        Often(f"""
+        f"""
         select {_ENDED} from {{ns}}.history where serial = any(array(
             select (select max(serial) from {{ns}}.history where id = wanted and series = 0)
             from unnest({_IDS}) wanted))
         for share
-        """),
+        """,
         ids=as_json(ids),
     )
     return [Schedule(*row) for row in rows]

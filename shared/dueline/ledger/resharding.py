@@ -76,7 +76,10 @@ async def _plan(ledger: Ledger) -> None:
 
 
 async def move_slots(ledger: Ledger, epochs: Mapping[int, int]) -> Layout:
-    """Carry out the plan for these shards. A long wait for a recorder raises `Conflict`."""
+    """Carry out the plan for these shards. A long wait raises `Conflict`.
+
+    It waits for recorders, and for the owner's own ticks: the next owner must find their runs.
+    """
     return await ownership.read(
         ledger,
         "set local lock_timeout = '300ms';"
@@ -88,7 +91,8 @@ async def move_slots(ledger: Ledger, epochs: Mapping[int, int]) -> Layout:
             where moving_to is not null and shard = any(array(
                 select shard from {ns}.shards
                 join unnest(%(shards)s::integer[], %(epochs)s::bigint[]) held (shard, epoch)
-                    using (shard, epoch)))
+                    using (shard, epoch)
+                for update of shards))
             returning slot)
         -- A dead owner's unconfirmed claims must look old to their new shard, whatever its epoch.
         update {ns}.schedules set epoch = 0

@@ -6,11 +6,11 @@ import msgspec
 
 from dueline.book import Book
 from dueline.formats import Outcome
-from dueline.ledger.connection import Ledger, as_json, numbers
+from dueline.ledger.connection import Ledger, as_json, column, numbers
 from dueline.ledger.prepared import Often
 from dueline.outcomes import Failure
 from dueline.schedule import Schedule
-from dueline.terms import encode_terms
+from dueline.terms import NO_TERMS, encode_terms
 
 _GIVEN = """
     json_to_recordset(%(rows)s) given (
@@ -19,28 +19,6 @@ _GIVEN = """
         interruptions integer, deferrals integer, started_us bigint, error text, repeat text,
         has_turn boolean)
 """
-
-
-_NEW_COLUMNS = {
-    "serial": "int8",
-    "id": "text",
-    "slot": "int2",
-    "run_id": "text",
-    "due_us": "int8",
-    "wake_us": "int8",
-    "created_us": "int8",
-    "terms": "text",
-    "payload": "bytea",
-    "activity": "text",
-    "queue": "text",
-    "tags": "text[]",
-    "repeat": "text",
-    "holds_id": "bool",
-    "expires_us": "int8",
-    "key": "text",
-    "parked": "text",
-    "role": "text",
-}
 
 
 class _Ended(msgspec.Struct, omit_defaults=True, gc=False):
@@ -90,30 +68,48 @@ def write_book(ledger: Ledger, book: Book, now_us: int, parked: Collection[int])
 
 
 def _insert(ledger: Ledger, book: Book, now_us: int, parked: Collection[int]) -> None:
-    rows = [
-        (
-            new.serial,
-            new.id,
-            new.slot,
-            new.run_id,
-            new.due_us,
-            new.due_us if new.wake_us is None and not new.role else new.wake_us,
-            now_us,
-            encode_terms(command.terms),
-            command.payload,
-            command.activity,
-            command.queue,
-            command.tags or None,
-            new.repeat,
-            new.holds_id and new.live,
-            command.terms.expires_us,
-            new.key,
-            "queue" if new.serial in parked else None,
-            new.role,
-        )
-        for new, command in book.created.values()
-    ]
-    ledger.copy("schedules", _NEW_COLUMNS, rows)
+    """Not with COPY: no timeout frees the locks of a client that freezes in the middle of one."""
+    rows = [new for new, _ in book.created.values()]
+    commands = [command for _, command in book.created.values()]
+    ledger.write(
+        Often("""
+        insert into {ns}.schedules (serial, slot, due_us, wake_us, created_us, holds_id, id, run_id,
+                                    terms, payload, activity, queue, tags, repeat, key, parked,
+                                    role, expires_us)
+        select serial, slot, due_us, wake_us, %(now_us)s, holds_id, id, run_id,
+               coalesce(terms, '{}'), decode(payload, 'base64'), activity, queue,
+               case when tags is not null then array(select json_array_elements_text(tags)) end,
+               repeat, key, parked, role, expires_us
+        from unnest(
+            %(serials)s::bigint[], %(slots)s::smallint[], %(dues)s::bigint[], %(wakes)s::bigint[],
+            %(holders)s::boolean[], %(ids)s::text[], %(run_ids)s::text[], %(terms)s::text[],
+            %(payloads)s::text[], %(activities)s::text[], %(queues)s::text[], %(tags)s::json[],
+            %(repeats)s::text[], %(keys)s::text[], %(parked)s::text[], %(roles)s::text[],
+            %(expiries)s::bigint[]
+        ) new (serial, slot, due_us, wake_us, holds_id, id, run_id, terms, payload, activity, queue,
+               tags, repeat, key, parked, role, expires_us)
+        """),
+        serials=column([it.serial for it in rows]),
+        slots=column([it.slot for it in rows]),
+        dues=column([it.due_us for it in rows]),
+        wakes=column(
+            [it.due_us if it.wake_us is None and not it.role else it.wake_us for it in rows]
+        ),
+        holders=column([it.holds_id and it.live for it in rows]),
+        ids=column([it.id for it in rows]),
+        run_ids=column([it.run_id for it in rows]),
+        terms=column([None if it.terms is NO_TERMS else encode_terms(it.terms) for it in commands]),
+        payloads=column([it.payload for it in commands]),
+        activities=column([it.activity for it in commands]),
+        queues=column([it.queue for it in commands]),
+        tags=column([as_json(it.tags) if it.tags else None for it in commands]),
+        repeats=column([it.repeat for it in rows]),
+        keys=column([it.key for it in rows]),
+        parked=column(["queue" if it.serial in parked else None for it in rows]),
+        roles=column([it.role for it in rows]),
+        expiries=column([it.terms.expires_us for it in commands]),
+        now_us=now_us,
+    )
 
 
 def _insert_triggered(ledger: Ledger, runs: list[Schedule], now_us: int) -> None:
