@@ -68,6 +68,10 @@ def run_all(arguments):
 
 def show(arguments):
     entries = [each for each in results.read(arguments.results) if each["scale"] == arguments.scale]
+    ours = [each["version"] for each in entries if each["system"] == "dueline"]
+    entries = [
+        each for each in entries if each["system"] != "dueline" or each["version"] == ours[-1]
+    ]
     if not entries:
         sys.exit(f"{arguments.results} has no results at scale {arguments.scale:g}. Run a load.")
     if arguments.scale != 1:

@@ -1,5 +1,6 @@
 """One run of one load on one system."""
 
+import hashlib
 import importlib
 import importlib.metadata
 import os
@@ -14,6 +15,7 @@ from benchmarks.loads import LOADS
 from benchmarks.ours import Dueline
 from benchmarks.peers.settings import SETTINGS
 from benchmarks.system import TooSlow
+from tests.support.cluster import ROOT
 
 SYSTEMS = ["dueline", *SETTINGS]
 
@@ -59,7 +61,18 @@ def _with_enough_slack(name, load, servers, scale, slack=1):
     return {"figures": figures, "problems": system.problems, "lateness_ms": system.lateness_ms}
 
 
+def code_version():
+    """Of Dueline's source, so that figures from before a change are not mixed with later ones."""
+    digest = hashlib.sha256()
+    for folder in ("shared", "services"):
+        for path in sorted([*(ROOT / folder).rglob("*.py"), *(ROOT / folder).rglob("*.sql")]):
+            digest.update(path.read_bytes())
+    return f"{importlib.metadata.version('dueline')}+{digest.hexdigest()[:8]}"
+
+
 def _version(name):
+    if name == "dueline":
+        return code_version()
     try:
         return importlib.metadata.version(name)
     except importlib.metadata.PackageNotFoundError:

@@ -45,6 +45,7 @@ class Dueline(System):
     def settle(self, count):
         if not wait_for(lambda: self.succeeded() >= count, 20, every_s=0.2):
             self.problems["with no outcome"] += count - self.succeeded()
+        super().settle(count)
 
     def _close(self):
         with contextlib.redirect_stdout(io.StringIO()):  # the roles' logs

@@ -24,6 +24,8 @@ class System:
     """One system, set up afresh for one run of one load. Runs are numbered from 0."""
 
     stores = True
+    takes_times = True
+    """If it takes only delays, it is held to the due times that it works out from them."""
     accepts_a_second = 15_000
     """A low guess, which decides how far ahead a load must be scheduled."""
 
@@ -73,16 +75,20 @@ class System:
         if wait_for(lambda: self.started() > last, patience_s):
             self.settle(last + 1)
         now = time.time()
-        seen = [start for start in starts.read(self.folder) if first <= start.number <= last]
+        every, asked = starts.read(self.folder), dict(runs)
+        seen = [start for start in every if first <= start.number <= last]
+        if self.takes_times:  # to the microsecond, which is what a system may round to
+            seen = [start._replace(due=asked[start.number] - 1e-6) for start in seen]
         seen.sort(key=lambda start: start.at, reverse=True)
         late = {start.number: start.at - start.due for start in seen}
         self.problems += Counter(
             {
                 "not started": len(runs) - len(late),
-                "repeated": len(seen) - len(late),
                 "early": sum(start.at < start.due for start in seen),
             }
         )
+        if repeated := len(every) - len({start.number for start in every}):
+            self.problems["repeated"] = repeated
         return sorted(late.get(number, now - due) for number, due in runs)
 
     def started(self):

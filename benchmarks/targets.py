@@ -8,6 +8,7 @@ from benchmarks.loads.beside import FIRST_DISPATCH, MEMORY
 from benchmarks.loads.figures import ACCEPTED, LAST, P99
 from benchmarks.loads.flows import FOUR_RUNNERS, GROWTH, ONE_RUNNER
 from benchmarks.loads.resting import QUERIES, ROLES, SHARE
+from benchmarks.peers.settings import SETTINGS
 
 RELATIONS = {"at most": operator.le, "under": operator.lt, "at least": operator.ge}
 
@@ -30,9 +31,8 @@ def times(factor, load, figure, words, system="dueline"):
 
 def best_peer(best, load, figure, divisor=1):
     def bound(results):
-        peers = results.medians(load, figure)
-        peers = {name: value for name, value in peers.items() if name not in ("dueline", "floor")}
-        name = best(peers, key=peers.get, default=None)
+        peers = {name: results.median(load, figure, name) for name in SETTINGS if name != "floor"}
+        name = best(peers, key=peers.get)
         share = f"1/{divisor} of " if divisor > 1 else ""
         return peers[name] / divisor, f"{share}{name}'s, the best of {len(peers)} peers"
 

@@ -12,7 +12,7 @@ from benchmarks.system import wait_for
 from tests.support.waiting import sleep_until
 
 MEMORY, FIRST_DISPATCH = "node's peak memory (MB)", "node's start to first run (s)"
-_LONGEST_IMPORT_S = 100  # then it is cut short, which the figure "imported" shows
+_LONGEST_IMPORT_S = 100
 
 
 def million(dueline, rows=1_000_000):
@@ -56,6 +56,8 @@ def bulk_import(dueline):
     if not importer.running:
         assert (importer.process.returncode, imported) == (0, rows), importer.log
     importer.kill()
+    if imported < rows:
+        dueline.problems["not imported"] = rows - imported
     late = dueline.collect([(number, due) for number, due in runs if due <= ended])
     return percentiles(late) | {"imported": imported, "import took (s)": ended - began}
 

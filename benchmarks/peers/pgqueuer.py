@@ -17,6 +17,8 @@ OWN = SETTINGS["pgqueuer"]
 
 
 class Peer(BasePeer):
+    takes_times = False
+
     def prepare(self):
         url = self.new_database()
         self._run = self.cleanup.enter_context(

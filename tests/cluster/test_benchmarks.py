@@ -35,8 +35,8 @@ def test_a_second_invocation_adds_to_the_results_and_the_report_judges_them(bare
 def test_a_loss_a_repeat_and_an_early_start_are_noticed(tmp_path, monkeypatch):
     monkeypatch.setenv("BENCH_FOLDER", str(tmp_path))
     past = time.time() - 1
-    for number, due in [(0, past), (0, past), (1, past + 600)]:
-        starts.note(number, due)
+    for number in (0, 0, 1):
+        starts.note(number, past)
     system = System(None, tmp_path)
-    system.collect([(number, past) for number in range(3)])
+    system.collect([(0, past), (1, past + 600), (2, past)])
     assert system.problems == {"not started": 1, "repeated": 1, "early": 1}

@@ -254,7 +254,7 @@ def test_a_signal_is_too_late_once_the_timeout_is_out(real, id, tmp_path):
     assert real.finish(id)["stage"] == "refunded"
 
 
-def test_thousands_of_commands_for_one_task_hold_nobody_up(real, id):
+def test_thousands_of_commands_for_one_task_are_answered_in_time(real, id):
     real.client.start("waiting", id=id)
     answers = real.cluster.raw.ask([{"op": "reschedule", "id": id, "delay": "1h"}] * 10_000)
     assert {answer["outcome"] for answer in answers} == {"rescheduled"}
