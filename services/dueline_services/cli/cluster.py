@@ -81,7 +81,8 @@ def add(
     from dueline.ledger import resharding
 
     async def change(ledger: "Ledger") -> str:
-        return f"Added the shard(s) numbered {', '.join(map(str, await resharding.add(ledger, count)))}."
+        numbers = ", ".join(map(str, await resharding.add(ledger, count)))
+        return f"Added the shard(s) numbered {numbers}."
 
     _change(Settings.find(amqp_url, database_url, namespace), change)
 
