@@ -5,6 +5,8 @@ INSTALLED := .venv/.installed
 # Much of a test's time is waiting, so two share the cores well. Each has servers of its own.
 JOBS := 2
 PYTEST := $(BIN)/pytest -n $(JOBS) --dist loadfile
+# Tests start thousands of processes, and each would compile the whole source anew.
+unexport PYTHONDONTWRITEBYTECODE
 PRIVATE := DUELINE_AMQP_URL= DUELINE_DATABASE_URL=
 
 .PHONY: help demo test test-faults test-compat test-setup chaos lint bench constraints

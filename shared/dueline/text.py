@@ -9,6 +9,8 @@ from dueline.errors import Rejected
 
 def check_name(value: str, field: str) -> str:
     """Return `value` if it can be an id, a tag or any other name."""
+    if value.isascii() and 0 < len(value) <= limits.NAME_BYTES and "\0" not in value:
+        return value
     if not value:
         raise Rejected("invalid_field", f"`{field}` is empty. Give it a value, or leave it out.")
     return check_text(value, field, limits.NAME_BYTES)

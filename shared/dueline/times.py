@@ -14,6 +14,7 @@ Time = datetime | float | str
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 LATEST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
+_END_S = (LATEST + 1) // SECOND
 
 _UNIX_SECONDS = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
 _FAR_YEAR = re.compile(r"\+?[0-9]{5,}-[0-9]{2}-")
@@ -61,7 +62,7 @@ def parse_time(value: object, field: str, zone: tzinfo | None = None) -> int:
             return _from_seconds(float(text), field)
         if _FAR_YEAR.match(text):
             raise _out_of_range(field, value)
-    elif isinstance(value, int | float) and not isinstance(value, bool):
+    elif isinstance(value, (int, float)) and not isinstance(value, bool):
         return _from_seconds(value, field)
     raise Rejected(
         "invalid_time",
@@ -95,7 +96,7 @@ def local_instant(wall: datetime, zone: tzinfo) -> int:
 
 
 def _from_seconds(seconds: float, field: str) -> int:
-    if 0 <= seconds < (LATEST + 1) // SECOND:
+    if 0 <= seconds < _END_S:
         return min(round(seconds * SECOND), LATEST)
     if 0 <= seconds <= LATEST // SECOND * 1000:
         raise Rejected(

@@ -107,6 +107,8 @@ def test_pauses_keep_the_order_of_due_times(cluster):
         control(cluster, "resume")
         cluster.wait_for_starts(count)
         control(cluster, "pause")
+    waiting = "select 1 from {ns}.schedules where state = 'scheduled' and parked is null"
+    wait_until(lambda: not cluster.sql(waiting))
     control(cluster, "limit")
     control(cluster, "resume")
     order = [int(start.id) for start in cluster.wait_for_starts(60)]

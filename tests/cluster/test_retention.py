@@ -34,17 +34,17 @@ def test_history_lasts_7_days_and_failures_30(cluster):
     client.schedule("flaky", 9, id="failed", retry=1)
     client.schedule("flaky", 9, id="reused", retry=1)
     client.schedule("quick", id="waiting", delay="1h")
-    client.schedule("quick", id="skipping", at=time.time() - 7200, every="1h", misfire="skip")
+    client.schedule("quick", id="skipping", at=time.time() - 5400, every="1h", misfire="skip")
     cluster.raw.ask({"op": "nonsense"})
     cluster.wait_for_state("reused", "failed")
     client.schedule("quick", id="reused")
-    wait_until(lambda: cluster.counts().get("succeeded", 0) >= 2502)
+    cluster.wait_for_counts(succeeded=2502, failed=2, scheduled=2)
     wait_until(lambda: rows(cluster, "skips") == [1])
     client.cancel("skipping")
 
     let_pass(cluster, 6)
     wait_until(lambda: rows(cluster, "receipts") == [0])
-    assert cluster.counts()["succeeded"] >= 2502
+    assert cluster.counts()["succeeded"] == 2502
     assert rows(cluster, "rejections", "failures", "skips") == [1, 3, 1]
 
     let_pass(cluster, 2)

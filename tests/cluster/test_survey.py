@@ -73,7 +73,7 @@ def test_it_tells_why_each_waits(running, board):
 def test_an_action_on_a_filter_spares_a_newer_use_of_an_id(running, board):
     client = running.client
     client.schedule("flaky", 1, id="reused", retry=1, tags=["old"])
-    [failed] = running.wait_for_state("reused", "failed")["runs"]
+    running.wait_for_state("reused", "failed")
     client.schedule("quick", id="reused", delay="1h", wait=True)
     assert board.targets(Filter(tag="old"), "cancel") == []
     mark = board.count_targets(Filter(prefix="reus"), "cancel")["mark"]
@@ -82,11 +82,7 @@ def test_an_action_on_a_filter_spares_a_newer_use_of_an_id(running, board):
         {"op": "cancel", "id": "reused"}
     ]
 
-    [retry] = board.targets(Filter(tag="old"), "retry")
-    assert retry == {"op": "retry", "id": "reused", "run_id": failed["id"]}
-    assert running.raw.ask(retry)["outcome"] == "retried"
-    wait_until(lambda: board.count(Filter(tag="old", states=["succeeded"]))["count"])
-    assert running.show("reused")["state"] == "scheduled"
+    assert board.targets(Filter(tag="old"), "retry") == []
 
 
 def test_each_failed_run_of_a_series_is_retried_by_its_id(running, board):

@@ -21,7 +21,7 @@ async def open_book(
     """It is ready for these `commands`, and for that many other `moves` of tasks."""
     tasks = {row.serial: row.id for row in rows if row.role == "task"}
     starts = [it for it in commands if isinstance(it, Create) and it.workflow]
-    new_rows = sum(isinstance(command, Create | Trigger) for command in commands)
+    new_rows = sum(isinstance(command, (Create, Trigger)) for command in commands)
     workflows = Workflows()
     if tasks or starts:
         workflows = await store.workflows(tasks, {start.workflow or "" for start in starts})

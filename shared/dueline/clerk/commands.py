@@ -29,6 +29,7 @@ log = logging.getLogger("dueline")
 
 Result = Answer | Rejected
 
+_GATHERED = Create | ById
 _ROWS_AT_ONCE = 5_000
 _BETWEEN_SIGNS_OF_LIFE = 20  # commands; cron can be slow to search
 _ANSWER_BYTES = 8 * limits.MIB
@@ -60,7 +61,7 @@ class Clerk:
             all_results.append(results)
             self._shown_bytes = 0
             for position, command in enumerate(commands):
-                if isinstance(command, Create | ById):
+                if isinstance(command, _GATHERED):
                     self._gathered.append((command, results, position))
                     results.append({})
                 else:

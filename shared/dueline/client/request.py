@@ -120,7 +120,7 @@ def message_target(
 def _wire_fields(
     given: Mapping[str, Any], now_us: int, new_id: Callable[[], str]
 ) -> dict[str, Any]:
-    if not isinstance(given, Mapping):
+    if not isinstance(given, (dict, Mapping)):  # the first is much the quicker to ask
         raise Rejected("invalid_json", f"A command must be a dict, not a {type(given).__name__}.")
     fields = {name: value for name, value in given.items() if value is not None}
     if isinstance(activity := fields.get("activity"), Activity):

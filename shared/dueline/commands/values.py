@@ -12,6 +12,8 @@ from dueline.text import check_name, storable, too_large
 
 def check_payload(payload: bytes) -> bytes:
     """A payload is kept as the bytes that were sent, once they are known to decode."""
+    if payload == b"null":
+        return payload
     check_size(payload, "payload")
     try:
         value = msgspec.json.decode(payload)
