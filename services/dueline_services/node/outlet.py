@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 
@@ -33,6 +34,8 @@ Groups = dict[tuple[str, str], Group]
 _WINDOW = 128
 _PROBE_RUNS = 16
 _PROBE_PATIENCE_S = 0.15
+_SURE_SIZE = 64
+_DOUBT_S = 0.04
 _PACK_BYTES = 256 * limits.KIB
 _KNOWN_ACTIVITIES = 10_000
 
@@ -58,6 +61,7 @@ class BrokerOutlet:
         self._declarations: Counter[str] = Counter()
         self._pack_sizes: dict[str, int] = {}
         self.used_queues: set[str] = set()
+        self._in_doubt = "", 0.0  # the activity that was last probed, and until when
         self._probes: dict[str, asyncio.Event] = {}
 
     def learn(self, pack_sizes: dict[str, int]) -> None:
@@ -66,6 +70,7 @@ class BrokerOutlet:
         self._pack_sizes |= pack_sizes
         for activity in pack_sizes.keys() & self._probes.keys():
             self._probes.pop(activity).set()
+            self._in_doubt = activity, time.monotonic() + _DOUBT_S
 
     async def send(self, claims: list[Claim], now_us: int, done: Done) -> None:
         groups: Groups = defaultdict(deque)
@@ -114,6 +119,14 @@ class BrokerOutlet:
                 self._tasks.start(self._confirm(confirm, message, queue, packed, done))
                 if not group:
                     del groups[queue, activity]
+                elif self._is_in_doubt(activity):
+                    await asyncio.sleep(_DOUBT_S / 10)
+
+    def _is_in_doubt(self, activity: str) -> bool:
+        """An activity's first runs are slow. Go gently until the next tell its true pace."""
+        probed, until = self._in_doubt
+        is_middling = 1 < self._pack_sizes.get(activity, 1) < _SURE_SIZE
+        return activity == probed and is_middling and time.monotonic() < until
 
     def _next_pack(self, activity: str, group: Group) -> tuple[list[Claim], Pack]:
         """Sized as late as can be: the first runs of a burst tell how quick the rest will be."""

@@ -74,12 +74,14 @@ class Announcer:
         if problem and not isinstance(problem, Nacked):  # our presence repeats the revision
             raise problem
 
-    def pass_on_paces(self, paces: Iterable[Pace]) -> None:
+    def pass_on_paces(self, paces: Iterable[Pace]) -> bool:
+        """Return whether there was any news in them."""
         if time.monotonic() > self._sizes_since + _REPEAT_SIZES_S:
             self._sizes_said, self._sizes_since = {}, time.monotonic()
         if news := dict(pack_sizes(paces).items() - self._sizes_said.items()):
             self._sizes_said |= news
             self._publisher.publish(self._message(topology.PACE_KEY, Change(pack_sizes=news)))
+        return bool(news)
 
     def _message(self, key: str, change: Change) -> Message:
         # Nobody need be listening: a node loads from the ledger after it has bound.

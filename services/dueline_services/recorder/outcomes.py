@@ -52,6 +52,7 @@ class OutcomeIntake:
         self._housekeeper = housekeeper
         self._read: deque[tuple[Delivery, Report | Unreadable]] = deque()
         self._is_awaited = False
+        self._pace_is_new = False  # then a node may be holding a burst until it hears more
 
     async def run(self) -> None:
         while await self._inbox.wait():
@@ -59,7 +60,7 @@ class OutcomeIntake:
             await self._read_arrivals()
             while self._read:
                 await self._record_next()
-            if not self._is_awaited:
+            if not (self._is_awaited or self._pace_is_new):
                 pause_s = began + _BETWEEN_BATCHES_S - time.monotonic()
                 await self._inbox.wait_for_crowd(_CROWD, pause_s)
 
@@ -80,7 +81,8 @@ class OutcomeIntake:
                 self._read.append((delivery, reports[-1]))
             except Unreadable as error:
                 self._read.append((delivery, error))
-        self._announcer.pass_on_paces(pace for report in reports for pace in report.paces)
+        paces = (pace for report in reports for pace in report.paces)
+        self._pace_is_new = self._announcer.pass_on_paces(paces)
         self._is_awaited |= any(it.is_awaited for each in reports for it in each.outcomes)
         return sum(len(report.outcomes) for report in reports)
 
