@@ -6,7 +6,7 @@ from datetime import datetime
 
 from tests.support.cluster import APP
 from tests.support.proxy import Proxy
-from tests.support.waiting import sleep_until, wait_until
+from tests.support.waiting import sleep_until
 
 ON_TIME = 1.0  # generous: the benchmarks hold the real figures
 
@@ -129,12 +129,7 @@ def test_an_idle_cluster_is_silent_and_then_punctual(cluster):
         cluster.client.schedule("quick", id="warm-up")
         cluster.wait_for_counts(succeeded=1, scheduled=1)
 
-        def settled():
-            before = ledger.bytes_to_server
-            time.sleep(1)
-            return ledger.bytes_to_server == before and before
-
-        quiet_at = wait_until(settled)
+        quiet_at = ledger.wait_for_quiet()
         time.sleep(20)
         assert ledger.bytes_to_server == quiet_at
 

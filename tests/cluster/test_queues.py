@@ -41,8 +41,9 @@ def test_a_pause_holds_what_was_there_what_comes_and_what_ticks(cluster):
     cluster.wait_for_state("later", "succeeded")
 
 
-@pytest.mark.parametrize(("nodes", "count"), [(1, 300), (3, 1000)])
-def test_a_limit_holds_across_the_cluster(cluster, nodes, count):
+@pytest.mark.parametrize("nodes", [1, 3])
+def test_a_limit_holds_across_the_cluster(cluster, nodes):
+    count = 1000
     others = [cluster.start("node") for _ in range(nodes - 1)]
     cluster.up().wait_for_fair_shares([cluster.serve, *others])
     assert control(cluster, "limit", rate="100/s") == "limited"

@@ -100,12 +100,7 @@ def test_100_000_waiting_tasks_cost_the_ledger_no_query(cluster):
             wait=True,
         )
 
-        def settled():
-            before = ledger.bytes_to_server
-            time.sleep(1)
-            return ledger.bytes_to_server == before and before
-
-        quiet_at = wait_until(settled)
+        quiet_at = ledger.wait_for_quiet()
         time.sleep(5)
         assert ledger.bytes_to_server == quiet_at
         assert cluster.cli_json("workflow", "list")[-1]["live"] == 100_000

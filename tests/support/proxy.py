@@ -3,7 +3,10 @@
 import contextlib
 import socket
 import threading
+import time
 from urllib.parse import urlsplit
+
+from tests.support.waiting import wait_until
 
 
 class Proxy:
@@ -27,6 +30,16 @@ class Proxy:
         self._muted = set()
         self._deaf = set()
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def wait_for_quiet(self):
+        """Return `bytes_to_server` once it has stood still for a second."""
+
+        def settled():
+            before = self.bytes_to_server
+            time.sleep(1)
+            return self.bytes_to_server == before and before
+
+        return wait_until(settled)
 
     def black_hole(self):
         """Pass nothing, not even a hang-up, until `heal`."""
