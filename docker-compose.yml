@@ -22,6 +22,7 @@ x-role: &role
 services:
   postgres:
     image: postgres:18
+    command: postgres -c backend_flush_after=256kB # see docs/operations.md
     restart: unless-stopped
     stop_grace_period: 1m
     environment:

@@ -1,5 +1,6 @@
 """The 200 a second, beside something that weighs on the ledger."""
 
+import os
 import time
 
 import psycopg
@@ -43,6 +44,8 @@ def bulk_import(dueline):
             f'{{"id": "later-{n}", "activity": "tick", "delay": {_delay_s(n)}}}\n'
             for n in range(rows)
         )
+        file.flush()
+        os.fsync(file.fileno())  # writing the file is no part of the load
     dueline.start()
     count = max(dueline.scaled(200 * _LONGEST_IMPORT_S), 2000)
     runs = paced(dueline.soonest(count), count)

@@ -5,6 +5,7 @@ message once, so an import can be run again wherever it stopped.
 """
 
 import hashlib
+import zlib
 from collections.abc import Iterator
 from typing import IO
 
@@ -55,7 +56,7 @@ class Plan:
         self._store()
         self._scratch.seek(0)
         for size in self._stored_sizes:
-            yield _steps.decode(self._scratch.read(size))
+            yield _steps.decode(zlib.decompress(self._scratch.read(size)))
 
     def messages(self) -> Iterator[tuple[str, list[Step]]]:
         """Each with its message id. Every schedule in them has an id."""
@@ -73,5 +74,7 @@ class Plan:
 
     def _store(self) -> None:
         if self._batch:
-            self._stored_sizes.append(self._scratch.write(msgspec.msgpack.encode(self._batch)))
+            # The scratch folder may be in memory, or on the disk that the ledger is waiting for.
+            stored = zlib.compress(msgspec.msgpack.encode(self._batch), level=1)
+            self._stored_sizes.append(self._scratch.write(stored))
             self._batch, self._batch_bytes = [], 0

@@ -42,6 +42,7 @@ class Postgres(Server):
             "port": str(self.port),
             "unix_socket_directories": "",  # A socket's path holds only about 100 bytes.
             "max_connections": "200",
+            "backend_flush_after": "256kB",  # Or a bulk write piles up, and then stalls commits.
             **self.settings,
         }
         with self._reachable_data() as (data, descriptor):
