@@ -1,6 +1,7 @@
 """The commands queue: commit a batch, announce it, answer, and only then ack."""
 
 import asyncio
+import contextlib
 import logging
 
 from dueline.errors import Rejected
@@ -14,6 +15,7 @@ from dueline_services.recorder.exchanges import Directory, restore_delayed_excha
 from dueline_services.recorder.housekeeper import Housekeeper
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.incoming import Incoming, digest_of, key_of, read
+from dueline_services.recorder.parsing import Parser
 from dueline_services.recorder.poison import bugs_as_refusals
 from dueline_services.recorder.replies import Replies
 from dueline_services.recorder.unacked import Forget, when_to_forget
@@ -21,6 +23,7 @@ from dueline_services.recorder.unacked import Forget, when_to_forget
 log = logging.getLogger("dueline")
 
 _BATCH_WEIGHT = 4_000
+_SLOW_TO_COMMIT = 200  # commands
 _REDELIVERY_GAP_S = 2
 
 
@@ -37,6 +40,7 @@ class CommandIntake:
         self._inbox = inbox
         self._ledger = ledger
         self._recording = Recording(ledger)
+        self._parser = Parser(ledger.names)
         self._announcer = announcer
         self._replies = replies
         self._housekeeper = housekeeper
@@ -91,7 +95,7 @@ class CommandIntake:
         return batch
 
     async def _read_next(self, directory: Directory) -> Incoming:
-        return await read(self._inbox.waiting.popleft(), directory)
+        return await read(self._inbox.waiting.popleft(), directory, self._parser)
 
     async def _record(self, batch: list[Incoming], *, last_resort: bool = False) -> None:
         try:
@@ -126,12 +130,15 @@ class CommandIntake:
             await self._see_ack_arrive()
         while True:
             try:
-                async with self._recording.batch(self._epoch):
+                async with contextlib.AsyncExitStack() as stack, self._recording.batch(self._epoch):
                     applier = Applier(self._recording)
                     with bugs_as_refusals():
                         made = await applier.apply(batch)
                     if keep or self._unacked_is_kept:
                         receipts.set_unacked(self._ledger, made if keep else [])
+                    if len(applier.answers) >= _SLOW_TO_COMMIT:
+                        ahead = self._parser.work_ahead(self._inbox, _BATCH_WEIGHT)
+                        stack.callback(asyncio.create_task(ahead).cancel)
             except Conflict:
                 continue
             self._unacked_is_kept = keep

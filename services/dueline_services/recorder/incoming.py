@@ -1,16 +1,14 @@
 """One message from the commands queue, read and checked."""
 
-import asyncio
 import contextlib
 import hashlib
-import logging
 import time
 from dataclasses import dataclass, field
 
 import msgspec
 
 from dueline.broker import Delivery, Message, topology
-from dueline.commands import Command, Get, id_of, parse_command, split_message
+from dueline.commands import Command, Get, id_of, parse_command
 from dueline.commands.delayed import DELAY, Published, as_text
 from dueline.commands.message import check_not_own
 from dueline.commands.values import check_payload
@@ -21,13 +19,11 @@ from dueline.ledger.rejections import Rejection
 from dueline.names import Names
 from dueline.text import quoted, storable
 from dueline_services.recorder.exchanges import Directory
-
-log = logging.getLogger("dueline")
+from dueline_services.recorder.parsing import Parser, as_rejection
 
 ORIGIN = "x-dueline-origin"
 """On a message that expired and was put back: how it was first published."""
 
-_BETWEEN_PAUSES_S = 0.003
 _WEIGHT_OF_GET = 500  # its answer may hold a whole payload
 
 
@@ -50,7 +46,7 @@ class Incoming:
     @property
     def weight(self) -> int:
         """Its share of a batch, in plain commands."""
-        gets = sum(isinstance(item, Get) for item in self.items)
+        gets = list(map(type, self.items)).count(Get)
         return len(self.items) + gets * _WEIGHT_OF_GET + len(self.delivery.body) // 1024
 
     def reply(self, answer: bytes) -> Message | None:
@@ -107,7 +103,7 @@ def _published(delivery: Delivery, names: Names) -> Published | None:
     return None
 
 
-async def read(delivery: Delivery, directory: Directory) -> Incoming:
+async def read(delivery: Delivery, directory: Directory, parser: Parser) -> Incoming:
     published = _published(delivery, directory.names)
     digest = _digest(delivery, published)
     incoming = Incoming(delivery, digest, digest)
@@ -120,31 +116,37 @@ async def read(delivery: Delivery, directory: Directory) -> Incoming:
             return incoming
         # Anyone may route commands to us through an exchange of their own.
         incoming.key = key_of(delivery) if incoming.has_id else digest
-    return await _read_commands(incoming, directory)
+    return await _read_commands(incoming, directory, parser)
 
 
 async def _read_delayed(
     incoming: Incoming, published: Published, destination: str | None, directory: Directory
 ) -> None:
     incoming.delayed = published
-    try:
-        if destination is None:
-            raise Rejected(
+    if destination is None:
+        incoming.refuse_whole(
+            Rejected(
                 "unknown_exchange",
                 f"The message has `{DELAY}`, but was published to {quoted(published.exchange)}, "
                 "which is not a delayed exchange. Publish straight to one.",
             )
-        try:
-            text = published.command(destination, incoming.delivery.body)
-        except Exception as error:
-            raise _as_rejection(error) from None
-        incoming.items.append(await _check(text, directory, time.time_ns() // 1000))
-    except Rejected as error:
-        incoming.refuse_whole(error)
+        )
+        return
+    try:
+        text = published.command(destination, incoming.delivery.body)
+        command = parse_command(text, directory.names, time.time_ns() // 1000)
+    except Exception as error:
+        incoming.refuse_whole(as_rejection(error))
+        return
+    if isinstance(result := await _if_allowed(command, directory), Rejected):
+        incoming.refuse_whole(result)
+    else:
+        incoming.items.append(result)
 
 
-async def _read_commands(incoming: Incoming, directory: Directory) -> Incoming:
+async def _read_commands(incoming: Incoming, directory: Directory, parser: Parser) -> Incoming:
     delivery, names = incoming.delivery, directory.names
+    parsed = await parser.take(delivery)
     if delivery.type == topology.BARRIER and delivery.body.isalnum() and len(delivery.body) < 100:
         incoming.barrier = delivery.body.decode()
         return incoming
@@ -153,38 +155,29 @@ async def _read_commands(incoming: Incoming, directory: Directory) -> Incoming:
             incoming.may_reply = False
             check_not_own(delivery.reply_to, "reply_to", names)
             incoming.may_reply = True
-        texts, incoming.is_array = split_message(delivery.body)
+        if parsed.error:
+            raise parsed.error
     except Rejected as error:
         incoming.refuse_whole(error)
         return incoming
-    now_us, paused_at = time.time_ns() // 1000, time.monotonic()
-    for position, text in enumerate(texts):
-        try:
-            incoming.items.append(await _check(text, directory, now_us))
-        except Rejected as error:
-            if incoming.is_array:
-                incoming.items.append(incoming.refusal(error, text, position))
-            else:
-                incoming.refuse_whole(error)
-        if time.monotonic() > paused_at + _BETWEEN_PAUSES_S:
-            await asyncio.sleep(0)  # outcomes, and under `serve` a node, share this loop
-            paused_at = time.monotonic()
+    incoming.is_array = parsed.is_array
+    for position, each in enumerate(parsed.results):
+        result = each
+        if not isinstance(result, Rejected) and targets_of(result):
+            result = await _if_allowed(result, directory)
+        if not isinstance(result, Rejected):
+            incoming.items.append(result)
+        elif incoming.is_array:
+            incoming.items.append(incoming.refusal(result, parsed.texts[position], position))
+        else:
+            incoming.refuse_whole(result)
     return incoming
 
 
-async def _check(text: bytes, directory: Directory, now_us: int) -> Command:
+async def _if_allowed(command: Command, directory: Directory) -> Command | Rejected:
     try:
-        command = parse_command(text, directory.names, now_us)
-    except Exception as error:
-        raise _as_rejection(error) from None
-    for exchange in targets_of(command):
-        (await directory.exchanges()).check_allowed(exchange)
-    return command
-
-
-def _as_rejection(error: Exception) -> Rejected:
-    """A bug of ours must not stop the queue behind the command that met it."""
-    if isinstance(error, Rejected):
+        for exchange in targets_of(command):
+            (await directory.exchanges()).check_allowed(exchange)
+    except Rejected as error:
         return error
-    log.error("a command could not be checked", exc_info=error)
-    return Rejected("internal", f"The command could not be checked: {error!r}.")
+    return command
