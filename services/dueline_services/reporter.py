@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from dueline import limits
 from dueline.broker import Message, Publisher
-from dueline.formats import REPORT, Outcome, Pace, Report
+from dueline.formats import REPORT, Outcome, Pace, Report, any_awaited
 from dueline.names import Names
 from dueline_services.lifecycle import wait_for
 
@@ -24,6 +24,7 @@ class _Entry:
     pace: Pace | None
     then: Callable[[], None] | None
     unreadable: bytes | None = None
+    size: int = 0
 
 
 class Reporter:
@@ -55,12 +56,12 @@ class Reporter:
         now_us = time.time_ns() // 1000
         for outcome in outcomes:
             outcome.ended_us = now_us
-            self._is_awaited |= outcome.is_awaited
-        if sum(map(_size, outcomes)) > _MESSAGE_BYTES:  # together they might not fit one message
+        self._is_awaited |= any_awaited(outcomes)
+        if (size := _size(outcomes)) > _MESSAGE_BYTES:  # together they might not fit one message
             for outcome in outcomes[:-1]:
-                self._add(_Entry([outcome], None, None))
-            outcomes = outcomes[-1:]
-        self._add(_Entry(outcomes, pace, then))
+                self._add(_Entry([outcome], None, None, size=_size([outcome])))
+            outcomes, size = outcomes[-1:], _size(outcomes[-1:])
+        self._add(_Entry(outcomes, pace, then, size=size))
 
     def pass_on(self, unreadable: bytes, then: Callable[[], None]) -> None:
         """Have the recorder keep, as a rejection, a message that is not ours."""
@@ -105,13 +106,13 @@ class Reporter:
             if size > _MESSAGE_BYTES or entry.unreadable is not None:
                 break
             count += 1
-            size += sum(map(_size, entry.outcomes))
+            size += entry.size
             report.outcomes += entry.outcomes
             if entry.pace:
                 report.paces.append(entry.pace)
         return count, REPORT.encode(report)
 
 
-def _size(outcome: Outcome) -> int:
-    payload = outcome.moved.payload if outcome.moved else None
-    return 100 + len(outcome.error or payload or "")
+def _size(outcomes: Sequence[Outcome]) -> int:
+    texts = [it.error or (it.moved and it.moved.payload) for it in outcomes]
+    return 100 * len(texts) + sum([len(text) for text in texts if text])

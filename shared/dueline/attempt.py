@@ -5,6 +5,7 @@ Runners and `dueline.testing` both make their attempts here.
 
 import asyncio
 import contextlib
+import functools
 import inspect
 import logging
 import sys
@@ -31,7 +32,9 @@ from dueline.times import to_datetime
 
 log = logging.getLogger("dueline")
 
-_NO_HOOKS = contextlib.nullcontext()
+# The runs of a burst have these in common.
+_due_at = functools.lru_cache(maxsize=16)(to_datetime)
+_policy = functools.lru_cache(maxsize=256)(resolve)
 
 current_run: ContextVar[Run[Any] | None] = ContextVar("dueline_run", default=None)
 """The run whose activity or hook is executing, for its log lines."""
@@ -53,7 +56,7 @@ class Surroundings:
 
     def finish(self, result: object) -> object:
         """From a thread: if a call gave an awaitable, see it through on the process's loop."""
-        if result is None or not inspect.isawaitable(result):
+        if not inspect.isawaitable(result):
             return result
         value, error = asyncio.run_coroutine_threadsafe(_end_of(result), self.loop).result()
         if error:
@@ -81,7 +84,7 @@ class Attempt:
         self._activity = activity
         self._work = work
         self._around = around
-        self._policy = resolve(work.terms.retry, activity.retry)
+        self._policy = _policy(work.terms.retry, activity.retry)
         self._timeout_us = work.terms.timeout_us or activity.timeout_us
         self._started_us = around.now_us()
         self._began = time.monotonic()
@@ -91,7 +94,7 @@ class Attempt:
             None,
             work.ticket.run_id,
             work.schedule_id,
-            to_datetime(work.due_us),
+            _due_at(work.due_us),
             work.attempt,
             work.attempt - work.attempts_forgiven >= self._policy.attempts,
             work.tags,
@@ -112,8 +115,12 @@ class Attempt:
     def run(self) -> Outcome:
         outside = current_run.set(self._run)
         try:
-            with self._wrapped():
-                self._accept(self._around.finish(self._activity.function(self._run)))
+            self._read_payload()
+            if self._around.hooks.around:
+                with self._wrapped():
+                    self._call()
+            else:
+                self._call()
         except BaseException as error:  # SystemExit too: it would only end this thread
             self._tell(error)
             return self._failure(error)
@@ -125,6 +132,7 @@ class Attempt:
     async def run_async(self) -> Outcome:
         outside = current_run.set(self._run)
         try:
+            self._read_payload()
             with self._wrapped():
                 self._accept(await self._await_in_time())
         except BaseException as error:
@@ -151,10 +159,11 @@ class Attempt:
             self._read_payload()
         self.abandon()
 
+    def _call(self) -> None:
+        result = self._activity.function(self._run)
+        self._accept(None if result is None else self._around.finish(result))
+
     def _wrapped(self) -> contextlib.AbstractContextManager[object]:
-        self._read_payload()
-        if not self._around.hooks.around:
-            return _NO_HOOKS
         with contextlib.ExitStack() as stack:
             for hook in self._around.hooks.around:
                 stack.enter_context(contextlib.contextmanager(hook)(self._run))

@@ -4,6 +4,7 @@ These messages wait in queues across upgrades. Add fields only at the end, with 
 """
 
 import enum
+from collections.abc import Iterable
 from typing import Annotated, Generic, Literal, TypeVar
 
 import msgspec
@@ -93,10 +94,11 @@ class Outcome(Record):
     moved: Moved | None = None
     misdirected: bool = False  # it did its work, but asked for a move that cannot be made
 
-    @property
-    def is_awaited(self) -> bool:
-        """Whether some run cannot go out until this is recorded."""
-        return self.ticket.awaited or self.kind is Kind.RETURNED
+
+def any_awaited(outcomes: Iterable[Outcome]) -> bool:
+    """Whether some run cannot go out until these are recorded."""
+    returned = Kind.RETURNED
+    return any(it.ticket.awaited or it.kind is returned for it in outcomes)
 
 
 class Pace(Record):

@@ -6,7 +6,7 @@ from dueline.durations import MILLISECOND
 from dueline.formats import Pace
 
 _WORK_US = 10 * MILLISECOND
-_MOST_RUNS = 128
+_MOST_RUNS = 256
 
 
 def pack_sizes(paces: Iterable[Pace]) -> dict[str, int]:

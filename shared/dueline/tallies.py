@@ -28,7 +28,11 @@ class Tally:
             self.failed += run.state == "failed"
             self.missed += run.state == "missed"
             if run.late_us:
-                self.late[bisect.bisect_left(LATE_BOUNDS_US, run.late_us)] += 1
+                self.add_lates([run.late_us])
+
+    def add_lates(self, lates_us: Iterable[int]) -> None:
+        for late_us in lates_us:
+            self.late[bisect.bisect_left(LATE_BOUNDS_US, late_us)] += 1
 
     def late_us(self, share: float) -> int | None:
         """The bound that this share of the runs kept, or the highest if they kept none."""

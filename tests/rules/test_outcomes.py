@@ -129,7 +129,7 @@ def test_a_lapsed_lease_sends_the_run_again(out):
 
 def test_a_pack_is_a_few_milliseconds_of_work():
     paces = [Pace("quick", 100, 500), Pace("middling", 2, 2000), Pace("slow", 1, 50_000)]
-    assert pack_sizes(paces) == {"quick": 128, "middling": 8, "slow": 1}
+    assert pack_sizes(paces) == {"quick": 256, "middling": 8, "slow": 1}
 
 
 @pytest.mark.parametrize("kind", [kind for kind in Kind if kind is not Kind.LEASED])

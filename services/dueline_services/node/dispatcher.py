@@ -1,8 +1,7 @@
 """Load timers, claim them a little ahead, send them on the instant, and mark them as sent."""
 
 import asyncio
-import heapq
-from collections import Counter
+import math
 from collections.abc import Collection, Mapping
 from typing import NoReturn
 
@@ -17,6 +16,7 @@ from dueline_services.node import ticker
 from dueline_services.node.clock import LedgerClock
 from dueline_services.node.due_queue import DueQueue
 from dueline_services.node.gates import Gates
+from dueline_services.node.in_hand import InHand
 from dueline_services.node.ports import Outlet, Store
 
 # A claim is made when the head is this near, and takes all up to the second figure. The gap
@@ -25,13 +25,8 @@ _WAKE_AHEAD_US = 25 * MILLISECOND
 _CLAIM_AHEAD_US = 48 * MILLISECOND
 _CLAIM_RUNS = 1_000
 _CLAIM_BYTES = 4 * limits.MIB
-_IN_HAND_RUNS = 10_000
-_IN_HAND_BYTES = 32 * limits.MIB
 _LOCKED_PAUSE_S = 0.01
-# A claim that is not yet marked is sent again if this node dies.
 _MARK_PAUSE_S = 0.05
-_BURST_MARK_PAUSE_S = 0.5
-_BUSY_MARK_PAUSE_S = 0.25
 # With this many due in the next moments, a message for each would cost more than a core.
 _DENSE_RUNS = 32
 _DENSE_PAUSE_S = 0.01
@@ -39,8 +34,6 @@ _CLOCK_AGE_S = 0.5
 
 
 class Dispatcher:
-    """A claim is in hand from the ledger's yes until its mark is committed."""
-
     def __init__(self, store: Store, outlet: Outlet, memory_cap: int) -> None:
         self._store = store
         self._outlet = outlet
@@ -51,11 +44,8 @@ class Dispatcher:
         self.epochs: Mapping[int, int] = {}
         self.slots: Collection[int] = ()
         self.gates = Gates()
-        self._held: list[tuple[int, int, int, Claim]] = []
         self._planned: asyncio.Queue[tuple[list[DueSeries], list[Advance]]] = asyncio.Queue(1)
-        self._confirmed: list[Claim] = []
-        self._in_hand: Counter[int] = Counter()
-        self._in_hand_bytes = 0
+        self._in_hand = InHand()
         self._claiming = asyncio.Lock()
         self._may_load, self._may_claim, self._may_send, self._may_mark, self._marked = (
             asyncio.Event() for _ in range(5)
@@ -67,17 +57,13 @@ class Dispatcher:
     @property
     def stalled_s(self) -> float:
         """How long the ledger, or the broker, has kept it from getting on."""
-        waiting_s = self._loop.time() - self._progress_at if self._in_hand.total() else 0
+        waiting_s = self._loop.time() - self._progress_at if self._in_hand else 0
         return max(waiting_s, self._store.busy_s)
 
     @property
     def now_us(self) -> int:
         """The ledger's clock is no earlier than this."""
         return self._clock.at_least_us(self._loop.time())
-
-    @property
-    def _is_full(self) -> bool:
-        return self._in_hand.total() >= _IN_HAND_RUNS or self._in_hand_bytes >= _IN_HAND_BYTES
 
     async def run(self) -> None:
         await self.read_clock()
@@ -100,11 +86,11 @@ class Dispatcher:
         async with self._claiming:
             deadline = self._loop.time() + patience_s
         self._finishing = True
-        while any(self._in_hand[shard] for shard in shards) and self._loop.time() < deadline:
+        while self._in_hand.busy_shards(shards) and self._loop.time() < deadline:
             self._marked.clear()
             await wait_for(self._marked, deadline - self._loop.time() + 0.001)
         self._finishing = False
-        return [shard for shard in shards if not self._in_hand[shard]]
+        return [shard for shard in shards if shard not in self._in_hand.busy_shards(shards)]
 
     def hear(self, hints: list[Hint]) -> None:
         head_us = self._queue.next_wake_us
@@ -143,7 +129,7 @@ class Dispatcher:
         while True:
             self._may_claim.clear()
             head_us, now_us = self._queue.next_wake_us, self._clock.perhaps_us(self._loop.time())
-            if head_us is None or self._is_full:
+            if head_us is None or self._in_hand.is_full:
                 await self._may_claim.wait()
             elif head_us > now_us + (ahead_us := self._wake_ahead_us(head_us)):
                 # In steps, because the kernel may stretch a sleep by a thousandth of its length.
@@ -164,12 +150,9 @@ class Dispatcher:
         sent = self._loop.time()
         claimed = await self._store.claim(serials, self.epochs, _CLAIM_BYTES)
         self._clock.observe(sent, self._loop.time(), claimed.now_us)
-        if not self._in_hand.total():
+        if not self._in_hand:
             self._progress_at = self._loop.time()
-        for claim in claimed.claims:
-            heapq.heappush(self._held, (claim.wake_us, claim.serial, claim.version, claim))
-            self._in_hand[claim.shard] += 1
-            self._in_hand_bytes += len(claim.payload) + len(claim.terms)
+        self._in_hand.hold(claimed.claims)
         self._may_send.set()
         self.put_back(claimed.waiting)
         if claimed.locked:
@@ -205,55 +188,47 @@ class Dispatcher:
     async def _send(self) -> NoReturn:
         while True:
             self._may_send.clear()
-            now_us, due = self.now_us, []
-            while self._held and self._held[0][0] <= now_us:
-                due.append(heapq.heappop(self._held)[-1])
-                self.last_dispatch_us[due[-1].shard] = now_us
-            if due:
+            now_us, held = self.now_us, self._in_hand.held
+            if due := self._in_hand.take_due(now_us):
+                self.last_dispatch_us |= dict.fromkeys({claim.shard for claim in due}, now_us)
                 await self._outlet.send(due, now_us, self._on_confirmed)
-                if len(self._held) >= _DENSE_RUNS and self._held[0][0] > now_us:
+                if len(held) >= _DENSE_RUNS and held[0].wake_us > now_us:
                     await asyncio.sleep(_DENSE_PAUSE_S)
                 metrics.DISPATCHES.add(count=len(due))
             else:
-                sleep_s = (self._held[0][0] - now_us + 20) / SECOND if self._held else None
+                sleep_s = (held[0].wake_us - now_us + 20) / SECOND if held else None
                 await wait_for(self._may_send, sleep_s)
 
     def _on_confirmed(self, claims: list[Claim]) -> None:
-        self._confirmed += claims
+        was_full = self._in_hand.is_full
         self._progress_at = self._loop.time()
+        self._in_hand.confirm(claims, self._progress_at)
         self._may_mark.set()
+        if was_full:
+            self._may_claim.set()
 
     async def _mark(self) -> NoReturn:
         while True:
-            await self._may_mark.wait()
-            await self._pause_before_marking()
-            self._may_mark.clear()
-            confirmed, self._confirmed = self._confirmed, []
-            # A run may have been sent twice by now; only its last claim can still stand.
-            confirmed.sort(key=lambda claim: claim.version)
-            locked = await self._store.mark_sent({each.serial: each.version for each in confirmed})
-            for claim in confirmed:
-                if claim.serial in locked:
-                    self._on_confirmed([claim])
-                else:
-                    self._in_hand[claim.shard] -= 1
-                    self._in_hand_bytes -= len(claim.payload) + len(claim.terms)
-            self._progress_at = self._loop.time()
-            self._marked.set()
-            self._may_claim.set()
-            # A claim's reading of the clock is loose by the length of its commit.
-            if self._loop.time() > self._clock_read_at + _CLOCK_AGE_S:
-                await self.read_clock()
-
-    async def _pause_before_marking(self) -> None:
-        """Quick runs end meanwhile, which leaves nothing to mark. A burst gets the cores first."""
-        began = self._loop.time()
-        while True:
-            await asyncio.sleep(_MARK_PAUSE_S / 5 if self._is_full else _MARK_PAUSE_S)
-            if len(self._confirmed) == self._in_hand.total():  # then only this pause holds them
+            while not self._in_hand.confirmed:
+                self._may_mark.clear()
+                await self._may_mark.wait()
+            await asyncio.sleep(_MARK_PAUSE_S / 5 if self._in_hand.is_full else _MARK_PAUSE_S)
+            if self._in_hand.confirmed == len(self._in_hand):  # then only this pause holds them
                 self._progress_at = self._loop.time()
-            in_burst = self._claiming.locked() and len(self._confirmed) >= _CLAIM_RUNS // 2
-            is_busy = len(self._confirmed) >= _DENSE_RUNS
-            pause_s = _BURST_MARK_PAUSE_S if in_burst else _BUSY_MARK_PAUSE_S * is_busy
-            if self._is_full or self._finishing or self._loop.time() > began + pause_s:
-                return
+            now_s = math.inf if self._finishing else self._loop.time()
+            if claims := self._in_hand.take_to_mark(now_s):
+                await self._mark_these(claims)
+
+    async def _mark_these(self, claims: list[Claim]) -> None:
+        # A run may have been sent twice by now; only its last claim can still stand.
+        claims.sort(key=lambda claim: claim.version)
+        locked = await self._store.mark_sent({each.serial: each.version for each in claims})
+        self._in_hand.release([claim for claim in claims if claim.serial not in locked])
+        if locked:
+            self._on_confirmed([claim for claim in claims if claim.serial in locked])
+        self._progress_at = self._loop.time()
+        self._marked.set()
+        self._may_claim.set()
+        # A claim's reading of the clock is loose by the length of its commit.
+        if self._loop.time() > self._clock_read_at + _CLOCK_AGE_S:
+            await self.read_clock()

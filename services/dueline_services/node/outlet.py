@@ -79,7 +79,7 @@ class BrokerOutlet:
             if claim.leased:
                 # Through the outcomes queue, behind any renewal that is waiting there.
                 self._report([claim], [Outcome(work.ticket, Kind.LAPSED)], done)
-            elif work.expired(now_us):
+            elif work.terms.expires_us and work.expired(now_us):
                 self._report([claim], [Outcome(work.ticket, Kind.MISSED)], done)
             elif envelope := work.terms.message:
                 self._tasks.start(self._deliver(claim, work, envelope, now_us, done))

@@ -39,6 +39,12 @@ def outcomes(received: list[Outcome], changed: list[Schedule], refused: list[Rej
     _rejections(refused)
 
 
+def successes(count: int, lates_us: list[int]) -> None:
+    metrics.OUTCOMES.add(Kind.SUCCEEDED.value, count=count)
+    metrics.RUNS.add("succeeded", count=count)
+    metrics.LATENESS.observe(lates_us)
+
+
 async def watch_intake(connection: Connection, names: Names) -> NoReturn:
     queues = {"commands": names.commands, "outcomes": names.outcomes}
     await watch_depths(metrics.INTAKE_DEPTH, queues, connection)

@@ -33,6 +33,11 @@ class Housekeeper:
         self._tally.add(settled)
         self._written.set()
 
+    def note_successes(self, count: int, lates_us: list[int]) -> None:
+        self._tally.succeeded += count
+        self._tally.add_lates(lates_us)
+        self._written.set()
+
     async def run(self) -> NoReturn:
         while True:
             is_reconcile = not await wait_for(self._written, self._options.reconcile_s or None)

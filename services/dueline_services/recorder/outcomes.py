@@ -2,18 +2,21 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
 from collections import deque
+from collections.abc import Iterable
 
 from dueline.broker import Delivery
 from dueline.clerk import settle_all
 from dueline.durations import SECOND
-from dueline.formats import REPORT, Outcome, Report, Unreadable
-from dueline.ledger import Conflict, Ledger, Refused, rejections
+from dueline.formats import REPORT, Outcome, Report, Unreadable, any_awaited
+from dueline.ledger import Conflict, Ledger, Refused, rejections, successes
 from dueline.ledger.recording import Recording
 from dueline.ledger.rejections import Rejection
 from dueline.ledger.store import LedgerStore
+from dueline.ledger.successes import Succeeded
 from dueline.schedule import Schedule
 from dueline.text import storable
 from dueline_services.alerts import Alerter, Topic
@@ -32,7 +35,7 @@ _BETWEEN_BATCHES_S = 0.04
 _CROWD = 16
 _BURST_OUTCOMES = 400  # at each look
 _BURST_LOOK_S = 0.04
-_BURST_PATIENCE_S = 0.5
+_BURST_PATIENCE_S = 0.25
 
 
 class OutcomeIntake:
@@ -52,6 +55,7 @@ class OutcomeIntake:
         self._housekeeper = housekeeper
         self._read: deque[tuple[Delivery, Report | Unreadable]] = deque()
         self._is_awaited = False
+        self._burst_seen_at = self._held_until = -math.inf
         self._pace_is_new = False  # then a node may be holding a burst until it hears more
 
     async def run(self) -> None:
@@ -65,12 +69,16 @@ class OutcomeIntake:
                 await self._inbox.wait_for_crowd(_CROWD, pause_s)
 
     async def _read_arrivals(self) -> None:
-        """While a burst is at its height, leave the cores to its runs for a moment."""
-        self._is_awaited, until = False, time.monotonic() + _BURST_PATIENCE_S
+        """As a burst begins, leave the cores to its runs for a moment. A long one gains nothing."""
+        self._is_awaited, now = False, time.monotonic()
         is_burst = self._read_waiting() >= _BURST_OUTCOMES // 4
-        while is_burst and not self._is_awaited and time.monotonic() < until:
+        if is_burst and now > self._burst_seen_at + _BURST_PATIENCE_S:
+            self._held_until = now + _BURST_PATIENCE_S
+        while is_burst and not self._is_awaited and time.monotonic() < self._held_until:
             await asyncio.sleep(_BURST_LOOK_S)
             is_burst = self._read_waiting() >= _BURST_OUTCOMES
+        if is_burst:
+            self._burst_seen_at = time.monotonic()
 
     def _read_waiting(self) -> int:
         reports = []
@@ -83,7 +91,7 @@ class OutcomeIntake:
                 self._read.append((delivery, error))
         paces = (pace for report in reports for pace in report.paces)
         self._pace_is_new = self._announcer.pass_on_paces(paces)
-        self._is_awaited |= any(it.is_awaited for each in reports for it in each.outcomes)
+        self._is_awaited |= any(any_awaited(report.outcomes) for report in reports)
         return sum(len(report.outcomes) for report in reports)
 
     async def _record_next(self) -> None:
@@ -100,8 +108,11 @@ class OutcomeIntake:
     async def _record(self, batch: list[tuple[Delivery, Report | Unreadable]]) -> None:
         outcomes = [it for _, read in batch if isinstance(read, Report) for it in read.outcomes]
         refused = [_refusal(each, read) for each, read in batch if isinstance(read, Unreadable)]
+        succeeded, left = await successes.end_plain(self._ledger, outcomes)
+        self._note_succeeded(succeeded)
         try:
-            await self._commit(outcomes, refused)
+            if left or refused:
+                await self._commit(left, refused)
         except Refused as error:
             if len(batch) == 1:
                 await self._commit([], [_refusal(batch[0][0], error)])
@@ -126,6 +137,12 @@ class OutcomeIntake:
             await self._announcer.announce(store, self._recording)
             return
 
+    def _note_succeeded(self, runs: list[Succeeded]) -> None:
+        lates_us = [run.late_us for run in runs if run.late_us]
+        counting.successes(len(runs), lates_us)
+        self._housekeeper.note_successes(len(runs), lates_us)
+        self._alert_if_late(runs)
+
     def _raise_alerts(self, changed: list[Schedule]) -> None:
         for schedule in changed:
             if schedule.state == "failed":
@@ -133,8 +150,13 @@ class OutcomeIntake:
                 self._alerter.alert(Topic.FAILED, f"{schedule.id!r} ({cause})")
             elif schedule.state == "missed":
                 self._alerter.alert(Topic.MISSED, repr(schedule.id))
-            if (late_s := schedule.late_us / SECOND) > self._alerter.options.late_s:
-                self._alerter.alert(Topic.LATE, f"{schedule.id!r} by {late_s:,.1f} s")
+        self._alert_if_late(changed)
+
+    def _alert_if_late(self, runs: Iterable[Schedule | Succeeded]) -> None:
+        limit_us = self._alerter.options.late_s * SECOND
+        for run in runs:
+            if run.late_us > limit_us:
+                self._alerter.alert(Topic.LATE, f"{run.id!r} by {run.late_us / SECOND:,.1f} s")
 
 
 def _refusal(delivery: Delivery, error: Exception) -> Rejection:

@@ -1,6 +1,8 @@
 """A runner's metrics. Only the app's own activities get a label: producers can name any."""
 
+import itertools
 from collections.abc import Iterable
+from operator import attrgetter
 
 from dueline.formats import Kind, Outcome, Pace
 from dueline_services.monitoring import metrics
@@ -19,8 +21,8 @@ def begin(activities: Iterable[str]) -> None:
 def settled(activity: str | None, outcomes: list[Outcome], pace: Pace | None) -> None:
     """The runs of a pack are timed together, so each counts as their mean."""
     label, counts = activity or _UNKNOWN, metrics.ACTIVITY_OUTCOMES.counts
-    for outcome in outcomes:
-        counts[label, outcome.kind.value] += 1
+    for kind, alike in itertools.groupby(outcomes, attrgetter("kind")):
+        counts[label, kind.value] += len(list(alike))
     if pace:
         mean_us = pace.total_us // pace.attempts
         metrics.ACTIVITY_DURATION.observe([mean_us], label, times=pace.attempts)

@@ -53,7 +53,7 @@ class _Job:
                 work = self._unstarted.popleft()
             except IndexError:
                 return
-            if outcome := missed(work, time.time_ns() // 1000):
+            if work.terms.expires_us and (outcome := missed(work, time.time_ns() // 1000)):
                 self.add(outcome)
             else:
                 self._attempts += 1
@@ -201,8 +201,9 @@ class Worker:
     def _run_plain(self) -> NoReturn:
         while True:
             job = self._plain.get()
+            activity = self._app.activities[job.activity]
             for work in job.runs():
-                job.attempt = Attempt(self._app.activities[job.activity], work, self._around)
+                job.attempt = Attempt(activity, work, self._around)
                 job.add(job.attempt.run())
                 _refuse_forked_copy()
             self._finish(job)
