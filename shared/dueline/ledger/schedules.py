@@ -68,40 +68,50 @@ def write_book(ledger: Ledger, book: Book, now_us: int, parked: Collection[int])
 
 
 def _insert(ledger: Ledger, book: Book, now_us: int, parked: Collection[int]) -> None:
-    """Not with COPY: no timeout frees the locks of a client that freezes in the middle of one."""
+    """Not with COPY: no timeout frees the locks of a client that freezes in the middle of one.
+
+    The usual value of a column travels as null, since a column of nulls costs nothing to send.
+    """
     rows = [new for new, _ in book.created.values()]
     commands = [command for _, command in book.created.values()]
+    activities, one_activity = _varied_or_one([it.activity for it in commands])
+    queues, one_queue = _varied_or_one([it.queue for it in commands])
     ledger.write(
         Often("""
         insert into {ns}.schedules (serial, slot, due_us, wake_us, created_us, holds_id, id, run_id,
                                     terms, payload, activity, queue, tags, repeat, key, parked,
                                     role, expires_us)
-        select serial, slot, due_us, wake_us, %(now_us)s, holds_id, id, run_id,
-               coalesce(terms, '{}'), decode(payload, 'base64'), activity, queue,
+        select serial, slot, due_us, case when role is null then coalesce(wake_us, due_us) end,
+               %(now_us)s, coalesce(holds_id, true), id, run_id, coalesce(terms, '{}'),
+               coalesce(decode(payload, 'base64'), 'null'), coalesce(activity, %(one_activity)s),
+               coalesce(queue, %(one_queue)s),
                case when tags is not null then array(select json_array_elements_text(tags)) end,
                repeat, key, parked, role, expires_us
-        from unnest(
-            %(serials)s::bigint[], %(slots)s::smallint[], %(dues)s::bigint[], %(wakes)s::bigint[],
-            %(holders)s::boolean[], %(ids)s::text[], %(run_ids)s::text[], %(terms)s::text[],
-            %(payloads)s::text[], %(activities)s::text[], %(queues)s::text[], %(tags)s::json[],
-            %(repeats)s::text[], %(keys)s::text[], %(parked)s::text[], %(roles)s::text[],
-            %(expiries)s::bigint[]
+        from (select unnest(%(serials)s::bigint[]), unnest(%(slots)s::smallint[]),
+                     unnest(%(dues)s::bigint[]), unnest(%(wakes)s::bigint[]),
+                     unnest(%(holders)s::boolean[]), unnest(%(ids)s::text[]),
+                     unnest(%(run_ids)s::text[]), unnest(%(terms)s::text[]),
+                     unnest(%(payloads)s::text[]), unnest(%(activities)s::text[]),
+                     unnest(%(queues)s::text[]), unnest(%(tags)s::json[]),
+                     unnest(%(repeats)s::text[]), unnest(%(keys)s::text[]),
+                     unnest(%(parked)s::text[]), unnest(%(roles)s::text[]),
+                     unnest(%(expiries)s::bigint[])
         ) new (serial, slot, due_us, wake_us, holds_id, id, run_id, terms, payload, activity, queue,
                tags, repeat, key, parked, role, expires_us)
         """),
         serials=column([it.serial for it in rows]),
         slots=column([it.slot for it in rows]),
         dues=column([it.due_us for it in rows]),
-        wakes=column(
-            [it.due_us if it.wake_us is None and not it.role else it.wake_us for it in rows]
-        ),
-        holders=column([it.holds_id and it.live for it in rows]),
+        wakes=column([None if it.wake_us == it.due_us else it.wake_us for it in rows]),
+        holders=column([None if it.holds_id and it.live else False for it in rows]),
         ids=column([it.id for it in rows]),
         run_ids=column([it.run_id for it in rows]),
         terms=column([None if it.terms is NO_TERMS else encode_terms(it.terms) for it in commands]),
-        payloads=column([it.payload for it in commands]),
-        activities=column([it.activity for it in commands]),
-        queues=column([it.queue for it in commands]),
+        payloads=column([None if it.payload == b"null" else it.payload for it in commands]),
+        activities=activities,
+        one_activity=one_activity,
+        queues=queues,
+        one_queue=one_queue,
         tags=column([as_json(it.tags) if it.tags else None for it in commands]),
         repeats=column([it.repeat for it in rows]),
         keys=column([it.key for it in rows]),
@@ -110,6 +120,11 @@ def _insert(ledger: Ledger, book: Book, now_us: int, parked: Collection[int]) ->
         expiries=column([it.terms.expires_us for it in commands]),
         now_us=now_us,
     )
+
+
+def _varied_or_one(names: list[str | None]) -> tuple[str, str | None]:
+    """A column, or else an empty one and the name that every row has."""
+    return (column([]), names[0]) if names.count(names[0]) == len(names) else (column(names), None)
 
 
 def _insert_triggered(ledger: Ledger, runs: list[Schedule], now_us: int) -> None:

@@ -167,13 +167,8 @@ create index declarations_by_app on declarations (app);
 create table receipts (
     key         bytea primary key,
     recorded_us bigint not null,
-    answer      bytea not null
+    answer      bytea not null -- JSON, in zlib's format if it is long
 );
--- The default compression costs a tenth of recording a bulk message.
-do $$ begin
-    alter table receipts alter answer set compression lz4;
-exception when feature_not_supported then
-end $$;
 create index receipts_by_age on receipts (recorded_us);
 
 -- The last batch of commands, until it is acked, if some of it had no message_id.
