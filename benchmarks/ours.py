@@ -40,7 +40,8 @@ class Dueline(System):
         self.cluster.client.get("none")  # commands apply in order, so its answer follows them all
 
     def succeeded(self):
-        return self.cluster.sql("select count(*) from {ns}.history where state = 'succeeded'")[0][0]
+        [(count,)] = self.cluster.sql("select count(*) from {ns}.history where state = 'succeeded'")
+        return count - self.uncounted
 
     def settle(self, count):
         if not wait_for(lambda: self.succeeded() >= count, 20, every_s=0.2):

@@ -34,6 +34,7 @@ class System:
         self.cleanup = contextlib.ExitStack()
         self.roles = {}
         self.problems = Counter()
+        self.uncounted = 0
         self.lateness_ms = None
         """Set by the load that is plotted."""
 
@@ -44,6 +45,15 @@ class System:
     def schedule(self, runs):
         """Store (number, due time) pairs by the best bulk way, and return once they are durable."""
         raise NotImplementedError
+
+    def warm_up(self):
+        """One run, which counts for nothing, so that no figure includes a system's first steps."""
+        self.schedule([(-1, time.time())])
+        if not wait_for(self.started, 30, every_s=0.02):
+            logs = "\n".join(role.log for role in self.roles.values())
+            raise RuntimeError(f"The workers ran nothing:\n{logs}")
+        self.settle(1)
+        self.uncounted = 1
 
     def settle(self, count):
         """Wait for what follows the last start, so that a repeat has time to show."""
@@ -92,4 +102,4 @@ class System:
         return sorted(late.get(number, now - due) for number, due in runs)
 
     def started(self):
-        return starts.count(self.folder)
+        return starts.count(self.folder) - self.uncounted

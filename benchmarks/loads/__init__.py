@@ -19,6 +19,7 @@ class Load:
 LOADS = {
     "steady": Load("200 a second", compared.steady, with_peers=True),
     "burst": Load("10,000 at once", compared.burst, with_peers=True),
+    "cold": Load("10,000 at once, with no run before", flows.cold),
     "flood": Load("100,000 at once", flows.flood),
     "sustained": Load("5,000 a second for a minute", flows.sustained),
     "million": Load("a million pending", beside.million),

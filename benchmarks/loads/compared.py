@@ -8,6 +8,7 @@ from benchmarks.ours import Dueline
 def steady(system):
     """200 runs a second for 10 s, all scheduled beforehand."""
     system.start()
+    system.warm_up()
     before = usage.cpu_s(system.roles)
     late = two_hundred_a_second(system)
     system.lateness_ms = [round(seconds * 1000, 3) for seconds in late]
@@ -18,6 +19,7 @@ def steady(system):
 def burst(system, count=10_000):
     """Runs due at one instant. Scheduling them, with the workers up, gives the rate accepted."""
     system.start()
+    system.warm_up()
     late, took_s = all_at_once(system, system.scaled(count))
     return {LAST: late[-1]} | ({ACCEPTED: len(late) / took_s} if system.stores else {})
 

@@ -16,6 +16,13 @@ ONE_RUNNER, FOUR_RUNNERS = "finished by 1 runner (s)", "finished by 4 runners (s
 _NOTICE_S = 1
 
 
+def cold(dueline):
+    """The burst, as the first thing that new processes do."""
+    dueline.start()
+    late, _ = all_at_once(dueline, dueline.scaled(10_000))
+    return {LAST: late[-1]}
+
+
 def flood(dueline):
     return burst(dueline, 100_000)
 

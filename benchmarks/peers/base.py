@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import sys
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
@@ -12,8 +11,8 @@ from urllib.parse import urlsplit
 import pika
 import psycopg
 
-from benchmarks import starts, usage
-from benchmarks.system import System, wait_for
+from benchmarks import usage
+from benchmarks.system import System
 from tests.support.cluster import Role
 
 
@@ -21,17 +20,10 @@ class BasePeer(System):
     def start(self):
         self.name = f"bench_{uuid.uuid4().hex[:12]}"
         self.prepare()
-        self.schedule([(-1, time.time())])  # a first run shows that the workers are up
-        if not wait_for(lambda: starts.count(self.folder), 30, every_s=0.02):
-            logs = "\n".join(role.log for role in self.roles.values())
-            raise RuntimeError(f"The workers ran nothing:\n{logs}")
 
     def prepare(self):
         """Make its tables or queues, start its workers, and connect its producer."""
         raise NotImplementedError
-
-    def started(self):
-        return super().started() - 1
 
     def new_database(self):
         self._sql(f"create database {self.name}")

@@ -80,7 +80,7 @@ class Schedule(msgspec.Struct, gc=False):
     @property
     def is_out(self) -> bool:
         """From its claim until it ends, the waits between attempts included."""
-        return self.live and self.may_have_run
+        return self.may_have_run and self.live
 
     @property
     def awaits_resend(self) -> bool:

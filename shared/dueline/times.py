@@ -54,6 +54,8 @@ def _zones() -> dict[str, str]:
 
 def parse_time(value: object, field: str, zone: tzinfo | None = None) -> int:
     """The instant named by RFC 3339 text or Unix seconds. `zone` stands in for a missing offset."""
+    if type(value) is float and 0 <= value < _END_S - 1:  # as every client's `delay` becomes
+        return round(value * SECOND)
     if isinstance(value, str):
         text = value.strip()
         if match := _RFC_3339.fullmatch(text):

@@ -17,6 +17,8 @@ Position = tuple[float, int]
 _START: Position = (-1, 0)
 _END: Position = (math.inf, 0)
 _PAGE = 5_000
+# In a large ledger each timer may be a read from the disk, and the first runs wait for their page.
+_FIRST_PAGE = 250
 
 
 @dataclass
@@ -79,7 +81,8 @@ class DueQueue:
 
     def begin_page(self) -> PageRequest:
         after = int(self._horizon[0]), self._horizon[1]
-        self._reading = PageRequest(after, min(_PAGE, self._cap - len(self._timers)))
+        size = _FIRST_PAGE if self._horizon == _START else _PAGE
+        self._reading = PageRequest(after, min(size, self._cap - len(self._timers)))
         self._horizon = _END
         return self._reading
 

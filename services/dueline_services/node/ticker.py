@@ -20,16 +20,17 @@ _AFTER_A_BUG_US = 60_000_000
 async def plan(due: list[DueSeries], now_us: int) -> list[Advance]:
     """Advance as many as one statement should carry. The rest can be claimed again at once."""
     advances, runs = [], 0
-    began = paused_at = time.process_time()
+    began, pause_at = time.process_time(), time.monotonic() + _BETWEEN_PAUSES_S
     for each in due:
         advances.append(_advance(each, now_us))
         runs += len(advances[-1].runs)
-        worked_until = time.process_time()
-        if runs >= _MOST_RUNS or worked_until > began + _MOST_WORK_S:
+        if runs >= _MOST_RUNS:
             break
-        if worked_until > paused_at + _BETWEEN_PAUSES_S:
+        if time.monotonic() > pause_at:
+            if time.process_time() > began + _MOST_WORK_S:
+                break
             await asyncio.sleep(0)  # claims in hand may be due
-            paused_at = time.process_time()
+            pause_at = time.monotonic() + _BETWEEN_PAUSES_S
     return advances
 
 

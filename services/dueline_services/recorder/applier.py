@@ -77,6 +77,14 @@ class Applier:
         return commands
 
     def _receipt(self, message: Incoming, results: list[Result]) -> Receipt:
+        answers = [it for it in results if not isinstance(it, Rejected)]
+        if len(answers) < len(message.items):
+            answers = self._with_rejections(message, results)
+        self.answers += answers
+        single = answers and not message.is_array
+        return Receipt(message.key, msgspec.json.encode(answers[0] if single else answers))
+
+    def _with_rejections(self, message: Incoming, results: list[Result]) -> list[Answer]:
         texts = functools.cache(lambda: split_message(message.delivery.body)[0])
         answers, remaining = [], iter(results)
         for position, item in enumerate(message.items):
@@ -85,9 +93,7 @@ class Applier:
                 place = position if message.is_array else None
                 result = message.refusal(result, texts()[position], place)
             answers.append(self._reject(result) if isinstance(result, Rejection) else result)
-        self.answers += answers
-        single = answers and not message.is_array
-        return Receipt(message.key, msgspec.json.encode(answers[0] if single else answers))
+        return answers
 
     def _reject(self, rejection: Rejection) -> Answer:
         self.rejections.append(rejection)
@@ -96,5 +102,4 @@ class Applier:
 
 def tokens() -> Iterator[str]:
     while True:
-        text = os.urandom(16 * 32).hex()
-        yield from (text[start : start + 32] for start in range(0, len(text), 32))
+        yield from os.urandom(16 * 64).hex(" ", 16).split()

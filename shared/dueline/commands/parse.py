@@ -38,6 +38,7 @@ from dueline.times import check_range, parse_time, parse_zone
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _head = msgspec.json.Decoder(wire.Head)
+_schedule = msgspec.json.Decoder(wire.Schedule)
 _decoders = {op: msgspec.json.Decoder(shape) for op, shape in wire.OPS.items()}
 _ONLY_AN_ID: dict[type[wire.Op], type[Get | Pause | Resume | Trigger]] = {
     wire.Get: Get,
@@ -55,7 +56,11 @@ def parse_command(text: bytes, names: Names, now_us: int) -> Command:
     """Return the checked command, or raise `Rejected`. `now_us` serves only the checks."""
     shape: type[msgspec.Struct] = wire.Head
     try:
-        op = _op(_head.decode(text))
+        head = _head.decode(text)
+        if head.op is None and head.v is None:  # by far the most common
+            shape = wire.Schedule
+            return _create(_schedule.decode(text), names, now_us)
+        op = _op(head)
         shape = wire.OPS[op]
         return _check(_decoders[op].decode(text), names, now_us)
     except _UNREADABLE as error:
@@ -244,7 +249,7 @@ def _refuse_beside_message(command: wire.Schedule, payload: bytes) -> None:
 
 def _terms(command: wire.Schedule, envelope: Envelope | None) -> Terms:
     retry, timeout, expires = command.retry, command.timeout, command.expires
-    if (retry, timeout, expires, envelope) == (None,) * 4 and not command.headers:
+    if retry is None and timeout is None and expires is None and not (envelope or command.headers):
         return NO_TERMS
     return Terms(
         headers=command.headers or {},
