@@ -6,11 +6,10 @@ import time
 import psycopg
 import pytest
 
-from dueline.ledger import Conflict, Refused, claims, ownership, recovery, resharding
+from dueline.ledger import Conflict, Refused, ownership, recovery, resharding
 from dueline.ledger.connection import column
 from dueline.ledger.prepared import Often
-
-PLENTY = 10**9
+from tests.support.claiming import claim, mark_sent, take_all
 
 
 @pytest.fixture
@@ -19,24 +18,6 @@ def due(cluster):
     cluster.start("recorder")
     cluster.client.schedule("record", id="due", wait=True)
     return cluster.sql("select serial from {ns}.schedules")[0][0]
-
-
-def take_all(cluster, owner):
-    async def take(ledger):
-        before = await ownership.read(ledger)
-        epochs = {number: shard.epoch for number, shard in before.shards.items()}
-        after = await ownership.set_owner(ledger, epochs, owner)
-        return {number: shard.epoch for number, shard in after.shards.items()}
-
-    return cluster.ask_ledger(take)
-
-
-def claim(cluster, serial, epochs):
-    return cluster.ask_ledger(lambda ledger: claims.claim(ledger, [serial], epochs, PLENTY))
-
-
-def mark_sent(cluster, claim):
-    return cluster.ask_ledger(lambda it: claims.mark_sent(it, {claim.serial: claim.version}))
 
 
 def test_a_run_is_claimed_once_and_only_under_the_present_epoch(cluster, due):

@@ -252,3 +252,23 @@ def test_large_payloads_that_fall_due_together_all_run(running, id):
 def test_one_array_may_use_an_id_thousands_of_times(running, id):
     answers = running.raw.ask([later(id), {"op": "cancel", "id": id}] * 5000)
     assert outcomes(answers) == ["scheduled", "cancelled"] * 5000
+
+
+def test_bulk_messages_that_are_parsed_ahead_keep_their_order_and_their_answers(cluster):
+    """Each cancels what the one before it scheduled, so any other order leaves rows behind."""
+
+    def message(n):
+        cancels = [{"op": "cancel", "id": f"{n - 1}-{each}"} for each in range(400)]
+        return [*cancels, {"id": f"bad-{n}"}, *(later(f"{n}-{each}") for each in range(400))]
+
+    for n in range(20):
+        cluster.raw.publish(message(n), message_id=f"bulk-{n}")
+    cluster.start("recorder")
+
+    answers = cluster.raw.ask(message(12), message_id="bulk-12")
+
+    expected = [*["cancelled"] * 400, "rejected", *["scheduled"] * 400]
+    assert [answer["outcome"] for answer in answers] == expected
+    assert cluster.counts() == {"scheduled": 400, "cancelled": 19 * 400}
+    rejected = cluster.sql("select id, position from {ns}.rejections order by number")
+    assert rejected == [(f"bad-{n}", 400) for n in range(20)]

@@ -1,0 +1,84 @@
+"""The short cut for runs that simply succeeded agrees with the rules, or leaves a run to them."""
+
+import psycopg
+import pytest
+
+from dueline.clerk import settle_all
+from dueline.formats import Kind, Outcome, Ticket
+from dueline.ledger import successes
+from dueline.ledger.recording import Recording
+from dueline.ledger.store import LedgerStore
+from tests.support.claiming import claim, mark_sent, take_all
+
+STARTED_US = 4 * 10**15
+
+
+@pytest.fixture
+def out(cluster):
+    """Schedule a run and claim it. Return its success."""
+    cluster.start("recorder")
+    epochs = take_all(cluster, "a")
+
+    def send(id, *, marked=False, **options):
+        cluster.client.schedule("record", {"n": 1}, id=id, wait=True, **options)
+        [(serial,)] = cluster.sql("select serial from {ns}.schedules where id = %s", id)
+        [claimed] = claim(cluster, serial, epochs).claims
+        if marked:
+            mark_sent(cluster, claimed)
+        return Outcome(Ticket(serial, claimed.run_id, 1), Kind.SUCCEEDED, STARTED_US)
+
+    return send
+
+
+def short_cut(cluster, *outcomes):
+    return cluster.ask_ledger(lambda ledger: successes.end_plain(ledger, list(outcomes)))
+
+
+def by_the_rules(cluster, outcome):
+    async def settle(ledger):
+        recording = Recording(ledger)
+        async with recording.batch():
+            store = LedgerStore(recording)
+            return await settle_all(store, [outcome], recording.now_us, lambda: 0, iter(()))
+
+    return cluster.ask_ledger(settle)
+
+
+@pytest.mark.parametrize("past", ["", "attempts = 2, interruptions = 1, error = 'x', "])
+def test_it_writes_the_same_history_as_the_rules(cluster, out, past):
+    options = {"at": 1000, "tags": ["t"], "queue": "q", "retry": 3, "marked": bool(past)}
+    quick, slow = out("quick", **options), out("slow", **options)
+    cluster.sql(f"update {{ns}}.schedules set {past} created_us = 2000000000")
+
+    [ended], left = short_cut(cluster, quick)
+    [settled] = by_the_rules(cluster, slow)
+
+    assert (ended.id, ended.late_us, left) == ("quick", settled.late_us, [])
+    assert bool(ended.late_us) != bool(past)
+    one, other = cluster.sql(
+        "select to_jsonb(h) - '{serial,id,slot,run_id,ended_us}'::text[] from {ns}.history h"
+    )
+    assert one == other
+    assert cluster.counts() == {"succeeded": 2}
+
+
+def test_all_else_is_left_to_the_rules(cluster, out):
+    keyed, replaced, failed = out("keyed", key="k"), out("replaced"), out("failed")
+    twice, foreign, unstorable = out("twice"), out("foreign"), out("unstorable")
+    cluster.client.schedule("record", id="replaced", delay="1h", if_exists="replace", wait=True)
+    failed.kind = Kind.FAILED
+    foreign.ticket.run_id, unstorable.ticket.run_id = "of another ledger", "\0"
+    outcomes = [keyed, replaced, failed, twice, twice, foreign]
+
+    assert short_cut(cluster, *outcomes) == ([], outcomes)
+    assert short_cut(cluster, unstorable) == ([], [unstorable])
+    assert cluster.counts() == {"dispatched": 6, "scheduled": 1}
+
+
+def test_it_gives_way_to_a_lock_and_ends_nothing(cluster, out):
+    free, locked = out("free"), out("locked")
+    with psycopg.connect(cluster.settings.database_url) as other:
+        other.execute(f"select from {cluster.namespace}.schedules where id = 'locked' for update")
+        assert short_cut(cluster, free, locked) == ([], [free, locked])
+
+    assert cluster.counts() == {"dispatched": 2}
