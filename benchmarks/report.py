@@ -23,6 +23,8 @@ def markdown(results):
             f"{entry['system']} {entry['version']}: `{json.dumps(entry['settings'])}`"
             for entry in results.entries
         ),
+        "Servers": "All systems share the same private servers. PostgreSQL has its defaults, "
+        "but for `max_connections=200` and `backend_flush_after=256kB`.",
         "Machine": _bullets(entry["machine"] for entry in results.entries),
     }
     return "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items())

@@ -252,8 +252,10 @@ class Attempt:
 
 def _describe(error: BaseException) -> tuple[str, str]:
     """Its traceback, and a line for the log."""
-    # Without this module's own frame, which says nothing about the user's code.
-    frames = error.__traceback__.tb_next if error.__traceback__ else None
+    # Without this module's own frames, which say nothing about the user's code.
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
     try:
         lines = traceback.format_exception(type(error), error, frames)
         summary = "".join(traceback.format_exception_only(error)).strip()

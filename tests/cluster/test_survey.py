@@ -68,6 +68,7 @@ def test_it_tells_why_each_waits(running, board):
     wait_until(lambda: any(it["parked"] and it["delay_s"] for it in board.cluster()["queues"]))
     [run] = board.schedule("series")["schedule"]["runs"]
     assert "Traceback" in run["failures"][0]["error"]
+    assert "attempt.py" not in run["failures"][0]["error"]  # it begins in the user's code
 
 
 def test_an_action_on_a_filter_spares_a_newer_use_of_an_id(running, board):

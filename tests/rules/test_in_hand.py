@@ -72,3 +72,14 @@ def test_too_many_bytes_are_marked_at_once_to_make_room():
     assert in_hand.take_to_mark(0) == heavy
     in_hand.release(heavy)
     assert not in_hand.is_full
+
+
+def test_shards_that_are_leaving_are_marked_at_once_and_alone():
+    in_hand = InHand()
+    staying = claims(6_000, shard=1)
+    leaving = claims(6_000, first=6_000, shard=2)
+    send(in_hand, staying + leaving, 0)
+
+    assert in_hand.take_of_shards({2}) == leaving
+    assert in_hand.take_to_mark(math.inf) == staying
+    assert in_hand.confirmed == 0

@@ -1,11 +1,13 @@
 """A recorder parses ahead while it waits, and may be stopped at any point."""
 
 import asyncio
+import gc
 import json
+import sys
 from types import SimpleNamespace
 
 from dueline.names import Names
-from dueline_services.recorder import parsing
+from dueline_services.recorder import incoming, parsing
 from dueline_services.recorder.inbox import Inbox
 
 
@@ -37,3 +39,21 @@ def test_a_message_cut_off_in_the_middle_is_finished_and_nothing_is_parsed_twice
 
 def test_it_goes_no_further_than_a_batch(monkeypatch):
     assert parsed_ahead(monkeypatch, turns=200) == (30, 50, list(range(50)))
+
+
+def test_the_body_of_a_rejected_message_is_freed_without_the_collector():
+    names, body = Names("test"), b'[{"payload": "' + bytes(range(65, 90))
+    fields = {"exchange": "", "headers": {}, "message_id": None, "type": None, "reply_to": None}
+
+    async def reject():
+        delivery = SimpleNamespace(tag=1, body=body, **fields)
+        read = await incoming.read(delivery, SimpleNamespace(names=names), parsing.Parser(names))
+        return [item.code for item in read.items]
+
+    holders = sys.getrefcount(body)
+    gc.disable()
+    try:
+        assert asyncio.run(reject()) == ["invalid_json"]
+        assert sys.getrefcount(body) == holders
+    finally:
+        gc.enable()

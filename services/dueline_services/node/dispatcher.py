@@ -1,7 +1,6 @@
 """Load timers, claim them a little ahead, send them on the instant, and mark them as sent."""
 
 import asyncio
-import math
 from collections.abc import Collection, Mapping
 from typing import NoReturn
 
@@ -51,7 +50,7 @@ class Dispatcher:
             asyncio.Event() for _ in range(5)
         )
         self._progress_at = 0.0
-        self._finishing = False
+        self._leaving: set[int] = set()
         self.last_dispatch_us: dict[int, int] = {}
 
     @property
@@ -85,11 +84,11 @@ class Dispatcher:
         self.epochs = {n: epoch for n, epoch in self.epochs.items() if n not in shards}
         async with self._claiming:
             deadline = self._loop.time() + patience_s
-        self._finishing = True
+        self._leaving = set(shards)
         while self._in_hand.busy_shards(shards) and self._loop.time() < deadline:
             self._marked.clear()
             await wait_for(self._marked, deadline - self._loop.time() + 0.001)
-        self._finishing = False
+        self._leaving = set()
         return [shard for shard in shards if shard not in self._in_hand.busy_shards(shards)]
 
     def hear(self, hints: list[Hint]) -> None:
@@ -212,11 +211,12 @@ class Dispatcher:
             while not self._in_hand.confirmed:
                 self._may_mark.clear()
                 await self._may_mark.wait()
-            await asyncio.sleep(_MARK_PAUSE_S / 5 if self._in_hand.is_full else _MARK_PAUSE_S)
+            is_urgent = self._leaving or self._in_hand.is_full
+            await asyncio.sleep(_MARK_PAUSE_S / 5 if is_urgent else _MARK_PAUSE_S)
             if self._in_hand.confirmed == len(self._in_hand):  # then only this pause holds them
                 self._progress_at = self._loop.time()
-            now_s = math.inf if self._finishing else self._loop.time()
-            if claims := self._in_hand.take_to_mark(now_s):
+            leaving = self._in_hand.take_of_shards(self._leaving) if self._leaving else []
+            if claims := leaving or self._in_hand.take_to_mark(self._loop.time()):
                 await self._mark_these(claims)
 
     async def _mark_these(self, claims: list[Claim]) -> None:

@@ -78,6 +78,17 @@ class InHand:
         self.confirmed -= len(claims)
         return claims
 
+    def take_of_shards(self, shards: Collection[int]) -> list[Claim]:
+        """Likewise, all that are confirmed in these shards, however young."""
+        claims = [it for _, some in self._confirmed for it in some if it.shard in shards]
+        self._confirmed = deque(
+            (since_s, left)
+            for since_s, some in self._confirmed
+            if (left := [it for it in some if it.shard not in shards])
+        )
+        self.confirmed -= len(claims)
+        return claims
+
     def release(self, claims: list[Claim]) -> None:
         self._by_shard -= Counter([claim.shard for claim in claims])
         self._bytes -= _size(claims)

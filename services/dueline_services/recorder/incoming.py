@@ -155,10 +155,11 @@ async def _read_commands(incoming: Incoming, directory: Directory, parser: Parse
             incoming.may_reply = False
             check_not_own(delivery.reply_to, "reply_to", names)
             incoming.may_reply = True
-        if parsed.error:
-            raise parsed.error
     except Rejected as error:
         incoming.refuse_whole(error)
+        return incoming
+    if parsed.error:
+        incoming.refuse_whole(parsed.error)
         return incoming
     incoming.is_array = parsed.is_array
     for position, each in enumerate(parsed.results):

@@ -117,8 +117,11 @@ class OutcomeIntake:
             if len(batch) == 1:
                 await self._commit([], [_refusal(batch[0][0], error)])
             else:
-                for each in batch:
-                    await self._record([each])
+                ended = {run.serial for run in succeeded}
+                for delivery, read in batch:
+                    if isinstance(read, Report):  # so that those are not counted again
+                        read.outcomes = [o for o in read.outcomes if o.ticket.serial not in ended]
+                    await self._record([(delivery, read)])
 
     async def _commit(self, outcomes: list[Outcome], refused: list[Rejection]) -> None:
         while True:

@@ -30,7 +30,7 @@ class Parsed:
         try:
             self.texts, self.is_array = split_message(body)
         except Rejected as error:
-            self.error = error
+            self.error = as_rejection(error)
 
     async def finish(self) -> None:
         now_us, pause_at = time.time_ns() // 1000, time.monotonic() + _BETWEEN_PAUSES_S
@@ -75,6 +75,6 @@ def parse(text: bytes, names: Names, now_us: int) -> Command | Rejected:
 def as_rejection(error: Exception) -> Rejected:
     """A bug of ours must not stop the queue behind the command that met it."""
     if isinstance(error, Rejected):
-        return Rejected(error.code, error.message)  # without the frames, which would be kept too
+        return Rejected(error.code, error.message)  # without its frames, which hold the body
     log.error("a command could not be checked", exc_info=error)
     return Rejected("internal", f"The command could not be checked: {error!r}.")
