@@ -37,7 +37,7 @@ class Dueline(System):
         )
 
     def wait_for_commits(self):
-        self.cluster.client.get("none")  # commands apply in order, so its answer follows them all
+        self.cluster.client.cancel("none", wait=True)  # commands apply in order, so it is last
 
     def succeeded(self):
         [(count,)] = self.cluster.sql("select count(*) from {ns}.history where state = 'succeeded'")

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
@@ -36,6 +37,8 @@ _PROBE_RUNS = 16
 _PROBE_PATIENCE_S = 0.15
 _SURE_SIZE = 64
 _DOUBT_S = 0.04
+_BURST_RUNS = 500
+_BETWEEN_BURSTS_S = 1
 _PACK_BYTES = 256 * limits.KIB
 _KNOWN_ACTIVITIES = 10_000
 
@@ -61,7 +64,8 @@ class BrokerOutlet:
         self._declarations: Counter[str] = Counter()
         self._pack_sizes: dict[str, int] = {}
         self.used_queues: set[str] = set()
-        self._in_doubt = "", 0.0  # the activity that was last probed, and until when
+        self._in_doubt = "", 0.0  # the activity whose pace is doubted, and until when
+        self._burst_seen_at = -math.inf
         self._probes: dict[str, asyncio.Event] = {}
 
     def learn(self, pack_sizes: dict[str, int]) -> None:
@@ -85,9 +89,18 @@ class BrokerOutlet:
                 self._tasks.start(self._deliver(claim, work, envelope, now_us, done))
             else:
                 groups[claim.queue or "", claim.activity or ""].append((claim, work))
-        for key in [key for key in groups if key[1] not in self._pack_sizes]:
-            self._probe(key, groups, done)
+        for key, group in list(groups.items()):
+            if key[1] not in self._pack_sizes:
+                self._probe(key, groups, done)
+            elif len(group) >= _BURST_RUNS:
+                self._note_burst(key[1])
         await self._publish(groups, done)
+
+    def _note_burst(self, activity: str) -> None:
+        """Runs that came singly were slower than these will be, so doubt their pace at first."""
+        if time.monotonic() > self._burst_seen_at + _BETWEEN_BURSTS_S:
+            self._in_doubt = activity, time.monotonic() + _DOUBT_S
+        self._burst_seen_at = time.monotonic()
 
     def _probe(self, key: tuple[str, str], groups: Groups, done: Done) -> None:
         """Of a burst whose pace is not known, send a few, and hold the rest until it is."""

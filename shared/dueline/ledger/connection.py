@@ -223,7 +223,7 @@ class Ledger:
 
 def numbers(values: Iterable[int]) -> str:
     """An array literal. psycopg's own adapter for lists is ten times slower."""
-    return "{" + ",".join(map(str, values)) + "}"
+    return "{" + as_json(list(values))[1:-1] + "}"
 
 
 def column(values: Sequence[int | str | bytes | None]) -> str:
