@@ -22,6 +22,7 @@ SYSTEMS = ["dueline", *SETTINGS]
 
 def measure(name, load, servers, scale):
     """Return an entry for the results. A failure is one too, so that the other loads go on."""
+    os.sync()  # or what the last load wrote would be flushed in the middle of this one
     began = time.time()
     try:
         found = _with_enough_slack(name, load, servers, scale)
