@@ -69,14 +69,15 @@ def test_a_locked_row_is_skipped_and_handed_back(cluster, due):
 
 
 def test_a_confirm_from_a_broker_that_has_lost_its_data_does_not_count(cluster, due):
+    cluster.ask_ledger(lambda ledger: recovery.next_generation(ledger, 0))  # as a first node does
     epochs = take_all(cluster, "a")
     [lost] = claim(cluster, due, epochs).claims
 
-    assert cluster.ask_ledger(lambda ledger: recovery.next_generation(ledger, 0)) == 1
+    assert cluster.ask_ledger(lambda ledger: recovery.next_generation(ledger, 1)) == 1
     mark_sent(cluster, lost)
 
     assert len(claim(cluster, due, epochs).claims) == 1
-    assert cluster.ask_ledger(lambda ledger: recovery.next_generation(ledger, 0)) == 0
+    assert cluster.ask_ledger(lambda ledger: recovery.next_generation(ledger, 1)) == 0
 
 
 def test_a_prepared_statement_outlives_the_rollback_of_its_first_use(cluster):

@@ -20,7 +20,10 @@ async def generation(ledger: Ledger) -> int:
 
 
 async def next_generation(ledger: Ledger, current: int) -> int:
-    """Switch to the next marker, unless someone else has. Return how many runs will go again."""
+    """Switch to the next marker, unless someone else has. Return how many runs will go again.
+
+    No marker 0 is ever made, so the first node of all comes here too, with nothing to look for.
+    """
     [(count,)] = await ledger.fetch(
         f"""
         {STOP_RECORDING}
@@ -28,7 +31,9 @@ async def next_generation(ledger: Ledger, current: int) -> int:
         with switched as (
             update {{ns}}.cluster set generation = generation + 1
             where generation = %(current)s returning generation
-        ), again as ({_SEND_AGAIN} and generation < (select generation from switched) returning 1)
+        ), again as (
+            {_SEND_AGAIN} and %(current)s > 0 and generation < (select generation from switched)
+            returning 1)
         select count(*) from again
         """,
         current=current,
