@@ -12,24 +12,29 @@ from dueline_services.node import outlet
 
 
 def packs(known_size, runs):
-    """Their sizes, if news of a quick pace comes as soon as the node pauses."""
-    sizes = []
+    """All sizes, and those that the caller waited for. The first pack tells of a quick pace."""
+    sizes, before_returning = [], []
 
     class Publisher:
         def publish(self, message):
             sizes.append(len(PACK.decode(message.body).runs))
+            asyncio.get_running_loop().call_soon(self.sender.learn, {"a": 256})
             return asyncio.sleep(0)
 
     async def send():
-        sender = outlet.BrokerOutlet(None, Publisher(), None, None, Names("test"), Tasks())
+        publisher = Publisher()
+        sender = outlet.BrokerOutlet(None, publisher, None, None, Names("test"), Tasks())
         sender.learn({"a": known_size})
-        asyncio.get_running_loop().call_soon(sender.learn, {"a": 256})
+        publisher.sender = sender
         rest = ("run", 1, "id", 0, 0, 0, 0, "a", "q", None, "{}", b"null")
         await sender.send([Claim(n, 1, 0, 0, False, *rest) for n in range(runs)], 0, len)
-        await asyncio.sleep(0.01)
+        before_returning.extend(sizes)
+        while sum(sizes) < runs:
+            await asyncio.sleep(0.001)
+        await asyncio.sleep(0)
 
     asyncio.run(send())
-    return sizes
+    return sizes, before_returning
 
 
 @pytest.fixture(autouse=True)
@@ -37,13 +42,13 @@ def _long_doubt(monkeypatch):
     monkeypatch.setattr(outlet, "_DOUBT_S", 1)
 
 
-def test_a_burst_waits_to_hear_whether_a_middling_pace_is_true():
-    assert packs(8, 520) == [8, 256, 256]
+def test_a_burst_waits_to_hear_whether_a_middling_pace_is_true_and_holds_up_no_other():
+    assert packs(8, 520) == ([8, 256, 256], [])
 
 
 def test_a_few_runs_do_not_wait():
-    assert packs(8, 80) == [8] * 10
+    assert packs(8, 80) == ([8] * 10, [8] * 10)
 
 
 def test_slow_runs_go_out_at_once_to_fill_the_runners():
-    assert packs(1, 520)[:100] == [1] * 100
+    assert packs(1, 520)[1][:100] == [1] * 100

@@ -92,8 +92,11 @@ class BrokerOutlet:
         for key, group in list(groups.items()):
             if key[1] not in self._pack_sizes:
                 self._probe(key, groups, done)
-            elif len(group) >= _BURST_RUNS:
+                continue
+            if len(group) >= _BURST_RUNS and self._is_middling(key[1]):
                 self._note_burst(key[1])
+            if len(group) > 1 and self._is_in_doubt(key[1]):  # its pauses must hold up no other
+                self._tasks.start(self._publish({key: groups.pop(key)}, done))
         await self._publish(groups, done)
 
     def _note_burst(self, activity: str) -> None:
@@ -138,8 +141,10 @@ class BrokerOutlet:
     def _is_in_doubt(self, activity: str) -> bool:
         """An activity's first runs are slow. Go gently until the next tell its true pace."""
         probed, until = self._in_doubt
-        is_middling = 1 < self._pack_sizes.get(activity, 1) < _SURE_SIZE
-        return activity == probed and is_middling and time.monotonic() < until
+        return activity == probed and self._is_middling(activity) and time.monotonic() < until
+
+    def _is_middling(self, activity: str) -> bool:
+        return 1 < self._pack_sizes.get(activity, 1) < _SURE_SIZE
 
     def _next_pack(self, activity: str, group: Group) -> tuple[list[Claim], Pack]:
         """Sized as late as can be: the first runs of a burst tell how quick the rest will be."""
