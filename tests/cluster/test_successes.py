@@ -62,6 +62,16 @@ def test_it_writes_the_same_history_as_the_rules(cluster, out, past):
     assert cluster.counts() == {"succeeded": 2}
 
 
+def test_a_success_that_comes_again_after_a_crash_changes_nothing(cluster, out):
+    success = out("once")
+    short_cut(cluster, success)
+    [row] = cluster.sql("table {ns}.history")
+
+    assert short_cut(cluster, success) == ([], [success])
+    assert by_the_rules(cluster, success) == []
+    assert cluster.sql("table {ns}.history") == [row]
+
+
 def test_all_else_is_left_to_the_rules(cluster, out):
     keyed, replaced, failed = out("keyed", key="k"), out("replaced"), out("failed")
     twice, foreign, unstorable = out("twice"), out("foreign"), out("unstorable")
