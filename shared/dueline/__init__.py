@@ -3,9 +3,14 @@
 The public API is the names in `__all__`, and the module `dueline.testing`. No other module is.
 """
 
-from dueline.activity import Activity
+from dueline.activity import Activity, RetryOption
 from dueline.app import App
 from dueline.client import AsyncClient, Client, Receipt
+from dueline.client.call import Fields
+from dueline.client.guard import GuardOptions
+from dueline.client.methods import IfExists
+from dueline.client.repeat import RepeatOptions
+from dueline.durations import Duration
 from dueline.errors import (
     DuelineError,
     NoAnswer,
@@ -16,7 +21,9 @@ from dueline.errors import (
     Unconfirmed,
 )
 from dueline.move import Move
+from dueline.recurrence.repeat import DstFold, DstGap, Misfire, Overlap
 from dueline.run import Fail, RetryAfter, Run, Signal
+from dueline.times import Time
 from dueline.workflow import Workflow
 
 __all__ = [
@@ -24,18 +31,29 @@ __all__ = [
     "App",
     "AsyncClient",
     "Client",
+    "DstFold",
+    "DstGap",
     "DuelineError",
+    "Duration",
     "Fail",
+    "Fields",
+    "GuardOptions",
+    "IfExists",
+    "Misfire",
     "Move",
     "NoAnswer",
     "NotSent",
+    "Overlap",
     "Receipt",
     "Rejected",
+    "RepeatOptions",
     "RetryAfter",
+    "RetryOption",
     "Run",
     "SendError",
     "SetupError",
     "Signal",
+    "Time",
     "Unconfirmed",
     "Workflow",
 ]
