@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest -n $(JOBS) --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 PRIVATE := DUELINE_AMQP_URL= DUELINE_DATABASE_URL=
 
-.PHONY: help demo test test-faults test-compat test-setup chaos lint bench constraints
+.PHONY: help demo test test-js test-faults test-compat test-setup chaos lint bench constraints
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1 \2/p' Makefile | \
@@ -18,8 +18,13 @@ help: ## List the targets
 demo: $(INSTALLED) ## Start private servers and show Dueline at work
 	$(BIN)/dueline demo
 
+MAIN := tests/cluster tests/console tests/rules tests/release/test_surface.py
+
 test: $(INSTALLED) ## Run the tests, on real servers
-	$(PYTEST) tests/cluster tests/console tests/rules
+	$(PYTEST) $(MAIN) -m "not javascript"
+
+test-js: $(INSTALLED) ## Run the tests that need chromium or npm
+	$(PYTEST) $(MAIN) -m javascript
 
 test-faults: $(INSTALLED) ## Run the slow tests that break processes and servers
 	$(PYTEST) tests/simulation tests/faults
@@ -28,6 +33,8 @@ CORE := $(addprefix tests/cluster/test_,main_job.py commands.py claims.py keys.p
 # These spend their time waiting on nothing that depends on the servers, or would drain the pool.
 CORE += -k "not (debounces or an_idle_cluster or ten_seconds or being_parked)"
 
+# Debian installs PgBouncer outside an ordinary user's PATH.
+test-compat: export PATH := $(PATH):/usr/sbin
 test-compat: $(INSTALLED) ## Run the core tests on the oldest servers, and through PgBouncer
 	$(PRIVATE) DUELINE_TEST_SERVERS=oldest $(PYTEST) $(CORE) tests/cluster/test_messages.py
 	$(PRIVATE) DUELINE_TEST_SERVERS=pgbouncer $(PYTEST) $(CORE)

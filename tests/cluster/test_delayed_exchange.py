@@ -363,6 +363,7 @@ def node(tmp_path_factory):
     return run
 
 
+@pytest.mark.javascript
 def test_the_page_with_amqplib(running, node):
     orders = f"test-{uuid.uuid4().hex}"
     lines = "".join(blocks(PAGE, "sh")).replace("orders", orders).splitlines()
@@ -382,6 +383,7 @@ def test_the_page_with_amqplib(running, node):
     assert running.cli(*remove).returncode == 0
 
 
+@pytest.mark.javascript
 def test_every_type_that_amqplib_writes_comes_back_the_same(route, node):
     script = """
         const typed = (type, value) => ({ "!": type, value });

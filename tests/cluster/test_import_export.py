@@ -16,7 +16,6 @@ from dueline.times import parse_time
 from dueline_services.local.ports import free_port
 from tests.support.cluster import DUELINE, Cluster
 from tests.support.docs import blocks
-from tests.support.pgbouncer import pgbouncer
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -123,8 +122,7 @@ def test_an_export_gives_the_same_schedules(target, tmp_path):
     target.raw.ask(json.dumps(VARIED, indent=1).encode())
     before = live(target)
     assert len(before) == 11
-    with pgbouncer(target.database_url) as pooled:
-        succeed(target, "export", tmp_path / "all.csv", "--database-url", pooled)
+    succeed(target, "export", tmp_path / "all.csv")
     (tmp_path / "all.jsonl").write_text(succeed(target, "export").stdout)
     for name in ("all.csv", "all.jsonl"):
         target.sql("delete from {ns}.schedules; delete from {ns}.queues")

@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.console.driving import HOSTILE, PAGES, TOKEN, Console
 
+pytestmark = pytest.mark.javascript
 expect.set_options(timeout=30_000)
 
 

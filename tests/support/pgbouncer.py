@@ -17,9 +17,9 @@ from tests.support.waiting import wait_until
 @contextlib.contextmanager
 def pgbouncer(database_url):
     """Yield the same URL, through the pooler."""
-    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    program = shutil.which("pgbouncer")  # on the PATH alone, so that CI can hide it
     if not program:
-        raise SetupError("PgBouncer is not installed. On Debian: apt-get install pgbouncer")
+        raise SetupError("`pgbouncer` is not on the PATH. Debian's package puts it in /usr/sbin.")
     url, port = urlsplit(database_url), free_port()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "users").write_text(f'"{url.username}" "{url.password}"\n')
