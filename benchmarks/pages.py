@@ -12,7 +12,7 @@ NOW_US = "(select (extract(epoch from now()) * 1000000)::bigint)"
 _COMMON = """n, {now}, mod(n, 1024), '{prefix}-' || n, md5(n::text), 'activity_' || mod(n, 20),
     'queue_' || mod(n, 5), case when mod(n, 10) = 0 then array['common', 'user-' || n] end,
     '{{}}', '{{"user": 42}}'"""
-_COLUMNS = "serial, created_us, slot, id, run_id, activity, queue, tags, terms, payload"
+_COLUMNS = "serial, created_us, slot, id, run_id, activity, queue, tags, options, payload"
 PAGES = {
     "overview": "/",
     "schedules": "/schedules",

@@ -93,7 +93,7 @@ def _fill(cluster, rows):
         set maintenance_work_mem = '512MB';
         {"".join(f"drop index {{ns}}.{name};" for name, _ in indexes)}
         insert into {{ns}}.schedules (serial, id, slot, run_id, due_us, wake_us, created_us,
-                                      activity, queue, terms, payload)
+                                      activity, queue, options, payload)
         select n, 'later-' || n, mod(n, 1024), md5(n::text), due_us, due_us, {NOW_US},
                'tick', 'default', '{{}}', 'null'
         from generate_series(1, {rows}) n,

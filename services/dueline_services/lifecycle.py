@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
-from dueline.broker.deep_headers import tolerate_deep_headers
+from dueline._broker.deep_headers import tolerate_deep_headers
 from dueline.errors import DuelineError, SetupError
 from dueline_services.monitoring import metrics
 from dueline_services.monitoring.options import MonitorOptions

@@ -6,7 +6,7 @@ import os
 from datetime import UTC, datetime
 from typing import Any
 
-from dueline.attempt import current_run
+from dueline._attempt import current_run
 from dueline_services.monitoring.options import LogFormat
 
 _FORMAT_VARIABLE = "DUELINE_LOG_FORMAT"

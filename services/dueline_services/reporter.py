@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
-from dueline import limits
-from dueline.broker import Message, Publisher
-from dueline.formats import REPORT, Outcome, Pace, Report, any_awaited
-from dueline.names import Names
+from dueline._base import limits
+from dueline._base.names import Names
+from dueline._broker import Message, Publisher
+from dueline._protocol.messages import REPORT, Outcome, Pace, Report, any_awaited
 from dueline_services.lifecycle import wait_for
 
 _STALLED_S = 60

@@ -8,15 +8,14 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from dueline import payloads
-from dueline.commands import parse_retry, wire
-from dueline.commands.explain import explain
-from dueline.commands.options import check_queue
-from dueline.durations import Duration, parse_span
+from dueline._base.durations import Duration, parse_span
+from dueline._base.text import check_name
+from dueline._commands import parse_retry, payloads, wire
+from dueline._commands.explain import explain
+from dueline._commands.fields import check_queue
+from dueline._model.retry import Retry
 from dueline.errors import Rejected, SetupError
-from dueline.retry import Retry
 from dueline.run import Run
-from dueline.text import check_name
 
 P = TypeVar("P")
 R = TypeVar("R")

@@ -7,16 +7,17 @@ from typing import Any, TypeVar, Unpack, overload
 
 import msgspec
 
-from dueline import limits, payloads
+from dueline._base import limits
+from dueline._base.durations import Duration
+from dueline._base.names import DEFAULT_QUEUE, Names
+from dueline._base.text import check_name
+from dueline._base.times import Time
+from dueline._commands import payloads
+from dueline._commands.parse import check_version, parse_declared
 from dueline.activity import Activity, RetryOption
 from dueline.client.repeat import RepeatOptions, repeat_field
-from dueline.commands.parse import check_version, parse_declared
-from dueline.durations import Duration
 from dueline.errors import Rejected, SetupError
-from dueline.names import DEFAULT_QUEUE, Names
 from dueline.run import Run
-from dueline.text import check_name
-from dueline.times import Time
 from dueline.workflow import Workflow
 
 P = TypeVar("P")

@@ -1,13 +1,9 @@
-"""The errors that Dueline raises, and those that an activity raises to steer its retries."""
-
-from __future__ import annotations
+"""The errors that Dueline raises. `Fail` and `RetryAfter`, which you raise, are in `run`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from dueline.client.call import Call
-    from dueline.client.request import Receipt, Request
+from dueline.receipt import Receipt
 
 
 class DuelineError(Exception):
@@ -55,8 +51,9 @@ class SendError(DuelineError):
     receipts: Sequence[Receipt] = ()
     accepted: int = 0
     unconfirmed: range = range(0)
-    unfinished: Sequence[Request] = ()
-    _call: Call | None = None
+    # The client's own records, from which `resend` goes on.
+    unfinished: Sequence[Any] = ()
+    _call: object = None
     _cause: str = ""
     _refused: bool = False  # the broker answered, and said no
 

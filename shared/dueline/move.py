@@ -5,14 +5,14 @@ from dataclasses import KW_ONLY, dataclass
 
 import msgspec
 
-from dueline import payloads
-from dueline.commands.values import check_payload
-from dueline.durations import Duration, parse_duration
+from dueline._base.durations import Duration, parse_duration
+from dueline._base.text import quoted, suggestion
+from dueline._base.times import Time, parse_time
+from dueline._commands import payloads
+from dueline._commands.values import check_payload
+from dueline._model.options import EdgeRef
+from dueline._protocol.messages import Moved
 from dueline.errors import DuelineError, Rejected
-from dueline.formats import Moved
-from dueline.terms import Leg
-from dueline.text import quoted, suggestion
-from dueline.times import Time, parse_time
 
 
 class _Payload(enum.Enum):
@@ -37,26 +37,26 @@ class BadMove(DuelineError):
     """The activity has done its work, so neither a retry nor `on_failure` would be right."""
 
 
-def read_move(result: object, leg: Leg, activity: str) -> Moved | None:
+def read_move(result: object, edge: EdgeRef, activity: str) -> Moved | None:
     """What an edge's activity returned, checked against the version that its task is on."""
-    if not leg.targets:
+    if not edge.targets:
         if isinstance(result, Move):
             raise BadMove(f"`{activity}` repeats with `every`, so it cannot return a `Move`.")
         return None
-    targets = ", ".join(f"`{target}`" for target in leg.targets)
+    targets = ", ".join(f"`{target}`" for target in edge.targets)
     move = Move() if result is None else result
     if not isinstance(move, Move):
         raise BadMove(f"`{activity}` returned {quoted(result)}. Return a `Move` to {targets}.")
-    if move.stage is None and len(leg.targets) > 1:
+    if move.stage is None and len(edge.targets) > 1:
         raise BadMove(f"`{activity}` did not choose a target. Return a `Move` to one of {targets}.")
-    stage = leg.targets[0] if move.stage is None else move.stage
-    if stage not in leg.targets:
+    stage = edge.targets[0] if move.stage is None else move.stage
+    if stage not in edge.targets:
         raise BadMove(
             f"`{activity}` moved to {quoted(stage)}, which is not declared as its target from "
-            f"`{leg.stage}`. {suggestion(str(stage), leg.targets)}"
+            f"`{edge.stage}`. {suggestion(str(stage), edge.targets)}"
         )
     try:
-        return _moved(leg.targets[leg.targets.index(stage)], move)
+        return _moved(edge.targets[edge.targets.index(stage)], move)
     except Rejected as error:
         raise BadMove(f"`{activity}` returned a `Move` that cannot be made. {error}") from None
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from dueline.durations import Duration, format_duration, parse_duration
+from dueline._base.durations import Duration, format_duration, parse_duration
 from dueline.errors import DuelineError, SetupError
 
 if TYPE_CHECKING:

@@ -5,17 +5,16 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from dueline import payloads
+from dueline._base.durations import Duration
+from dueline._base.text import check_name
+from dueline._commands import payloads, wire
+from dueline._commands.explain import explain
+from dueline._commands.workflow import graph_to_wire, parse_edge, parse_graph
+from dueline._model.graph import Edge, Graph
+from dueline._model.graph_checks import check_edge
 from dueline.activity import Activity, RetryOption
-from dueline.commands import wire
-from dueline.commands.explain import explain
-from dueline.commands.workflow import graph_to_wire, parse_edge, parse_graph
-from dueline.durations import Duration
 from dueline.errors import Rejected, SetupError
 from dueline.run import Run
-from dueline.text import check_name
-from dueline.workflows.checks import check_edge
-from dueline.workflows.graph import Edge, Graph
 
 P = TypeVar("P")
 R = TypeVar("R")

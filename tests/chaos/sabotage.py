@@ -2,11 +2,11 @@
 
 import sys
 
+from dueline._ledger import Ledger
 from dueline.errors import Unavailable
-from dueline.ledger import Ledger
 from dueline_services.cli import main
 from dueline_services.node.dispatcher import Dispatcher
-from dueline_services.node.outlet import BrokerOutlet
+from dueline_services.node.run_publisher import RunPublisher
 
 
 def unconfirmed_claims():
@@ -29,7 +29,7 @@ def publishing():
     async def send(*_):
         raise Unavailable("This node cannot publish.")
 
-    BrokerOutlet.send = send
+    RunPublisher.send = send
 
 
 GUARDS = {guard.__name__: guard for guard in (unconfirmed_claims, due_time)}

@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from dueline import limits
+from dueline._base import limits
 from tests.apps import varied
 from tests.support.cluster import Cluster
 

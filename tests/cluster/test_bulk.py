@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dueline import AsyncClient, Client, NotSent, Receipt, Rejected, SetupError, Unconfirmed
+from dueline._base.names import Names
 from dueline.client import call, receipts
-from dueline.names import Names
 from tests.cluster.test_client import client_of, connected, python, unique
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until

@@ -6,9 +6,10 @@ import time
 import psycopg
 import pytest
 
-from dueline.ledger import Conflict, Refused, ownership, recovery, resharding
-from dueline.ledger.connection import column
-from dueline.ledger.prepared import Often
+from dueline._ledger import Conflict, Refused
+from dueline._ledger.connection import column
+from dueline._ledger.dispatch import ownership, recovery, resharding
+from dueline._ledger.prepared import Prepared
 from tests.support.claiming import claim, mark_sent, take_all
 
 
@@ -81,7 +82,7 @@ def test_a_confirm_from_a_broker_that_has_lost_its_data_does_not_count(cluster, 
 
 
 def test_a_prepared_statement_outlives_the_rollback_of_its_first_use(cluster):
-    statement = Often("select 10 / %(by)s, %(text)s::text")
+    statement = Prepared("select 10 / %(by)s, %(text)s::text")
 
     async def divide(ledger):
         await ledger.allow_preparing()

@@ -20,7 +20,8 @@ import msgspec
 import pydantic
 import pytest
 
-from dueline import Client, DuelineError, NoAnswer, NotSent, Rejected, Unconfirmed, payloads
+from dueline import Client, DuelineError, NoAnswer, NotSent, Rejected, Unconfirmed
+from dueline._commands import payloads
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 

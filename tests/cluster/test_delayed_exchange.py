@@ -14,7 +14,7 @@ from decimal import Decimal
 import pika.data
 import pytest
 
-from dueline.ledger import rejections
+from dueline._ledger.record import rejections
 from tests.support.docs import blocks, read
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
@@ -285,7 +285,7 @@ def test_an_expired_message_with_deep_headers_is_not_taken_for_a_command(idle_ro
 
 def test_a_recorder_killed_between_commit_and_ack_neither_loses_nor_doubles(idle_route):
     route, cluster = idle_route, idle_route.cluster
-    recorded = "select count(*), count(distinct terms) from {ns}.schedules"
+    recorded = "select count(*), count(distinct options) from {ns}.schedules"
     with Proxy(cluster.settings.amqp_urls[0]) as proxy:
         recorder = cluster.start("recorder", DUELINE_AMQP_URL=proxy.url)
         cluster.client.get("the recorder is at work")

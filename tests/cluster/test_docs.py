@@ -8,7 +8,7 @@ import shlex
 import pytest
 import typer.main
 
-from dueline.commands import wire
+from dueline._commands import wire
 from dueline_services.alerts.digest import Digest, Topic
 from dueline_services.alerts.webhook import slack_message
 from dueline_services.cli.main import app

@@ -10,9 +10,9 @@ import subprocess
 import pytest
 
 from dueline import Client
-from dueline.ledger.exporting import snapshot
-from dueline.series import decode_series
-from dueline.times import parse_time
+from dueline._base.times import parse_time
+from dueline._ledger.read.exporting import snapshot
+from dueline._model.series import decode_series
 from dueline_services.local.ports import free_port
 from tests.support.cluster import DUELINE, Cluster
 from tests.support.docs import blocks
@@ -92,7 +92,7 @@ def target(servers, tmp_path):
 
 def live(cluster):
     rows = cluster.sql(
-        """select id, state, due_us, wake_us, activity, queue, key, tags, terms, payload, repeat
+        """select id, state, due_us, wake_us, activity, queue, key, tags, options, payload, repeat
            from {ns}.schedules order by serial"""
     )
     queues = cluster.sql("select queue, paused, rate, gap_us from {ns}.queues order by queue")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from dueline.ledger import parking
+from dueline._ledger.dispatch import parking
 from tests.support.keys import assert_one_at_a_time
 from tests.support.waiting import wait_until
 

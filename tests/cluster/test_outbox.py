@@ -6,7 +6,7 @@ import uuid
 
 import psycopg
 
-from dueline import limits
+from dueline._base import limits
 from tests.support import docs
 from tests.support.outbox import later, recorded, settle, submit, waiting
 from tests.support.waiting import wait_until

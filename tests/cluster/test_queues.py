@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from dueline.ledger import gauges
+from dueline._ledger.read import gauges
 from tests.support.waiting import wait_until
 
 PLACES = "select parked, count(*) from {ns}.schedules where queue = %s group by 1"

@@ -2,8 +2,8 @@
 
 import time
 
-from dueline.durations import DAY
-from dueline.ledger import tallies
+from dueline._base.durations import DAY
+from dueline._ledger.record import tallies
 from tests.support.waiting import sleep_until, wait_until
 
 FLOWS = "tests.apps.flows:app"

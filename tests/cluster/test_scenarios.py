@@ -43,7 +43,7 @@ def gaps(run):
     return [(later - earlier).total_seconds() for earlier, later in pairwise(starts)]
 
 
-def test_a_run_gets_its_terms_and_is_not_early(world):
+def test_a_run_gets_its_options_and_is_not_early(world):
     at = round(world.now() + 0.3, 3)
     receipt = world.client.schedule("record", [1], id="one", at=at, tags=["t"], headers={"h": "v"})
     assert receipt.outcome == "accepted"

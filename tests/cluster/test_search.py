@@ -5,13 +5,14 @@ import contextlib
 import pytest
 
 from benchmarks.pages import fill
+from dueline._ledger.dispatch import claims
+from dueline._ledger.read import searching, targets
 from dueline.errors import WrongCall
-from dueline.ledger import claims, searching, targets
-from dueline_services.survey import board as board_module
-from dueline_services.survey import walking
-from dueline_services.survey.board import Filter
-from tests.support.board import watching
+from dueline_services.status import bulk
+from dueline_services.status import reader as reader_module
+from dueline_services.status.reader import Filter
 from tests.support.cluster import Cluster
+from tests.support.status import watching
 
 ROWS = 600
 BOTH = """(select id, state, activity, queue, tags, due_us from {ns}.schedules
@@ -41,7 +42,7 @@ def filled(servers, tmp_path_factory):
             (5, "parked = 'key', key = 'k'"),
         ):
             cluster.sql(f"update {{ns}}.schedules set {change} where mod(serial, 100) = {ending}")
-        with watching(cluster.settings) as cluster.board:
+        with watching(cluster.settings) as cluster.reader:
             yield cluster
 
 
@@ -51,14 +52,14 @@ def short_steps(monkeypatch):
     monkeypatch.setattr(searching, "_ROWS_A_STEP", 170)
     monkeypatch.setattr(searching, "_MOST_SORTED", 20)
     monkeypatch.setattr(targets, "_ROWS_A_STEP", 170)
-    monkeypatch.setattr(walking, "_FEW", 20)
-    monkeypatch.setattr(board_module, "_SEARCHING_S", 0)
+    monkeypatch.setattr(bulk, "_FEW", 20)
+    monkeypatch.setattr(reader_module, "_SEARCHING_S", 0)
 
 
-def paged(board, wanted):
+def paged(reader, wanted):
     ids, after = [], None
     while True:
-        page = board.search(wanted, after, 100)
+        page = reader.search(wanted, after, 100)
         ids += [each["id"] for each in page["schedules"]]
         if not (after := page["next"]):
             return ids
@@ -67,33 +68,33 @@ def paged(board, wanted):
 @pytest.mark.parametrize(("wanted", "where"), FILTERS, ids=[where for _, where in FILTERS])
 def test_paging_gives_each_match_once(filled, wanted, where):
     expected = [id for (id,) in filled.sql(f"select id from {BOTH} where {where}")]
-    assert sorted(paged(filled.board, wanted)) == sorted(expected)
+    assert sorted(paged(filled.reader, wanted)) == sorted(expected)
 
 
 def test_a_range_of_due_times_includes_its_ends(filled):
     rows = filled.sql(f"select id, due_us from {BOTH} order by due_us offset 500 limit 400")
     wanted = Filter(due_from_us=rows[0][1], due_until_us=rows[-1][1])
-    assert sorted(paged(filled.board, wanted)) == sorted(id for id, _ in rows)
+    assert sorted(paged(filled.reader, wanted)) == sorted(id for id, _ in rows)
 
 
 def test_a_search_that_runs_out_of_time_says_so(filled):
-    page = filled.board.search(Filter(activity="nothing"))
+    page = filled.reader.search(Filter(activity="nothing"))
     assert (page["schedules"], page["partial"], bool(page["next"])) == ([], True, True)
 
 
 def test_a_last_page_that_is_full_has_no_next(filled):
-    assert filled.board.search(Filter(states=["paused"]), None, ROWS // 100)["next"] is None
+    assert filled.reader.search(Filter(states=["paused"]), None, ROWS // 100)["next"] is None
 
 
 def test_a_walk_meets_each_target_once(filled):
     pausable = filled.sql("select id from {ns}.schedules where state <> 'paused' order by serial")
-    commands = filled.board.targets(Filter(), "pause")
+    commands = filled.reader.targets(Filter(), "pause")
     assert commands == [{"op": "pause", "id": id} for (id,) in pausable]
-    assert filled.board.count_targets(Filter(), "retry")["count"] == ROWS // 50
+    assert filled.reader.count_targets(Filter(), "retry")["count"] == ROWS // 50
 
 
 def test_the_overview_buckets_what_falls_due(filled):
-    view = filled.board.overview()
+    view = filled.reader.overview()
     [(due,)] = filled.sql(
         "select count(*) from {ns}.schedules where parked is null"
         " and to_timestamp(wake_us / 1e6) < %s::timestamptz + interval '24 hours'",
@@ -108,7 +109,7 @@ def test_the_overview_buckets_what_falls_due(filled):
 )
 def test_a_foreign_cursor_is_refused(filled, cursor):
     with pytest.raises(WrongCall, match="first page"):
-        filled.board.search(Filter(), cursor)
+        filled.reader.search(Filter(), cursor)
 
 
 def test_the_indexes_for_searching_leave_a_claim_a_heap_only_update(cluster):
@@ -136,6 +137,6 @@ def test_a_bulk_retry_leaves_a_failure_whose_id_was_used_again(cluster):
     cluster.wait_for_counts(failed=2)
     client.schedule("quick", id="paid-since")
     cluster.wait_for_counts(failed=2, succeeded=1)
-    with watching(cluster.settings) as board:
-        targets = board.targets(Filter(states=["failed"]), "retry")
+    with watching(cluster.settings) as reader:
+        targets = reader.targets(Filter(states=["failed"]), "retry")
     assert [command["id"] for command in targets] == ["unpaid"]

@@ -20,10 +20,10 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import orm
 from sqlalchemy.ext import asyncio as aio
 
-from dueline import limits
+from dueline._base import limits
+from dueline._base.names import Names
 from dueline.client.session import submit, submit_async
 from dueline.errors import SetupError, WrongCall
-from dueline.names import Names
 from tests.support.cluster import Cluster
 
 # With all that a driver could take for a placeholder or an escape.

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from dueline.ledger import resharding
+from dueline._ledger.dispatch import resharding
 from tests.support.cluster import Cluster
 from tests.support.load import Load
 from tests.support.waiting import wait_until

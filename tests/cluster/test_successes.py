@@ -3,11 +3,11 @@
 import psycopg
 import pytest
 
-from dueline.clerk import settle_all
-from dueline.formats import Kind, Outcome, Ticket
-from dueline.ledger import successes
-from dueline.ledger.recording import Recording
-from dueline.ledger.store import LedgerStore
+from dueline._ledger.record import successes
+from dueline._ledger.record.recording import Recording
+from dueline._ledger.record.store import LedgerStore
+from dueline._protocol.messages import Kind, Outcome, Ticket
+from dueline._rules.apply import settle_all
 from tests.support.claiming import claim, mark_sent, take_all
 
 STARTED_US = 4 * 10**15

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from starlette.requests import Request
 
-from dueline.workflows.census import Version, detail
-from dueline.workflows.graph import Edge, Graph
+from dueline._model.graph import Edge, Graph
+from dueline._views.workflows import Version, detail
 from dueline_services.console.drawing import draw
 from dueline_services.console.options import ConsoleOptions
 from dueline_services.console.rendering import Renderer

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from dueline.limits import MESSAGE_BYTES
+from dueline._base.limits import MESSAGE_BYTES
 from dueline_services.console.access import SESSION_S, Access
 from dueline_services.console.options import ConsoleOptions
 from tests.console.driving import TOKEN, WITHOUT_THE_EXTRA, Console, words

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from dueline.schedule import slot_of
+from dueline._model.schedule import slot_of
 from tests.support.clock import FakeClock
 from tests.support.cluster import APP
 from tests.support.load import Load

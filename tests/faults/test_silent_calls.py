@@ -5,8 +5,8 @@ import logging
 
 import pytest
 
-from dueline.broker import Message, channel, connect, topology
-from dueline.names import Names
+from dueline._base.names import Names
+from dueline._broker import Message, channel, connect, topology
 from dueline_services.lifecycle import Life, together
 
 QUEUE_PROCESS = """

@@ -1,32 +1,32 @@
 """The warnings for faults that only real processes and servers show."""
 
-from tests.support.board import watching
+from tests.support.status import watching
 from tests.support.waiting import wait_until
 
 
-def wait_for_warnings(board, *codes):
-    wait_until(lambda: tuple(board.warnings()) == codes, what=board.warnings)
+def wait_for_warnings(reader, *codes):
+    wait_until(lambda: tuple(reader.warnings()) == codes, what=reader.warnings)
 
 
 def test_an_alarm_is_the_only_warning_while_it_silences_everyone(exposed, own_servers):
     exposed.up(None)
-    with watching(exposed.settings) as board:
-        wait_until(lambda: board.cluster()["nodes"])
+    with watching(exposed.settings) as reader:
+        wait_until(lambda: reader.cluster()["nodes"])
         own_servers.rabbitmq.ctl("set_vm_memory_high_watermark", "0.000001")
         try:
-            wait_for_warnings(board, "broker_alarm")
-            wait_until(lambda: not board.cluster()["nodes"])
-            assert list(board.warnings()) == ["broker_alarm"]
+            wait_for_warnings(reader, "broker_alarm")
+            wait_until(lambda: not reader.cluster()["nodes"])
+            assert list(reader.warnings()) == ["broker_alarm"]
             assert [it["code"] for it in exposed.cli_json("status")["warnings"]] == ["broker_alarm"]
         finally:
             own_servers.rabbitmq.ctl("set_vm_memory_high_watermark", "0.8")
-        wait_for_warnings(board)
+        wait_for_warnings(reader)
 
 
 def test_a_node_that_freezes_is_missed(cluster, crew):
     [node] = crew(cluster, nodes=1, runners=0).nodes
-    with watching(cluster.settings) as board:
+    with watching(cluster.settings) as reader:
         node.freeze()
         cluster.client.schedule("quick", id="late", wait=True)
-        wait_for_warnings(board, "no_node")
-        assert board.schedule("late")["why"]["code"] == "no_node"
+        wait_for_warnings(reader, "no_node")
+        assert reader.schedule("late")["why"]["code"] == "no_node"

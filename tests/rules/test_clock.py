@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from dueline.durations import SECOND
+from dueline._base.durations import SECOND
 from dueline_services.node.clock import LedgerClock
 
 

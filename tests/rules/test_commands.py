@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dueline import Rejected
-from dueline.commands import (
+from dueline._base.names import Names
+from dueline._commands import (
     Cancel,
     CancelTag,
     Due,
@@ -18,9 +19,8 @@ from dueline.commands import (
     split_message,
     wire,
 )
-from dueline.names import Names
-from dueline.retry import Retry
-from dueline.terms import decode_terms, encode_terms
+from dueline._model.options import decode_options, encode_options
+from dueline._model.retry import Retry
 
 NOW = 1_800_000_000 * 10**6
 MIB = 1024 * 1024
@@ -72,13 +72,13 @@ def test_a_schedule_has_defaults():
 
 def test_a_schedule_keeps_all_its_fields():
     when = {"at": "2027-01-15 09:00", "timezone": "Europe/Berlin"}
-    terms = {"retry": {"attempts": 3, "backoff": "2s"}, "timeout": 5, "expires": "1m"}
-    create = parse(run(id="x", if_exists="replace", tags=["b", "a", "b"], **when, **terms))
+    options = {"retry": {"attempts": 3, "backoff": "2s"}, "timeout": 5, "expires": "1m"}
+    create = parse(run(id="x", if_exists="replace", tags=["b", "a", "b"], **when, **options))
     assert (create.id, create.replace, create.tags) == ("x", True, ["b", "a"])
     assert create.due == Due(NOW)
-    assert create.terms.retry == Retry(3, 2_000_000)
-    assert (create.terms.timeout_us, create.terms.expires_us) == (5_000_000, 60_000_000)
-    assert parse(run(retry=4)).terms.retry == Retry(4)
+    assert create.options.retry == Retry(3, 2_000_000)
+    assert (create.options.timeout_us, create.options.expires_us) == (5_000_000, 60_000_000)
+    assert parse(run(retry=4)).options.retry == Retry(4)
 
 
 def test_a_payload_is_kept_as_it_was_written():
@@ -148,7 +148,7 @@ def test_a_refusal_says_what_is_wrong(command, code, says):
 
 
 def test_a_name_that_only_shares_the_prefix_is_the_users():
-    assert parse(send(exchange="ns.orders", routing_key="ns.commands")).terms.message
+    assert parse(send(exchange="ns.orders", routing_key="ns.commands")).options.message
 
 
 LIMITS = {
@@ -247,8 +247,8 @@ def assert_storable_either_way(text):
         assert len(error.message) < 500
     else:
         assert b"\0" not in (getattr(command, "id", None) or "").encode()
-        if terms := getattr(command, "terms", None):
-            assert decode_terms(encode_terms(terms)) == terms
+        if options := getattr(command, "options", None):
+            assert decode_options(encode_options(options)) == options
 
 
 @given(near_commands | any_json)

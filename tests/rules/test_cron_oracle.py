@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo, available_timezones
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from dueline.recurrence import Repeat, Ticks
-from dueline.times import to_micros
+from dueline._base.times import to_micros
+from dueline._model.recurrence import Repeat, Ticks
 
 MINUTE = timedelta(minutes=1)
 ODD_ZONES = [

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from dueline._protocol.messages import NEVER
 from dueline_services.node.due_queue import DueQueue
 
 
@@ -21,8 +22,8 @@ def test_a_change_that_arrives_while_a_page_is_read_is_kept():
     request = queue.begin_page()
     snapshot = page_of([(100, 1, 1), (200, 2, 1), (300, 3, 1), (400, 4, 1), (500, 5, 1)], request)
 
-    queue.offer(3, 2, 50)  # moved sooner
-    queue.offer(9, 1, 150)  # new
+    queue.offer([(50, 3, 2)])  # moved sooner
+    queue.offer([(150, 9, 1)])  # new
     queue.finish_page(request, snapshot)
 
     assert queue.pop_due(1000, 10) == [3, 1, 9, 2]
@@ -33,9 +34,9 @@ def test_a_hint_that_comes_out_of_order_does_not_undo_a_newer_one():
     queue = DueQueue(cap=10)
     load(queue, [])
 
-    queue.offer(1, 3, 100)
-    queue.offer(1, 2, 900)
-    queue.offer(1, 1, None)
+    queue.offer([(100, 1, 3)])
+    queue.offer([(900, 1, 2)])
+    queue.offer([(NEVER, 1, 1)])
 
     assert (len(queue), queue.next_wake_us) == (1, 100)
 
@@ -56,25 +57,25 @@ def test_no_timer_is_missed_and_the_cap_holds(seed):
     queue, ledger, in_transit, reading = DueQueue(cap), {}, [], None
 
     def timers():
-        return [(wake, serial, v) for serial, (v, wake) in ledger.items() if wake is not None]
+        return [(wake, serial, v) for serial, (v, wake) in ledger.items() if wake != NEVER]
 
     def claim(now):
         for serial in queue.pop_due(now, chance.randint(1, 5)):
             version, wake = ledger[serial]
-            if wake is not None and wake <= now:
-                ledger[serial] = version + 1, None
+            if wake <= now:
+                ledger[serial] = version + 1, NEVER
             else:
-                queue.offer(serial, version, wake)
+                queue.offer([(wake, serial, version)])
 
     for now in range(300):
         match chance.randrange(6):
             case 0 | 1:
                 serial = chance.randint(1, 40)
-                wake = chance.choice([None, now, now + chance.randrange(100), 150])
+                wake = chance.choice([NEVER, now, now + chance.randrange(100), 150])
                 ledger[serial] = ledger.get(serial, (0,))[0] + 1, wake
-                in_transit += [(serial, *ledger[serial])] * chance.randint(1, 2)
+                in_transit += [(wake, serial, ledger[serial][0])] * chance.randint(1, 2)
             case 2 if in_transit:
-                queue.offer(*in_transit.pop(chance.randrange(len(in_transit))))
+                queue.offer([in_transit.pop(chance.randrange(len(in_transit)))])
             case 3 if reading:
                 queue.finish_page(*reading)
                 reading = None
@@ -89,8 +90,7 @@ def test_no_timer_is_missed_and_the_cap_holds(seed):
 
     if reading:
         queue.finish_page(*reading)
-    for hint in in_transit:
-        queue.offer(*hint)
+    queue.offer(in_transit)
     for now in range(300, 402):
         while queue.wants_page or (len(queue) and queue.next_wake_us <= now):
             if queue.wants_page:

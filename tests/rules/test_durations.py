@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dueline import Rejected
-from dueline.durations import (
+from dueline._base.durations import (
     DAY,
     HOUR,
     LONGEST,

@@ -6,14 +6,14 @@ import json
 import msgspec
 import pytest
 
-from dueline.book import Book
-from dueline.commands import parse_command
-from dueline.commands.repeat import repeat_to_wire
-from dueline.durations import DAY
-from dueline.names import Names
-from dueline.recurrence import Ticks
-from dueline.series import decode_series
-from dueline.times import format_time, parse_time
+from dueline._base.durations import DAY
+from dueline._base.names import Names
+from dueline._base.times import format_time, parse_time
+from dueline._commands import parse_command
+from dueline._commands.repeat import repeat_to_wire
+from dueline._model.recurrence import Ticks
+from dueline._model.series import decode_series
+from dueline._rules.commands import Book
 
 NOW = parse_time("2041-01-01T00:00Z", "now")
 BERLIN = {"timezone": "Europe/Berlin"}

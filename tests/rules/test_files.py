@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dueline.names import Names
+from dueline._base.names import Names
 from dueline_services.files.dates import standard_time
 from dueline_services.files.plan import Plan
 from dueline_services.files.reading import Problem, Reading, read_commands

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dueline import App, Move, SetupError
-from dueline.commands.workflow import parse_graph
+from dueline._commands.workflow import parse_graph
+from dueline._views.mermaid import flowchart
+from dueline._views.workflows import Count, Version, detail
 from dueline.testing import Sandbox
-from dueline.workflows.census import Count, Version, detail
-from dueline.workflows.mermaid import flowchart
 
 
 def define(*edges, start="a"):

@@ -4,12 +4,12 @@ import copy
 
 import pytest
 
-from dueline.durations import SECOND
-from dueline.formats import Kind, Outcome, Pace, Ticket
-from dueline.outcomes import MAX_INTERRUPTIONS, settle
-from dueline.packs import pack_sizes
-from dueline.retry import Policy
-from dueline.schedule import Schedule
+from dueline._base.durations import SECOND
+from dueline._model.retry import Policy
+from dueline._model.schedule import Schedule
+from dueline._protocol.messages import Kind, Outcome, Pace, Ticket
+from dueline._protocol.packs import pack_sizes
+from dueline._rules.outcomes import MAX_INTERRUPTIONS, settle
 
 NOW = 1000 * SECOND
 

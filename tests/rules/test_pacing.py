@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from dueline.formats import PACK
-from dueline.ledger.claims import Claim
-from dueline.names import Names
+from dueline._base.names import Names
+from dueline._ledger.dispatch.claims import Claim
+from dueline._protocol.messages import PACK
 from dueline_services.lifecycle import Tasks
-from dueline_services.node import outlet
+from dueline_services.node import run_publisher
 
 
 def packs(known_size, runs):
@@ -23,7 +23,7 @@ def packs(known_size, runs):
 
     async def send():
         publisher = Publisher()
-        sender = outlet.BrokerOutlet(None, publisher, None, None, Names("test"), Tasks())
+        sender = run_publisher.RunPublisher(None, publisher, None, None, Names("test"), Tasks())
         sender.learn({"a": known_size})
         publisher.sender = sender
         rest = ("run", 1, "id", 0, 0, 0, 0, "a", "q", None, "{}", b"null")
@@ -39,7 +39,7 @@ def packs(known_size, runs):
 
 @pytest.fixture(autouse=True)
 def _long_doubt(monkeypatch):
-    monkeypatch.setattr(outlet, "_DOUBT_S", 1)
+    monkeypatch.setattr(run_publisher, "_DOUBT_S", 1)
 
 
 def test_a_burst_waits_to_hear_whether_a_middling_pace_is_true_and_holds_up_no_other():

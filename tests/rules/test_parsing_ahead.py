@@ -6,7 +6,7 @@ import json
 import sys
 from types import SimpleNamespace
 
-from dueline.names import Names
+from dueline._base.names import Names
 from dueline_services.recorder import incoming, parsing
 from dueline_services.recorder.inbox import Inbox
 
@@ -18,7 +18,7 @@ def parsed_ahead(monkeypatch, turns):
     monkeypatch.setattr(parsing, "parse", lambda *given: calls.append(1) or parse(*given))
 
     async def run():
-        inbox, parser = Inbox(None), parsing.Parser(Names("test"))
+        inbox, parser = Inbox(None, None), parsing.Parser(Names("test"))
         for tag in range(5):
             body = json.dumps([{"id": str(tag * 10 + n), "activity": "a"} for n in range(10)])
             inbox.waiting.append(SimpleNamespace(tag=tag, exchange="", body=body.encode()))

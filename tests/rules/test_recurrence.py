@@ -8,11 +8,11 @@ from itertools import islice
 import pytest
 
 from dueline import Rejected
-from dueline.commands import parse_command
-from dueline.durations import DAY, SECOND
-from dueline.names import Names
-from dueline.recurrence import Ticks
-from dueline.times import LATEST, to_datetime, to_micros
+from dueline._base.durations import DAY, SECOND
+from dueline._base.names import Names
+from dueline._base.times import LATEST, to_datetime, to_micros
+from dueline._commands import parse_command
+from dueline._model.recurrence import Ticks
 
 NEW_YORK = "America/New_York"
 

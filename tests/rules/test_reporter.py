@@ -2,9 +2,9 @@
 
 import asyncio
 
-from dueline import limits
-from dueline.formats import REPORT, Kind, Moved, Outcome, Ticket
-from dueline.names import Names
+from dueline._base import limits
+from dueline._base.names import Names
+from dueline._protocol.messages import REPORT, Kind, Moved, Outcome, Ticket
 from dueline_services.lifecycle import together
 from dueline_services.reporter import Reporter
 

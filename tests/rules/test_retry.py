@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dueline.durations import HOUR, SECOND
-from dueline.retry import Policy, Retry, resolve
+from dueline._base.durations import HOUR, SECOND
+from dueline._model.retry import Policy, Retry, resolve
 
 chances = st.floats(0, 1, exclude_max=True)
 

@@ -65,7 +65,7 @@ def test_the_manual(tmp_path):
 def test_it_imports_no_database_library_or_test_framework():
     code = "import sys, dueline.testing; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "dueline.clerk" in loaded
+    assert "dueline._rules" in loaded
     assert not loaded & {"psycopg", "sqlalchemy", "pytest", "dueline_services"}
 
 

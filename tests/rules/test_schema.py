@@ -5,10 +5,10 @@ import json
 import jsonschema
 import pytest
 
-from dueline.commands import parse_command, wire
-from dueline.commands.schema import command_schema
+from dueline._base.names import Names
+from dueline._commands import parse_command, wire
+from dueline._commands.schema import command_schema
 from dueline.errors import Rejected
-from dueline.names import Names
 
 GOOD = [
     {"activity": "a"},

@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from dueline.durations import DAY, SECOND
-from dueline.recurrence import Repeat
-from dueline.repeating import run_ended
-from dueline.schedule import Schedule
-from dueline.series import Series, advance, decode_series
+from dueline._base.durations import DAY, SECOND
+from dueline._model.recurrence import Repeat
+from dueline._model.schedule import Schedule
+from dueline._model.series import Series, advance, decode_series
+from dueline._rules.repeating import run_ended
 
 START = 1_800_000_000 * SECOND
 AHEAD = 50_000

@@ -5,7 +5,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dueline.shards import Layout, Shard, deal, spread
+from dueline._model.shards import Layout, Shard, deal, spread
 
 NODES = list("abcdef")
 owners = st.lists(st.sampled_from([None, *NODES]), min_size=1, max_size=40)

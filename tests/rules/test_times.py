@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dueline import Rejected
-from dueline.times import LATEST, format_time, parse_time, parse_zone, to_datetime, to_micros
+from dueline._base.times import LATEST, format_time, parse_time, parse_zone, to_datetime, to_micros
 
 ZONES = ["Europe/Berlin", "Europe/Dublin", "America/St_Johns", "Australia/Lord_Howe", "UTC"]
 

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dueline import Rejected
-from dueline.commands import parse_command
-from dueline.commands.message import to_wire
-from dueline.commands.typed_headers import decode_fields, encode_fields
-from dueline.names import Names
+from dueline._base.names import Names
+from dueline._commands import parse_command
+from dueline._commands.message import to_wire
+from dueline._commands.typed_headers import decode_fields, encode_fields
 
 
 def parse(**message):
@@ -52,7 +52,7 @@ def test_a_message_written_back_as_a_command_is_the_same():
         typed_headers={"b": {"int8": 1}},
         properties={"correlation_id": {"base64": "/wA="}, "expiration": 5},
     )
-    assert parse(**to_wire(first.terms.message, first.payload)) == first
+    assert parse(**to_wire(first.options.message, first.payload)) == first
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,13 @@
 
 import pytest
 
-from dueline.formats import Heartbeat, Presence
-from dueline.shards import Layout, Shard
-from dueline.waiting import Standing
-from dueline_services.survey import warnings
-from dueline_services.survey.picture import Picture, Queue
-from dueline_services.survey.roster import Roster
-from dueline_services.survey.why import why
+from dueline._model.shards import Layout, Shard
+from dueline._protocol.messages import Heartbeat, Presence
+from dueline._views.waiting import WaitFacts
+from dueline_services.status import warnings
+from dueline_services.status.members import Members
+from dueline_services.status.snapshot import Queue, Snapshot
+from dueline_services.status.why import why
 
 NOW, PAST, LATER = 3_600_000_000, 60_000_000, 7_200_000_000
 PLAIN = {"workflow": None, "repeat": None, "state": "scheduled", "next_ticks": []}
@@ -18,12 +18,12 @@ def beat(shards=(0,), state="serving"):
     return Heartbeat("a", "host", 1, 0, 1, list(shards), state, 2)
 
 
-def picture(beats=None, owner="a", listened_s=10, queue=None, **more):
-    roster = Roster(0)
+def snapshot(beats=None, owner="a", listened_s=10, queue=None, **more):
+    members = Members(0)
     for each in [*([beat()] if beats is None else beats), Presence("r", False, 0)]:
-        roster.hear(each, listened_s)
-    return Picture(
-        heard=roster.heard(listened_s),
+        members.hear(each, listened_s)
+    return Snapshot(
+        heard=members.heard(listened_s),
         layout=Layout(1, {0: Shard(0, owner, slots=frozenset({0}))}),
         queues=[Queue("q", **{"messages": 0, "runners": 1} | (queue or {}))],
         **{"recorders": 1} | more,
@@ -31,7 +31,7 @@ def picture(beats=None, owner="a", listened_s=10, queue=None, **more):
 
 
 def row(state="scheduled", due_us=PAST, wake_us=PAST, **more):
-    return Standing("r1", state, due_us, wake_us, activity="pay", queue="q", **more)
+    return WaitFacts("r1", state, due_us, wake_us, activity="pay", queue="q", **more)
 
 
 SENT = row("dispatched", wake_us=None)
@@ -40,25 +40,25 @@ SENT = row("dispatched", wake_us=None)
 @pytest.mark.parametrize(
     ("run", "seen", "code", "words"),
     [
-        (row(due_us=LATER, wake_us=LATER), picture([]), "not_due", "1970-01-01T02:00:00Z"),
-        (row("paused", wake_us=None), picture(), "paused", "resumed"),
-        (row(parked="key", key="k", ahead=["x", "r0"]), picture(), "key", "run r0 of `x`"),
-        (row(parked="queue"), picture(queue={"paused": True}), "queue_paused", "`q`"),
-        (row(parked="queue"), picture(queue={"rate": "1/s"}), "queue_limited", "1/s"),
-        (row(parked="queue"), picture([], queue={"rate": "1/s"}), "no_node", "no node"),
-        (row(wake_us=LATER, attempts=2, error="a\nOops"), picture(), "retry", "2 (Oops)"),
-        (row(wake_us=LATER, deferrals=1, error="Full."), picture(), "deferred", "(Full)"),
-        (row(), picture([beat([])], owner=None), "no_node", "its shard, 0"),
-        (row(), picture([], listened_s=1), "overdue", "00:01:00Z"),
-        (row(), picture(alarm=True), "broker_alarm", "alarm"),
-        (row(), picture(down={"RabbitMQ": ""}), "broker_down", "RabbitMQ"),
-        (row("dispatched", wake_us=LATER, leased=True), picture(), "leased", "02:00:00Z"),
-        (row("dispatched", wake_us=LATER, interruptions=1), picture(), "interrupted", "again"),
-        (SENT, picture(queue={"messages": 3, "runners": 0}), "no_runner", "`q`"),
-        (SENT, picture(queue={"messages": 3}), "queued", "3 messages"),
-        (SENT, picture(queue={"runners": 0}), "lost", "dueline recover"),
-        (SENT, picture(recorders=0), "no_recorder", "outcome"),
-        (SENT, picture(queue={"paused": True}), "running", "a runner"),
+        (row(due_us=LATER, wake_us=LATER), snapshot([]), "not_due", "1970-01-01T02:00:00Z"),
+        (row("paused", wake_us=None), snapshot(), "paused", "resumed"),
+        (row(parked="key", key="k", ahead=["x", "r0"]), snapshot(), "key", "run r0 of `x`"),
+        (row(parked="queue"), snapshot(queue={"paused": True}), "queue_paused", "`q`"),
+        (row(parked="queue"), snapshot(queue={"rate": "1/s"}), "queue_limited", "1/s"),
+        (row(parked="queue"), snapshot([], queue={"rate": "1/s"}), "no_node", "no node"),
+        (row(wake_us=LATER, attempts=2, error="a\nOops"), snapshot(), "retry", "2 (Oops)"),
+        (row(wake_us=LATER, deferrals=1, error="Full."), snapshot(), "deferred", "(Full)"),
+        (row(), snapshot([beat([])], owner=None), "no_node", "its shard, 0"),
+        (row(), snapshot([], listened_s=1), "overdue", "00:01:00Z"),
+        (row(), snapshot(alarm=True), "broker_alarm", "alarm"),
+        (row(), snapshot(down={"RabbitMQ": ""}), "broker_down", "RabbitMQ"),
+        (row("dispatched", wake_us=LATER, leased=True), snapshot(), "leased", "02:00:00Z"),
+        (row("dispatched", wake_us=LATER, interruptions=1), snapshot(), "interrupted", "again"),
+        (SENT, snapshot(queue={"messages": 3, "runners": 0}), "no_runner", "`q`"),
+        (SENT, snapshot(queue={"messages": 3}), "queued", "3 messages"),
+        (SENT, snapshot(queue={"runners": 0}), "lost", "dueline recover"),
+        (SENT, snapshot(recorders=0), "no_recorder", "outcome"),
+        (SENT, snapshot(queue={"paused": True}), "running", "a runner"),
     ],
 )
 def test_why_a_run_waits(run, seen, code, words):
@@ -68,31 +68,31 @@ def test_why_a_run_waits(run, seen, code, words):
 
 
 def test_what_has_ended_waits_for_nothing():
-    assert why(PLAIN | {"state": "failed"}, [], picture(), NOW) is None
+    assert why(PLAIN | {"state": "failed"}, [], snapshot(), NOW) is None
 
 
 @pytest.mark.parametrize(("overlap", "code"), [("wait", "overlap"), ("allow", "running")])
 def test_only_a_series_that_forbids_overlap_waits_for_its_run(overlap, code):
     series = PLAIN | {"repeat": {"overlap": overlap}, "next_ticks": ["soon"]}
     rows = [row(has_runs=True), row("dispatched", wake_us=None, holds_id=False)]
-    assert why(series, rows, picture(), NOW)["code"] == code
+    assert why(series, rows, snapshot(), NOW)["code"] == code
 
 
 @pytest.mark.parametrize(
     ("seen", "codes"),
     [
-        (picture(), []),
-        (picture(owner=None), []),  # it is being handed over
-        (picture([], listened_s=1), []),
-        (picture(queue={"runners": 0}), []),
-        (picture([]), ["no_node"]),
-        (picture([beat([])], owner=None), ["unowned_shard"]),
-        (picture([beat([])], owner="b"), ["silent_owner"]),
-        (picture([beat(state="stuck")]), ["silent_owner"]),
-        (picture(recorders=0, commands_waiting=5_000), ["no_recorder", "commands_piling_up"]),
-        (picture(queue={"messages": 1, "runners": 0}), ["no_runner"]),
-        (picture([], alarm=True), ["broker_alarm"]),
-        (picture([], recorders=0, down={"PostgreSQL": "Gone."}), ["postgresql_down"]),
+        (snapshot(), []),
+        (snapshot(owner=None), []),  # it is being handed over
+        (snapshot([], listened_s=1), []),
+        (snapshot(queue={"runners": 0}), []),
+        (snapshot([]), ["no_node"]),
+        (snapshot([beat([])], owner=None), ["unowned_shard"]),
+        (snapshot([beat([])], owner="b"), ["silent_owner"]),
+        (snapshot([beat(state="stuck")]), ["silent_owner"]),
+        (snapshot(recorders=0, commands_waiting=5_000), ["no_recorder", "commands_piling_up"]),
+        (snapshot(queue={"messages": 1, "runners": 0}), ["no_runner"]),
+        (snapshot([], alarm=True), ["broker_alarm"]),
+        (snapshot([], recorders=0, down={"PostgreSQL": "Gone."}), ["postgresql_down"]),
     ],
 )
 def test_warnings(seen, codes):

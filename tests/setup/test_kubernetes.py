@@ -8,7 +8,7 @@ import pytest
 import typer
 import yaml
 
-from dueline.names import Names
+from dueline._base.names import Names
 from dueline_services.cli.main import app
 from dueline_services.local import install_program
 from tests.support import docs

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dueline import Client, NotSent, Rejected
-from dueline.broker import ChannelClosed, Message, connect
+from dueline._broker import ChannelClosed, Message, connect
 from tests.support.cluster import Cluster
 from tests.support.docs import blocks, read
 from tests.support.waiting import wait_until

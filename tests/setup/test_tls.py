@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from dueline import AsyncClient, Client, NotSent, SetupError
-from dueline.broker import connect
+from dueline._broker import connect
 from dueline.errors import Unavailable
 from tests.support.cluster import APP, Cluster
 from tests.support.docs import read

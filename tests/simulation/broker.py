@@ -1,4 +1,4 @@
-"""A model of the broker, and the ports `Bus` and `Outlet` in front of it."""
+"""A model of the broker, and the ports `Bus` and `RunSender` in front of it."""
 
 
 class Broker:
@@ -13,29 +13,29 @@ class Broker:
             if self._world.now >= self.lossy_until or self._world.random.random() < 0.4:
                 bus.receiving.to_node(bus.on_gossip, message)
 
-    def announce(self, shard, hints):
-        """Several recorders announce, and repeat themselves: hints come in any order, or twice."""
+    def announce(self, shard, timers):
+        """Several recorders announce, and repeat themselves: timers come in any order, or twice."""
         chance = self._world.random
-        self._world.after(self._world.delay(), self._route, shard, hints)
+        self._world.after(self._world.delay(), self._route, shard, timers)
         if chance.random() < 0.2:
-            self._world.after(chance.uniform(0, 0.4), self._route, shard, hints)
+            self._world.after(chance.uniform(0, 0.4), self._route, shard, timers)
 
-    def _route(self, shard, hints):
+    def _route(self, shard, timers):
         for bus in self.buses:
             if shard in bus.bound:
-                bus.receiving.to_node(bus.on_hints, hints)
+                bus.receiving.to_node(bus.on_timers, timers)
 
 
 class Bus:
     def __init__(self, broker, sending, receiving):
         self.receiving = receiving
         self.bound = set()
-        self.on_gossip = self.on_hints = None
+        self.on_gossip = self.on_timers = None
         self._broker = broker
         self._sending = sending
 
-    def listen(self, on_gossip, on_hints):
-        self.on_gossip, self.on_hints = on_gossip, on_hints
+    def listen(self, on_gossip, on_timers):
+        self.on_gossip, self.on_timers = on_gossip, on_timers
         self._broker.buses = [bus for bus in self._broker.buses if bus.receiving.is_open] + [self]
 
     def gossip(self, message):
@@ -52,7 +52,7 @@ class Bus:
             await self.receiving.ask(bind)
 
 
-class Outlet:
+class RunSender:
     def __init__(self, world, broker, sending, checker):
         self._world = world
         self._broker = broker

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from dueline.durations import SECOND
+from dueline._base.durations import SECOND
 from tests.simulation.workload import FAR_US
 
 MOST_LATE_US = SECOND

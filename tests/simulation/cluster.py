@@ -2,7 +2,7 @@
 
 import itertools
 
-from dueline.formats import RollCall
+from dueline._protocol.messages import RollCall
 from dueline_services.node.options import NodeOptions
 from tests.simulation.broker import Broker
 from tests.simulation.checker import Checker
@@ -51,7 +51,7 @@ class Cluster:
             kinds += self._random.sample(faults, self._random.randint(1, 4)) * 2
         at = 0
         for _ in range(self._random.randint(3, 12)):
-            # Often close behind the last, to land in the middle of what that set off.
+            # Prepared close behind the last, to land in the middle of what that set off.
             is_close = self._random.random() < 0.4
             at = (
                 at + self._random.uniform(0, 0.06) if is_close else self._random.uniform(0, seconds)

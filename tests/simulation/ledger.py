@@ -1,4 +1,4 @@
-"""A model of the ledger: the statements of `dueline.ledger`, with the same guards.
+"""A model of the ledger: the statements of `dueline._ledger`, with the same guards.
 
 Each statement takes effect at one instant. Races inside a statement are left to the tests that
 run on PostgreSQL.
@@ -7,9 +7,9 @@ run on PostgreSQL.
 import itertools
 from dataclasses import replace
 
-from dueline.durations import SECOND
-from dueline.ledger.claims import MAX_AHEAD_US, Claim, Claimed
-from dueline.shards import Layout, Shard, spread
+from dueline._base.durations import SECOND
+from dueline._ledger.dispatch.claims import MAX_AHEAD_US, Claim, Claimed
+from dueline._model.shards import Layout, Shard, spread
 
 SLOTS = 32  # few, so that moving one matters
 
@@ -163,6 +163,6 @@ def _claim_of(row, shard, payload):
         activity="work",
         queue="default",
         tags=None,
-        terms="",
+        options="",
         payload=payload,
     )

@@ -1,12 +1,12 @@
-"""A node's process: the real steward and dispatcher, wired as `node.role` wires them."""
+"""A node's process: the real balancer and dispatcher, wired as `node.role` wires them."""
 
 import asyncio
 
 from dueline.errors import Unavailable
 from dueline_services.lifecycle import together, wait_for
 from dueline_services.node.dispatcher import Dispatcher
-from dueline_services.node.steward import Steward
-from tests.simulation.broker import Bus, Outlet
+from dueline_services.node.shard_balancer import ShardBalancer
+from tests.simulation.broker import Bus, RunSender
 from tests.simulation.network import Connection, Route
 from tests.simulation.store import Store
 from tests.simulation.world import Loop
@@ -81,18 +81,18 @@ class Node:
         for connection in self._connections:
             await connection.ask(lambda answer: answer(None))
         bus = Bus(cluster.broker, sending, receiving)
-        outlet = Outlet(world, cluster.broker, sending, cluster.checker)
-        dispatcher = Dispatcher(store, outlet, cluster.options.memory_cap)
-        steward = Steward(self.name, cluster.options, store, bus, dispatcher)
+        sender = RunSender(world, cluster.broker, sending, cluster.checker)
+        dispatcher = Dispatcher(store, sender, cluster.options.memory_cap)
+        balancer = ShardBalancer(self.name, cluster.options, store, bus, dispatcher)
         self._queue = dispatcher._queue
 
         async def serve():
             await asyncio.sleep(world.delay())  # the barrier
-            await steward.serve(self.stopping, on_ready=self._ready)
+            await balancer.serve(self.stopping, on_ready=self._ready)
             await sending.ask(lambda answer: answer(None))
 
-        bus.listen(steward.hear, dispatcher.hear)
-        await together(serve(), steward.keep_beating(), dispatcher.run())
+        bus.listen(balancer.hear, dispatcher.hear)
+        await together(serve(), balancer.keep_beating(), dispatcher.run())
 
     async def _watch(self):
         await self._hung_up.wait()

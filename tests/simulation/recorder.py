@@ -3,9 +3,9 @@
 import itertools
 from collections import defaultdict
 
-from dueline.book import Book
-from dueline.formats import Outcome
-from dueline.outcomes import settle
+from dueline._protocol.messages import Outcome, timer_of
+from dueline._rules.commands import Book
+from dueline._rules.outcomes import settle
 from tests.simulation.ledger import slot
 
 
@@ -51,16 +51,16 @@ class Recorder:
                 touched |= {serial: row for serial, (row, _) in book.created.items()}
             elif row := touched.get(item.ticket.serial):
                 settle(row, item, now_us, 0)
-        hints = defaultdict(list)
+        timers = defaultdict(list)
         for serial, row in touched.items():
             self._checker.recorded(row)
-            hints[ledger.shard_of_slot[slot(row)]].append((serial, row.version, row.wake_us))
+            timers[ledger.shard_of_slot[slot(row)]].append(timer_of(row))
             if row.live:
                 ledger.rows[serial] = row
             else:
                 ledger.rows.pop(serial, None)
         ledger.recording, ledger.locked = False, set()
-        for shard, group in hints.items():
+        for shard, group in timers.items():
             self._broker.announce(shard, group)
         self.is_busy = bool(self._inbox)
         if self.is_busy:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from dueline.ledger import Conflict
+from dueline._ledger import Conflict
 
 _LOCK_TIMEOUT_S = 0.3
 _LOCK_POLL_S = 0.005

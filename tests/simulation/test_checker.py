@@ -6,8 +6,8 @@ from dueline_services.node.clock import LedgerClock
 from dueline_services.node.dispatcher import Dispatcher
 from dueline_services.node.due_queue import DueQueue
 from dueline_services.node.peers import Peers
-from dueline_services.node.steward import Steward
-from tests.simulation.broker import Outlet
+from dueline_services.node.shard_balancer import ShardBalancer
+from tests.simulation.broker import RunSender
 from tests.simulation.scenario import simulate
 from tests.simulation.world import Violation
 
@@ -39,13 +39,13 @@ def test_publishing_without_waiting_is_early(monkeypatch):
 
 
 def test_marking_before_the_confirm_loses_runs(monkeypatch):
-    send = Outlet.send
+    send = RunSender.send
 
     async def hasty(self, claims, now_us, done):
         done(claims)
         await send(self, claims, now_us, lambda claims: None)
 
-    monkeypatch.setattr(Outlet, "send", hasty)
+    monkeypatch.setattr(RunSender, "send", hasty)
     assert_caught(STORMY, "lost")
 
 
@@ -61,11 +61,11 @@ def test_a_queue_with_no_cap_is_noticed(monkeypatch):
 
 
 def test_polling_the_ledger_is_noticed(monkeypatch):
-    balance = Steward._balance
+    balance = ShardBalancer._balance
 
     async def polling(self):
         await self._store.layout()
         await balance(self)
 
-    monkeypatch.setattr(Steward, "_balance", polling)
+    monkeypatch.setattr(ShardBalancer, "_balance", polling)
     assert_caught(CALM, "not silent")

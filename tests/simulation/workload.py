@@ -2,11 +2,11 @@
 
 import itertools
 
-from dueline.commands import Cancel, Create, Reschedule
-from dueline.commands.model import Due
-from dueline.durations import SECOND
-from dueline.formats import Kind, Outcome, Ticket
-from dueline.schedule import slot_of
+from dueline._base.durations import SECOND
+from dueline._commands import Cancel, Create, Reschedule
+from dueline._commands.model import Due
+from dueline._model.schedule import slot_of
+from dueline._protocol.messages import Kind, Outcome, Ticket
 from tests.simulation.ledger import SLOTS
 
 LONGEST_DELAY_S = 1.5

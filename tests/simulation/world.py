@@ -7,7 +7,7 @@ import itertools
 import random
 from collections import deque
 
-from dueline.durations import SECOND
+from dueline._base.durations import SECOND
 
 _START_US = 1_800_000_000 * SECOND
 _MOST_STEPS_AT_ONCE = 20_000

@@ -1,6 +1,6 @@
 """A node's steps in the ledger, taken one at a time."""
 
-from dueline.ledger import claims, ownership
+from dueline._ledger.dispatch import claims, ownership
 
 PLENTY = 10**9
 

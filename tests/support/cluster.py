@@ -16,9 +16,10 @@ import msgspec
 import psycopg
 
 from dueline import Client
-from dueline.ledger import Ledger, reading
-from dueline.names import Names
-from dueline.settings import Settings
+from dueline._base.names import Names
+from dueline._base.settings import Settings
+from dueline._ledger import Ledger
+from dueline._ledger.read import reading
 from dueline_services.cli.roles import set_up
 from tests.support.amqp import RawClient
 from tests.support.journal import Journal

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 
-from dueline.names import Names
+from dueline._base.names import Names
 from dueline_services.alerts.digest import Digest, Topic
 from dueline_services.alerts.options import AlertOptions
 from dueline_services.alerts.webhook import Webhook

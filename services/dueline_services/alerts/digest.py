@@ -3,7 +3,7 @@
 import enum
 from dataclasses import dataclass, field
 
-from dueline.text import storable
+from dueline._base.text import storable
 
 _GATHER_S = 1
 _EXAMPLES = 5

@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dueline.broker import connect
-from dueline.commands.options import check_queue
+from dueline._base.settings import Settings
+from dueline._base.times import format_time
+from dueline._broker import connect
+from dueline._commands.fields import check_queue
+from dueline._model.shards import Shard
+from dueline._views.schedules import View
 from dueline.errors import DuelineError, Unavailable
-from dueline.settings import Settings
-from dueline.shards import Shard
-from dueline.times import format_time
-from dueline.views import View
 from dueline_services.cli.looking import ask
 from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Json, Namespace
 from dueline_services.cli.output import print_json, print_table
-from dueline_services.survey.calling import roll_call
+from dueline_services.status.roll_call import roll_call
 
 if TYPE_CHECKING:
-    from dueline.ledger import Ledger
+    from dueline._ledger import Ledger
 
 shards = typer.Typer(no_args_is_help=True, help="List, add and retire shards.")
 
@@ -31,7 +31,7 @@ def list_shards(
     namespace: Namespace = None,
 ) -> None:
     """Show each shard's owner, backlog and last dispatch."""
-    from dueline.ledger import ownership, resharding
+    from dueline._ledger.dispatch import ownership, resharding
 
     settings = Settings.find(amqp_url, database_url, namespace)
 
@@ -78,7 +78,7 @@ def add(
     namespace: Namespace = None,
 ) -> None:
     """Add shards. The others pass them a share of their slots."""
-    from dueline.ledger import resharding
+    from dueline._ledger.dispatch import resharding
 
     async def change(ledger: "Ledger") -> str:
         numbers = ", ".join(map(str, await resharding.add(ledger, count)))
@@ -95,7 +95,7 @@ def retire(
     namespace: Namespace = None,
 ) -> None:
     """Retire a shard. It passes on what it holds, and is deleted after a grace time."""
-    from dueline.ledger import resharding
+    from dueline._ledger.dispatch import resharding
 
     async def change(ledger: "Ledger") -> str:
         await resharding.retire(ledger, shard)
@@ -111,7 +111,7 @@ def recover(
     namespace: Namespace = None,
 ) -> None:
     """Send again every dispatched run that has no outcome. One that is running will run twice."""
-    from dueline.ledger import recovery
+    from dueline._ledger.dispatch import recovery
 
     only = None if queue is None else check_queue(queue)
 
@@ -122,7 +122,7 @@ def recover(
 
 
 def _change(settings: Settings, change: "Callable[[Ledger], Awaitable[str]]") -> None:
-    from dueline.ledger import ownership
+    from dueline._ledger.dispatch import ownership
 
     async def change_and_tell(ledger: "Ledger") -> None:
         # The broker first: nodes do not poll, so a change is no use unless they can be told.

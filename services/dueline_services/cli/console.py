@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dueline.broker import check_urls
+from dueline._base.settings import Settings
+from dueline._broker import check_urls
 from dueline.errors import SetupError
-from dueline.settings import Settings
 from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Namespace, with_options
 from dueline_services.cli.roles import obey_sigterm_early, run_roles
 from dueline_services.cli.tuning import monitor_options

@@ -8,12 +8,12 @@ import time
 from pathlib import Path
 
 from dueline import Client, DuelineError
-from dueline.broker import Connection, Message, connect, topology
-from dueline.durations import SECOND
-from dueline.names import DEFAULT_QUEUE, Names
-from dueline.schedule import ENDED_STATES
-from dueline.settings import Settings
-from dueline.times import format_time
+from dueline._base.durations import SECOND
+from dueline._base.names import DEFAULT_QUEUE, Names
+from dueline._base.settings import Settings
+from dueline._base.times import format_time
+from dueline._broker import Connection, Message, connect, topology
+from dueline._model.schedule import ENDED_STATES
 from dueline_services import lifecycle, logs
 from dueline_services.cli import demo_app
 from dueline_services.cli.output import print_table

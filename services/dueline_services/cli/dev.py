@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
+from dueline._base.names import DEFAULT_NAMESPACE, Names
+from dueline._base.settings import DEV_FILE, DEV_FOLDER, Settings
 from dueline.errors import SetupError
-from dueline.names import DEFAULT_NAMESPACE, Names
-from dueline.settings import DEV_FILE, DEV_FOLDER, Settings
 from dueline_services import lifecycle, logs
 from dueline_services.cli.console import console_role, given_token
 from dueline_services.cli.options import Namespace

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from dueline.broker import Connection, connect, topology
+from dueline._base.settings import Settings
+from dueline._base.text import quoted, suggestion
+from dueline._broker import Connection, connect, topology
+from dueline._commands.exchanges import DelayedExchange, Exchanges, check_exchange_name, described
 from dueline.errors import DuelineError, SetupError
-from dueline.exchanges import DelayedExchange, Exchanges, check_exchange_name, described
-from dueline.settings import Settings
-from dueline.text import quoted, suggestion
 from dueline_services.cli.looking import ask
 from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Json, Namespace, with_options
 from dueline_services.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
-    from dueline.ledger import Ledger
+    from dueline._ledger import Ledger
 
 delayed = typer.Typer(
     no_args_is_help=True, help="Exchanges that hold a message for its x-delay header."
@@ -56,7 +56,7 @@ def add_delayed(
     ] = ExchangeType.TOPIC,
 ) -> None:
     """Make an exchange that passes each message on to another, after its x-delay."""
-    from dueline.ledger import exchanges
+    from dueline._ledger.record import exchanges
 
     check_exchange_name(name, "NAME", settings.names)
     if to:
@@ -110,7 +110,7 @@ async def _refuse_existing(connection: Connection, name: str) -> None:
 @with_options(settings=_servers)
 def remove_delayed(name: Name, settings: Settings) -> None:
     """Delete a delayed exchange. The messages that it has taken are still delivered."""
-    from dueline.ledger import exchanges
+    from dueline._ledger.record import exchanges
 
     async def remove(ledger: "Ledger") -> None:
         in_use = (await exchanges.read(ledger)).in_use
@@ -130,7 +130,7 @@ def remove_delayed(name: Name, settings: Settings) -> None:
 @with_options(settings=_servers)
 def list_delayed(settings: Settings, json: Json = False) -> None:
     """Show each delayed exchange and its destination."""
-    from dueline.ledger import exchanges
+    from dueline._ledger.record import exchanges
 
     in_use = ask(settings, exchanges.read).in_use.values()
     if json:
@@ -145,7 +145,7 @@ def list_delayed(settings: Settings, json: Json = False) -> None:
 @with_options(settings=_servers)
 def add_allowed(names: Several, settings: Settings) -> None:
     """Put exchanges on the allow-list. Once it has any, all others are refused."""
-    from dueline.ledger import exchanges
+    from dueline._ledger.record import exchanges
 
     for name in filter(None, names):
         check_exchange_name(name, "EXCHANGE", settings.names)
@@ -161,7 +161,7 @@ def add_allowed(names: Several, settings: Settings) -> None:
 @with_options(settings=_servers)
 def remove_allowed(names: Several, settings: Settings) -> None:
     """Take exchanges off the allow-list. Once it is empty, all are allowed."""
-    from dueline.ledger import exchanges
+    from dueline._ledger.record import exchanges
 
     async def remove(ledger: "Ledger") -> Exchanges:
         if absent := set(names) - (await exchanges.read(ledger)).allowed:
@@ -179,7 +179,7 @@ def remove_allowed(names: Several, settings: Settings) -> None:
 @with_options(settings=_servers)
 def list_allowed(settings: Settings, json: Json = False) -> None:
     """Show the allow-list."""
-    from dueline.ledger import exchanges
+    from dueline._ledger.record import exchanges
 
     known = ask(settings, exchanges.read)
     if json:

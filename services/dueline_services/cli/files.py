@@ -16,10 +16,10 @@ import msgspec
 import typer
 
 from dueline import Client
+from dueline._base.settings import Settings
+from dueline._base.text import quoted
+from dueline._base.times import parse_zone
 from dueline.errors import DuelineError, SendError, WrongCall
-from dueline.settings import Settings
-from dueline.text import quoted
-from dueline.times import parse_zone
 from dueline_services.cli.looking import ask
 from dueline_services.cli.ops import Wait
 from dueline_services.cli.options import (
@@ -132,7 +132,7 @@ def export(
 
 def schema() -> None:
     """Print the JSON Schema of the commands."""
-    from dueline.commands.schema import command_schema
+    from dueline._commands.schema import command_schema
 
     print_json(command_schema())
 
@@ -173,7 +173,7 @@ def _seekable(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _send(plan: "Plan", settings: Settings, deadline_s: float, *, wait: bool) -> None:
-    from dueline.broker import check_urls
+    from dueline._broker import check_urls
     from dueline.client.sender import Sender
     from dueline_services.files.sending import Report, send
 

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 
 import typer
 
+from dueline._base.settings import Settings
+from dueline._base.text import check_name, quoted, suggestion
+from dueline._model.schedule import State
+from dueline._views.schedules import View
 from dueline.errors import DuelineError, WrongCall
-from dueline.schedule import State
-from dueline.settings import Settings
-from dueline.text import check_name, quoted, suggestion
-from dueline.views import View
 from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Json, Limit, Namespace
 from dueline_services.cli.output import plain, plain_lines, print_json, print_table, shorten
 
 if TYPE_CHECKING:
-    from dueline.ledger import Ledger
+    from dueline._ledger import Ledger
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ _RUNS_SHOWN = 20
 
 
 def ask(settings: Settings, question: "Callable[[Ledger], Awaitable[T]]") -> T:
-    from dueline.ledger import schema
+    from dueline._ledger import schema
 
     async def connected() -> T:
         url = settings.database_url
@@ -56,10 +56,10 @@ def show(
 
 async def _look_up(settings: Settings, schedule_id: str) -> View:
     """The ledger is enough. RabbitMQ is asked only about what is due, and only if it is set."""
-    from dueline.ledger import schema
-    from dueline_services.survey import one_schedule
-    from dueline_services.survey.board import Board
-    from dueline_services.survey.gathering import from_ledger
+    from dueline._ledger import schema
+    from dueline_services.status import one_schedule
+    from dueline_services.status.gathering import from_ledger
+    from dueline_services.status.reader import StatusReader
 
     url, names = settings.database_url, settings.names
     async with await schema.open_checked(url, names, "dueline command") as ledger:
@@ -67,8 +67,8 @@ async def _look_up(settings: Settings, schedule_id: str) -> View:
         found = dossier.view(await from_ledger(ledger, dossier.queues))
     if dossier.is_due:
         with contextlib.suppress(WrongCall):
-            async with Board(settings, "dueline command") as board:
-                fuller = await board.schedule(schedule_id, settle=True)
+            async with StatusReader(settings, "dueline command") as reader:
+                fuller = await reader.schedule(schedule_id, settle=True)
             return fuller if fuller["schedule"] else found
     return found
 
@@ -171,7 +171,7 @@ def list_(
     namespace: Namespace = None,
 ) -> None:
     """List schedules: the live ones, soonest first, and then those that have ended."""
-    from dueline.ledger import reading
+    from dueline._ledger.read import reading
 
     for name in set(state or ()) - set(get_args(State)):
         raise WrongCall(f"--state is {quoted(name)}. {suggestion(name, get_args(State))}")
@@ -215,7 +215,7 @@ def rejected(
     namespace: Namespace = None,
 ) -> None:
     """List rejected commands, newest first. --json has their bytes in full."""
-    from dueline.ledger import rejections
+    from dueline._ledger.record import rejections
 
     settings = Settings.find(amqp_url, database_url, namespace)
     _print_rows(

@@ -8,8 +8,8 @@ import msgspec
 import typer
 
 from dueline import Client, NoAnswer, Receipt, Rejected
+from dueline._base.text import quoted
 from dueline.errors import WrongCall
-from dueline.text import quoted
 from dueline_services.cli import looking
 from dueline_services.cli.options import (
     Line,

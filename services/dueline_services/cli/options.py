@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from dueline import Client
-from dueline.durations import SECOND, parse_span
+from dueline._base.durations import SECOND, parse_span
 
 Command = Callable[..., None]
 

@@ -5,8 +5,8 @@ import signal
 from collections.abc import Iterator
 from pathlib import Path
 
-from dueline.names import Names
-from dueline.settings import Settings
+from dueline._base.names import Names
+from dueline._base.settings import Settings
 from dueline_services.cli.roles import set_up
 from dueline_services.lifecycle import Role
 

@@ -7,12 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from dueline import payloads
-from dueline.commands import Create, parse_command
+from dueline._base.names import Names
+from dueline._base.times import LATEST, format_time, parse_time, parse_zone, to_datetime
+from dueline._commands import Create, parse_command, payloads
+from dueline._model.recurrence import Ticks
 from dueline.errors import WrongCall
-from dueline.names import Names
-from dueline.recurrence import Ticks
-from dueline.times import LATEST, format_time, parse_time, parse_zone, to_datetime
 from dueline_services.cli.options import Json
 from dueline_services.cli.output import print_json, print_table
 

@@ -10,10 +10,10 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from dueline.broker import check_urls, connect, topology
-from dueline.commands.options import check_queue
+from dueline._base.settings import Settings
+from dueline._broker import check_urls, connect, topology
+from dueline._commands.fields import check_queue
 from dueline.errors import Unavailable
-from dueline.settings import Settings
 from dueline_services import lifecycle, logs
 from dueline_services.alerts import AlertOptions
 from dueline_services.cli.options import (
@@ -51,7 +51,7 @@ def migrate(
 
 
 def set_up(settings: Settings, wait_s: float = 0) -> str:
-    from dueline.ledger import migrate, schema
+    from dueline._ledger import migrate, schema
 
     async def declare() -> None:
         async with await connect(urls, "dueline migrate") as connection:

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from dueline.durations import SECOND, format_duration
+from dueline._base.durations import SECOND, format_duration
+from dueline._base.settings import Settings
+from dueline._views.schedules import View
 from dueline.errors import Unavailable
-from dueline.settings import Settings
-from dueline.views import View
 from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Json, Namespace
 from dueline_services.cli.output import plain, print_json, print_table
 
@@ -33,10 +33,10 @@ def status(
 
 
 async def _survey(settings: Settings) -> View:
-    from dueline_services.survey.board import Board
+    from dueline_services.status.reader import StatusReader
 
-    async with Board(settings, "dueline command", _PATIENCE_S) as board:
-        view = await board.status()
+    async with StatusReader(settings, "dueline command", _PATIENCE_S) as reader:
+        view = await reader.status()
     if len(view["down"]) > 1:
         raise Unavailable(" ".join(view["down"].values()))
     return view

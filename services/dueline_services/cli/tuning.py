@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from dueline.durations import parse_span
-from dueline.settings import for_libpq
+from dueline._base.durations import parse_span
+from dueline._base.settings import for_libpq
 from dueline_services.alerts import AlertOptions
 from dueline_services.cli.options import seconds
 from dueline_services.monitoring.options import LogFormat, MonitorOptions

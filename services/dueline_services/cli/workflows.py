@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
+from dueline._base.settings import Settings
+from dueline._base.text import quoted, suggestion
+from dueline._views import workflows
+from dueline._views.mermaid import flowchart
 from dueline.errors import DuelineError
-from dueline.settings import Settings
-from dueline.text import quoted, suggestion
-from dueline.workflows import census
-from dueline.workflows.mermaid import flowchart
 from dueline_services.cli.looking import ask
 from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Json, Namespace
 from dueline_services.cli.output import plain, print_json, print_table
@@ -26,10 +26,10 @@ def list_(
     namespace: Namespace = None,
 ) -> None:
     """List the workflows, with their tasks by state."""
-    from dueline.ledger.census import take
+    from dueline._ledger.read.census import take
 
     found = ask(Settings.find(amqp_url, database_url, namespace), take)
-    views = census.summaries(found.versions, found.counts)
+    views = workflows.summaries(found.versions, found.counts)
     if json:
         print_json(views)
     elif views:
@@ -54,10 +54,10 @@ def show(
     namespace: Namespace = None,
 ) -> None:
     """Show a workflow's graph, with the count of tasks at each stage."""
-    from dueline.ledger.census import take
+    from dueline._ledger.read.census import take
 
     found = ask(Settings.find(amqp_url, database_url, namespace), take)
-    view = census.detail(name, version, found.versions, found.counts)
+    view = workflows.detail(name, version, found.versions, found.counts)
     if view is None:
         names = {it.graph.name for it in found.versions}
         if name in names:
@@ -72,7 +72,7 @@ def show(
         _print_workflow(view)
 
 
-def _print_workflow(view: census.View) -> None:
+def _print_workflow(view: workflows.View) -> None:
     print(f"{plain(view['name'])}, version {view['version']}\n")
     print_table(("stage", *_STATES), [(it["name"], *_counts(it)) for it in view["stages"]])
     print()
@@ -88,5 +88,5 @@ def _print_workflow(view: census.View) -> None:
             print(f"\n{it['live']:,} of the live tasks are on version {it['version']}.")
 
 
-def _counts(view: census.View) -> list[str]:
+def _counts(view: workflows.View) -> list[str]:
     return [f"{view[state]:,}" for state in _STATES]

@@ -11,14 +11,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from dueline import AsyncClient, Receipt
+from dueline._views.schedules import View
 from dueline.errors import DuelineError, NoAnswer, Rejected, SendError
-from dueline.views import View
 from dueline_services.console import orders
 from dueline_services.console.forms import Form
 from dueline_services.console.orders import Op, ScheduleOp
 from dueline_services.console.rendering import Renderer, go_to, require
 from dueline_services.console.searching import Sought
-from dueline_services.survey.board import Board
+from dueline_services.status.reader import StatusReader
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Report:
 
 
 def routes(
-    board: Board, client: AsyncClient, renderer: Renderer, stopping: asyncio.Event
+    reader: StatusReader, client: AsyncClient, renderer: Renderer, stopping: asyncio.Event
 ) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
@@ -64,7 +64,7 @@ def routes(
 
     @router.get("/bulk")
     async def confirm_bulk(request: Request, op: ScheduleOp, search: Sought) -> Response:
-        view = await board.count_targets(search.filter(), op)
+        view = await reader.count_targets(search.filter(), op)
         require(view | {"count": None if view["more"] else view["count"]}, "count")
         return renderer.page(request, "bulk", op=op, search=search, **view)
 
@@ -77,8 +77,8 @@ def routes(
         search: Sought,
         form: Form,
     ) -> Response:
-        terms, batches = orders.command(op, form), board.targets(search.filter(), op, mark)
-        report = await _send_all(client, _at_most(count, batches), terms, stopping)
+        options, batches = orders.command(op, form), reader.targets(search.filter(), op, mark)
+        report = await _send_all(client, _at_most(count, batches), options, stopping)
         return renderer.page(request, "report", op=op, search=search, report=report)
 
     return router
@@ -98,7 +98,7 @@ async def _at_most(count: int, batches: AsyncIterator[list[View]]) -> AsyncItera
 
 
 async def _send_all(
-    client: AsyncClient, batches: AsyncIterator[list[View]], terms: View, stopping: asyncio.Event
+    client: AsyncClient, batches: AsyncIterator[list[View]], options: View, stopping: asyncio.Event
 ) -> Report:
     report = Report()
     try:
@@ -106,7 +106,7 @@ async def _send_all(
             if stopping.is_set():
                 raise DuelineError("The console was told to stop.")
             try:
-                report.add(await client.schedule_many([it | terms for it in batch], wait=True))
+                report.add(await client.schedule_many([it | options for it in batch], wait=True))
             except Rejected as error:
                 if not error.receipts:  # the form is at fault, so no batch would pass
                     raise Rejected(error.code, orders.complaint(error)) from None

@@ -11,7 +11,7 @@ from dueline.errors import NoAnswer
 from dueline_services.console.forwarder import Forwarder
 from dueline_services.console.rendering import as_json, require
 from dueline_services.console.searching import Sought
-from dueline_services.survey.board import Board
+from dueline_services.status.reader import StatusReader
 
 _LARGEST = 2**62
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most to return; 50 by default.")]
@@ -53,19 +53,19 @@ def sending(forwarder: Forwarder) -> APIRouter:
     return router
 
 
-def looking(board: Board) -> APIRouter:
+def looking(reader: StatusReader) -> APIRouter:
     router = APIRouter(prefix="/api")
 
     @router.get("/overview")
     async def overview() -> Response:
         """All of `/api/cluster`, with `counts` by state, the last hour's `minutes`, and what falls
         due in the `next_hour` and `next_day`."""
-        return as_json(await board.overview())
+        return as_json(await reader.overview())
 
     @router.get("/cluster")
     async def cluster() -> Response:
         """The `warnings`, `nodes`, `shards`, `runners`, `recorders` and `queues`."""
-        return as_json(await board.cluster())
+        return as_json(await reader.cluster())
 
     @router.get("/schedules")
     async def search_schedules(
@@ -75,22 +75,22 @@ def looking(board: Board) -> APIRouter:
     ) -> Response:
         """A page of the `schedules` that match. Go on until `next` is null: a `partial` page ran
         out of time, and may even be empty."""
-        return as_json(require(await board.search(search.filter(), after, limit)))
+        return as_json(require(await reader.search(search.filter(), after, limit)))
 
     @router.get("/schedules/count")
     async def count_schedules(search: Sought) -> Response:
         """The `count` of those that match. With `more`, there are at least that many."""
-        return as_json(require(await board.count(search.filter())))
+        return as_json(require(await reader.count(search.filter())))
 
     @router.get("/schedule")
     async def one_schedule(id: Annotated[str, Query(description="Its id.")]) -> Response:
         """The `schedule` with its runs, `why` it waits, and for a task its `graph`."""
-        return as_json(require(await board.schedule(id), "schedule"))
+        return as_json(require(await reader.schedule(id), "schedule"))
 
     @router.get("/workflows")
     async def list_workflows() -> Response:
         """The `workflows`, each with its numbers of tasks."""
-        return as_json(require(await board.workflows()))
+        return as_json(require(await reader.workflows()))
 
     @router.get("/workflow")
     async def one_workflow(
@@ -98,7 +98,7 @@ def looking(board: Board) -> APIRouter:
         version: Annotated[int | None, Query(description="By default, the current one.")] = None,
     ) -> Response:
         """The `workflow`: its edges, and its stages with their numbers of tasks."""
-        return as_json(require(await board.workflow(name, version), "workflow"))
+        return as_json(require(await reader.workflow(name, version), "workflow"))
 
     @router.get("/rejections")
     async def list_rejections(
@@ -108,13 +108,13 @@ def looking(board: Board) -> APIRouter:
         limit: Limit = 50,
     ) -> Response:
         """A page of `rejections`, newest first, with long bodies `cut`."""
-        return as_json(require(await board.rejected(before, limit)))
+        return as_json(require(await reader.rejected(before, limit)))
 
     @router.get("/rejections/{number}")
     async def one_rejection(
         number: Annotated[int, Path(ge=0, le=_LARGEST, description="From the list.")],
     ) -> Response:
         """The `rejection`, with its whole body."""
-        return as_json(require(await board.rejection(number), "rejection"))
+        return as_json(require(await reader.rejection(number), "rejection"))
 
     return router

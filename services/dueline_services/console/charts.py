@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dueline.views import View
+from dueline._views.schedules import View
 from dueline_services.console import words
 
 

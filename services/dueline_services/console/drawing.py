@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from dueline.views import View
+from dueline._views.schedules import View
 from dueline_services.console.layout import Layout, Link, Route, Slot, lay_out
 from dueline_services.console.words import capped
 

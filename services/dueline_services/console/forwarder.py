@@ -4,9 +4,9 @@ import asyncio
 import hashlib
 import weakref
 
+from dueline._base.settings import Settings
 from dueline.client.request import Request
 from dueline.client.sender import Sender
-from dueline.settings import Settings
 
 DEADLINE_S = 10
 

@@ -10,8 +10,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dueline import limits
-from dueline.text import quoted
+from dueline._base import limits
+from dueline._base.text import quoted
 from dueline_services.console.access import Access
 from dueline_services.console.options import ConsoleOptions
 

@@ -10,7 +10,7 @@ from fastapi.openapi.utils import get_openapi
 from starlette.requests import Request
 from starlette.responses import Response
 
-from dueline.commands.schema import command_schema
+from dueline._commands.schema import command_schema
 from dueline_services.console.rendering import Renderer, as_json
 
 Schema = dict[str, Any]

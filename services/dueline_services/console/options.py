@@ -4,8 +4,8 @@ import ipaddress
 import re
 from dataclasses import dataclass, field
 
+from dueline._base.text import quoted
 from dueline.errors import WrongCall
-from dueline.text import quoted
 
 _TOKEN = re.compile(r"[!-~]{1,1024}")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")

@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from dueline._views.schedules import View
 from dueline.errors import DuelineError, NoAnswer, NotSent, Rejected, Unconfirmed, WrongCall
-from dueline.views import View
 from dueline_services.console import drawing, words
 from dueline_services.console.guards import Refusal
 from dueline_services.console.options import ConsoleOptions

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
 
 from dueline import AsyncClient
-from dueline.settings import Settings
+from dueline._base.settings import Settings
 from dueline_services.console import actions, api, login, openapi, pages, server
 from dueline_services.console.access import Access
 from dueline_services.console.forwarder import Forwarder
@@ -19,7 +19,7 @@ from dueline_services.console.options import ConsoleOptions
 from dueline_services.console.rendering import Renderer
 from dueline_services.lifecycle import together
 from dueline_services.monitoring import metrics
-from dueline_services.survey.board import Board
+from dueline_services.status.reader import StatusReader
 
 log = logging.getLogger("dueline")
 
@@ -31,36 +31,36 @@ class Console:
 
     def __init__(self, settings: Settings, options: ConsoleOptions) -> None:
         self._options, self._namespace = options, settings.names.namespace
-        self._board = Board(settings)
+        self._reader = StatusReader(settings)
         self._client = AsyncClient(",".join(settings.amqp_urls), namespace=self._namespace)
         self._forwarder = Forwarder(settings)
         self._listener = server.listen(options.host, options.port)
         self.address = server.address_of(self._listener)
 
     async def __call__(self, stopping: asyncio.Event) -> None:
-        async with self._board as board, self._client, contextlib.aclosing(self._forwarder):
+        async with self._reader as reader, self._client, contextlib.aclosing(self._forwarder):
             app = self._app(stopping)
-            await board.cluster()  # to learn the state of both servers
+            await reader.cluster()  # to learn the state of both servers
             with metrics.READY.reading(
-                lambda: {("console",): not (board.down or stopping.is_set())}
+                lambda: {("console",): not (reader.down or stopping.is_set())}
             ):
                 log.info("console ready at %s", self.address)
                 await together(server.serve(app, self._listener, stopping), self._watch_servers())
         log.info("console stopped")
 
     def _app(self, stopping: asyncio.Event) -> FastAPI:
-        options, board = self._options, self._board
+        options, reader = self._options, self._reader
         renderer = Renderer(options, self._namespace)
         access = Access(options.token, self._namespace) if options.token else None
         json_api = APIRouter()
         json_api.include_router(api.sending(self._forwarder))
-        json_api.include_router(api.looking(board))
+        json_api.include_router(api.looking(reader))
         # FastAPI's own documentation pages load their scripts from the internet.
         app = FastAPI(openapi_url=None, redirect_slashes=False)
         app.include_router(json_api)
         app.include_router(openapi.routes(json_api, renderer))
-        app.include_router(pages.routes(board, renderer))
-        app.include_router(actions.routes(board, self._client, renderer, stopping))
+        app.include_router(pages.routes(reader, renderer))
+        app.include_router(actions.routes(reader, self._client, renderer, stopping))
         if access:
             app.include_router(login.routes(access, renderer))
         app.mount("/static", StaticFiles(packages=[("dueline_services.console", "static")]))
@@ -73,12 +73,12 @@ class Console:
         """Only a question shows that the ledger is back, and an unready console may get none."""
         known: dict[str, str] = {}
         while True:
-            down = self._board.down
+            down = self._reader.down
             for name in down.keys() - known.keys():
                 log.warning("console is without %s: %s", name, down[name])
             for name in known.keys() - down.keys():
                 log.info("console has %s again", name)
             known = down
             await asyncio.sleep(_RETRY_S)
-            if "PostgreSQL" in self._board.down:
-                await self._board.rejected(limit=1)
+            if "PostgreSQL" in self._reader.down:
+                await self._reader.rejected(limit=1)

@@ -7,10 +7,10 @@ from typing import Annotated
 from fastapi import Depends, Query
 from starlette.requests import Request
 
+from dueline._base.text import quoted, suggestion
+from dueline._base.times import parse_time
+from dueline._views.filters import Filter
 from dueline.errors import WrongCall
-from dueline.filters import Filter
-from dueline.text import quoted, suggestion
-from dueline.times import parse_time
 
 _TIME = "RFC 3339 (UTC if it has no offset), or Unix seconds."
 _BESIDE_A_FILTER = ("after", "limit", "op", "mark", "count")

@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 import msgspec
 from markupsafe import Markup
 
-from dueline.views import View
-from dueline_services.survey.picture import MOST
+from dueline._views.schedules import View
+from dueline_services.status.snapshot import MOST
 
 _URL_PASSWORD = re.compile(
     r"""(://[^\s:/"'\[]*:)(?:
@@ -45,7 +45,7 @@ def number(value: int | None) -> str:
 
 
 def capped(value: int | None) -> str:
-    """Of something that the board stops counting."""
+    """Of something that the reader stops counting."""
     return f"{MOST:,}+" if (value or 0) > MOST else number(value)
 
 

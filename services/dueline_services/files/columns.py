@@ -8,9 +8,9 @@ from typing import Literal
 import msgspec
 from msgspec import inspect
 
-from dueline.commands import wire
+from dueline._base.text import quoted, suggestion
+from dueline._commands import wire
 from dueline.errors import Rejected
-from dueline.text import quoted, suggestion
 from dueline_services.files.dates import DateOrder, standard_time
 from dueline_services.files.entry import Fields
 from dueline_services.files.formulas import guard, unguard

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
 from typing import TextIO
 
-from dueline import limits
+from dueline._base import limits
+from dueline._base.text import quoted
 from dueline.errors import Rejected
-from dueline.text import quoted
 from dueline_services.files.columns import Column, find_column, unknown_column
 from dueline_services.files.dates import DateOrder
 from dueline_services.files.entry import Entry, Fields

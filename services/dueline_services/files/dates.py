@@ -3,8 +3,8 @@
 import re
 from typing import Literal
 
+from dueline._base.text import quoted
 from dueline.errors import Rejected
-from dueline.text import quoted
 
 DateOrder = Literal["dmy", "mdy"]
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dueline.exports import queue_commands, to_commands
-from dueline.ledger import Ledger
-from dueline.ledger.exporting import snapshot
+from dueline._commands.exports import queue_commands, to_commands
+from dueline._ledger import Ledger
+from dueline._ledger.read.exporting import snapshot
 from dueline_services.files.entry import Fields
 
 

@@ -7,9 +7,9 @@ from typing import TextIO
 
 import msgspec
 
-from dueline import limits
-from dueline.commands import wire
-from dueline.commands.explain import explain
+from dueline._base import limits
+from dueline._commands import wire
+from dueline._commands.explain import explain
 from dueline.errors import Rejected
 from dueline_services.files.entry import PAYLOAD_TEXT, Entry, Fields
 

@@ -11,21 +11,21 @@ from typing import IO
 
 import msgspec
 
-from dueline import limits
-from dueline.commands import Create, Pause
+from dueline._base import limits
+from dueline._commands import Create, Pause
 from dueline_services.files.reading import Checked
 
 _BATCH_COMMANDS = 1_000
 _BATCH_BYTES = limits.MIB // 2
 
 
-class Step(msgspec.Struct, array_like=True, gc=False):
+class Chunk(msgspec.Struct, array_like=True, gc=False):
     line: int
     text: bytes
     needs_id: bool
 
 
-_steps = msgspec.msgpack.Decoder(list[Step])
+_steps = msgspec.msgpack.Decoder(list[Chunk])
 
 
 class Plan:
@@ -35,7 +35,7 @@ class Plan:
         self._scratch = scratch
         self._digest = hashlib.sha256(name.encode(errors="surrogateescape"))
         self._stored_sizes: list[int] = []
-        self._batch: list[Step] = []
+        self._batch: list[Chunk] = []
         self._batch_bytes = 0
         self._just_created: str | None = None
 
@@ -46,19 +46,19 @@ class Plan:
         if is_full and not (isinstance(command, Pause) and command.id == self._just_created):
             self._store()
         self._just_created = command.id if isinstance(command, Create) else None
-        self._batch.append(Step(line, text, isinstance(command, Create) and command.id is None))
+        self._batch.append(Chunk(line, text, isinstance(command, Create) and command.id is None))
         self._batch_bytes += len(text)
         self._digest.update(text)
         self.count += 1
 
-    def batches(self) -> Iterator[list[Step]]:
+    def batches(self) -> Iterator[list[Chunk]]:
         """The commands as they were read."""
         self._store()
         self._scratch.seek(0)
         for size in self._stored_sizes:
             yield _steps.decode(zlib.decompress(self._scratch.read(size)))
 
-    def messages(self) -> Iterator[tuple[str, list[Step]]]:
+    def messages(self) -> Iterator[tuple[str, list[Chunk]]]:
         """Each with its message id. Every schedule in them has an id."""
         for number, steps in enumerate(self.batches()):
             for position, step in enumerate(steps):

@@ -10,11 +10,11 @@ from typing import IO, NamedTuple
 import chardet
 import msgspec
 
-from dueline import limits
-from dueline.commands import Command, parse_command
+from dueline._base import limits
+from dueline._base.names import Names
+from dueline._base.text import too_large
+from dueline._commands import Command, parse_command
 from dueline.errors import Rejected
-from dueline.names import Names
-from dueline.text import too_large
 from dueline_services.files import json_files
 from dueline_services.files.csv_files import read_csv
 from dueline_services.files.dates import DateOrder

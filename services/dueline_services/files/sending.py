@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from dueline.client.request import Request
 from dueline.client.sender import Sender
 from dueline.errors import DuelineError, NoAnswer, SendError, Unconfirmed
-from dueline_services.files.plan import Plan, Step
+from dueline_services.files.plan import Chunk, Plan
 from dueline_services.files.reading import Problems
 
 
@@ -46,7 +46,7 @@ async def send(
         await sender.close()
 
 
-def _stopped(error: SendError, accepted: int, steps: list[Step], total: int) -> DuelineError:
+def _stopped(error: SendError, accepted: int, steps: list[Chunk], total: int) -> DuelineError:
     doubtful = len(steps) if isinstance(error, Unconfirmed) else 0
     text = f"The import stopped at line {steps[0].line}. {error._cause}\n"
     text += f"Of {total:,} commands, the first {accepted:,} were accepted"

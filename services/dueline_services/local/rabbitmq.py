@@ -29,7 +29,7 @@ _ERLANG_FLAGS = (
 class RabbitMQ(Server):
     """`settings` are lines of rabbitmq.conf. They apply from the next start.
 
-    `advanced` holds Erlang terms for the `rabbit` keys that this file lacks, such as
+    `advanced` holds Erlang options for the `rabbit` keys that this file lacks, such as
     {"channel_tick_interval": "500"}. With `joins`, the server joins that running one's cluster.
     """
 
@@ -75,9 +75,9 @@ class RabbitMQ(Server):
 
     def _spawn(self, held: BinaryIO) -> Process:
         lines = [f"{name} = {value}\n" for name, value in self._configuration().items()]
-        terms = ", ".join(f"{{{name}, {value}}}" for name, value in self.advanced.items())
+        options = ", ".join(f"{{{name}, {value}}}" for name, value in self.advanced.items())
         write_private(self.folder / "rabbitmq.conf", "".join(lines))
-        write_private(self.folder / "advanced.config", f"[{{rabbit, [{terms}]}}].\n")
+        write_private(self.folder / "advanced.config", f"[{{rabbit, [{options}]}}].\n")
         cookie = hashlib.sha256(self._password.encode()).hexdigest()  # the same across a cluster
         write_private(self.folder / ".erlang.cookie", cookie)
         self._epmd.acquire(self.node_name, self.log)

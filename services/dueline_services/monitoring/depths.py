@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import NoReturn
 
-from dueline.broker import Connection, topology
+from dueline._broker import Connection, topology
 from dueline_services.monitoring.instruments import Gauge, Labels
 
 _LOOK_EVERY_S = 5

@@ -6,7 +6,7 @@ from itertools import accumulate
 from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from dueline.durations import SECOND
+from dueline._base.durations import SECOND
 from dueline_services.monitoring import metrics
 from dueline_services.monitoring.instruments import Counter, Gauge, Histogram
 

@@ -1,7 +1,7 @@
 """Every metric. A label's values must be Dueline's own words, or bounded where they are set."""
 
-from dueline.durations import MILLISECOND
-from dueline.tallies import LATE_BOUNDS_US
+from dueline._base.durations import MILLISECOND
+from dueline._views.tallies import LATE_BOUNDS_US
 from dueline_services.monitoring.instruments import Counter, Gauge, Histogram, Instrument
 
 _DURATION_BOUNDS_US = tuple(

@@ -6,9 +6,17 @@ import logging
 import secrets
 from collections.abc import Callable, Collection
 
-from dueline.broker import Channel, Delivery, Message, Nacked, Publisher, topology
-from dueline.formats import CHANGE, GOSSIP, Change, Heartbeat, Presence, RollCall, Unreadable
-from dueline.names import Names
+from dueline._base.names import Names
+from dueline._broker import Channel, Delivery, Message, Nacked, Publisher, topology
+from dueline._protocol.messages import (
+    CHANGE,
+    GOSSIP,
+    Change,
+    Heartbeat,
+    Presence,
+    RollCall,
+    Unreadable,
+)
 from dueline_services.lifecycle import together, wait_for
 
 log = logging.getLogger("dueline")

@@ -1,6 +1,6 @@
 """The ledger's clock, as seen from a node. The node's own time of day plays no part."""
 
-from dueline.durations import SECOND
+from dueline._base.durations import SECOND
 
 _DRIFT = 200e-6  # the most that two clocks are taken to part, per second
 

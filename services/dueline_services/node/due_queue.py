@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from sortedcontainers import SortedList
 
-Timer = tuple[int, int, int]
-"""When to wake, the schedule's serial, and its version."""
+from dueline._protocol.messages import NEVER, Timer
+
 Position = tuple[float, int]
 
 _START: Position = (-1, 0)
@@ -49,23 +49,21 @@ class DueQueue:
         low = min(_PAGE, (self._cap + 1) // 2)
         return self._reading is None and self._horizon != _END and len(self._timers) < low
 
-    def offer(self, serial: int, version: int, wake_us: int | None) -> None:
-        """Take note of a timer as it stood at `version`. Offers may come in any order."""
-        if known := self._by_serial.get(serial):
-            if known[2] >= version:
-                return
-            self._timers.remove(self._by_serial.pop(serial))
-        if wake_us is None or (wake_us, serial) > self._horizon:
-            return
-        self._timers.add(timer := (wake_us, serial, version))
-        self._by_serial[serial] = timer
-        if len(self._timers) > self._cap:
-            wake_us, serial, _ = self._drop_last()
-            self._horizon = (wake_us, serial - 1)
-
-    def offer_timers(self, timers: Iterable[Timer]) -> None:
-        for wake_us, serial, version in timers:
-            self.offer(serial, version, wake_us)
+    def offer(self, timers: Iterable[Timer]) -> None:
+        """Take note of each timer as it stood at its version. Offers may come in any order."""
+        for timer in timers:
+            wake_us, serial, version = timer
+            if known := self._by_serial.get(serial):
+                if known[2] >= version:
+                    continue
+                self._timers.remove(self._by_serial.pop(serial))
+            if wake_us == NEVER or (wake_us, serial) > self._horizon:
+                continue
+            self._timers.add(timer)
+            self._by_serial[serial] = timer
+            if len(self._timers) > self._cap:
+                wake_us, serial, _ = self._drop_last()
+                self._horizon = (wake_us, serial - 1)
 
     def count_due(self, until_us: int) -> int:
         return self._timers.bisect_left((until_us + 1, 0, 0))
@@ -94,7 +92,7 @@ class DueQueue:
             self._horizon = min(self._horizon, timers[-1][:2])
         while self._timers and self._timers[-1][:2] > self._horizon:
             self._drop_last()
-        self.offer_timers(timers)
+        self.offer(timers)
 
     def rewind(self) -> None:
         """Forget everything, because the shards have changed or changes may have been missed."""

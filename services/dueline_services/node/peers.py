@@ -6,7 +6,7 @@ off from the broker, suspects nobody.
 
 from collections.abc import Collection
 
-from dueline.formats import Heartbeat
+from dueline._protocol.messages import Heartbeat
 
 
 class Peers:

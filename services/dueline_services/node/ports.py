@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
 
-from dueline.formats import Heartbeat, RollCall
-from dueline.ledger.claims import Claim, Claimed, Timer
-from dueline.ledger.parking import Parked
-from dueline.ledger.ticking import Advance, Ticked
-from dueline.shards import Layout
+from dueline._ledger.dispatch.claims import Claim, Claimed
+from dueline._ledger.dispatch.parking import Parked
+from dueline._ledger.dispatch.ticking import Advance, Ticked
+from dueline._model.shards import Layout
+from dueline._protocol.messages import Heartbeat, RollCall, Timer
 
 
-class Store(Protocol):
+class NodeLedger(Protocol):
     """The ledger. Each method is the statement of the same name."""
 
     @property
@@ -50,7 +50,7 @@ class Bus(Protocol):
         """Receive the changes of these shards, and of no others."""
 
 
-class Outlet(Protocol):
+class RunSender(Protocol):
     """The broker, for runs."""
 
     async def send(

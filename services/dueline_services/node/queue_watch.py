@@ -4,9 +4,9 @@ import asyncio
 import heapq
 from typing import NoReturn
 
-from dueline.broker import Connection, topology
-from dueline.broker.channel import QueueDepth
-from dueline.names import Names
+from dueline._base.names import Names
+from dueline._broker import Connection, topology
+from dueline._broker.channel import QueueDepth
 from dueline_services.alerts import Alerter, Topic
 from dueline_services.monitoring import metrics
 

@@ -9,22 +9,23 @@ import socket
 import time
 from typing import NoReturn
 
-from dueline.broker import Connection, connect, topology
-from dueline.formats import Change
-from dueline.ledger import Ledger, recovery, schema
-from dueline.settings import Settings
+from dueline._base.settings import Settings
+from dueline._broker import Connection, connect, topology
+from dueline._ledger import Ledger, schema
+from dueline._ledger.dispatch import recovery
+from dueline._protocol.messages import Change
 from dueline_services.alerts import Alerter, AlertOptions
 from dueline_services.lifecycle import Life, Tasks, together
 from dueline_services.monitoring import metrics
+from dueline_services.node.admission import Admission
 from dueline_services.node.bus import BrokerBus
-from dueline_services.node.courier import Courier
 from dueline_services.node.dispatcher import Dispatcher
-from dueline_services.node.gatekeeper import Gatekeeper
+from dueline_services.node.ledger import PostgresLedger
+from dueline_services.node.message_publisher import MessagePublisher
 from dueline_services.node.options import NodeOptions
-from dueline_services.node.outlet import BrokerOutlet
 from dueline_services.node.queue_watch import watch_queues
-from dueline_services.node.steward import Steward
-from dueline_services.node.store import NodeStore
+from dueline_services.node.run_publisher import RunPublisher
+from dueline_services.node.shard_balancer import ShardBalancer
 from dueline_services.reporter import Reporter
 
 log = logging.getLogger("dueline")
@@ -50,28 +51,28 @@ class Node:
             # Apart, because in an alarm the broker stops reading a connection that publishes.
             sending = await stack.enter_async_context(await connect(urls, "dueline node out"))
             receiving = await stack.enter_async_context(await connect(urls, "dueline node in"))
-            courier = Courier(urls)
-            stack.push_async_callback(courier.close)
-            await courier.open()
+            messages = MessagePublisher(urls)
+            stack.push_async_callback(messages.close)
+            await messages.open()
             await topology.declare(sending, names)
             await _check_generation(sending, chores)
 
             listening, gossiping = await receiving.channel(), await sending.publisher()
             working, reporting = await sending.publisher(), await sending.publisher()
-            store, reporter = NodeStore(claiming, chores), Reporter(names, crowd=16)
+            ledger, reporter = PostgresLedger(claiming, chores), Reporter(names, crowd=16)
             bus = BrokerBus(listening, gossiping, names)
             tasks = Tasks()
             stack.callback(tasks.cancel)
-            outlet = BrokerOutlet(sending, working, courier, reporter, names, tasks)
-            dispatcher = Dispatcher(store, outlet, self._options.memory_cap)
-            steward = Steward(self._id, self._options, store, bus, dispatcher)
-            stack.enter_context(metrics.SHARDS_HELD.reading(lambda: steward.shards_held))
-            stack.enter_context(metrics.SHARDS.reading(lambda: steward.shards_in_all))
+            runs = RunPublisher(sending, working, messages, reporter, names, tasks)
+            dispatcher = Dispatcher(ledger, runs, self._options.memory_cap)
+            balancer = ShardBalancer(self._id, self._options, ledger, bus, dispatcher)
+            stack.enter_context(metrics.SHARDS_HELD.reading(lambda: balancer.shards_held))
+            stack.enter_context(metrics.SHARDS.reading(lambda: balancer.shards_in_all))
 
             def on_change(change: Change) -> None:
-                dispatcher.hear(change.hints)
-                dispatcher.gates.hear(change.gates)
-                outlet.learn(change.pack_sizes)
+                dispatcher.hear(change.timers)
+                dispatcher.wakeups.hear(change.parked)
+                runs.learn(change.pack_sizes)
 
             async def serve() -> None:
                 await bus.pass_barrier()
@@ -79,20 +80,20 @@ class Node:
                 # each time, before anyone had missed it.
                 if life.quick_failures >= 2:
                     pause_s = self._options.takeover_s * 2 ** min(life.quick_failures, 6)
-                    await steward.stand_back(pause_s)
-                await steward.serve(life.stopping, on_ready=life.ready)
+                    await balancer.stand_back(pause_s)
+                await balancer.serve(life.stopping, on_ready=life.ready)
                 await gossiping.round_trip()  # so that the others hear of the hand-over
 
-            await bus.listen(steward.hear, on_change)
+            await bus.listen(balancer.hear, on_change)
             await together(
                 serve(),
-                steward.keep_beating(),
+                balancer.keep_beating(),
                 dispatcher.run(),
-                Gatekeeper(chores, dispatcher).run(),
+                Admission(chores, dispatcher).run(),
                 tasks.watch(),
                 reporter.run(reporting),
                 _watch_clocks(dispatcher),
-                watch_queues(outlet.used_queues, receiving, names, self._alerter),
+                watch_queues(runs.used_queues, receiving, names, self._alerter),
                 *(each.watch() for each in (listening, gossiping, working, claiming, chores)),
             )
 

@@ -4,10 +4,10 @@ import asyncio
 import logging
 import time
 
-from dueline.ledger.claims import MAX_AHEAD_US, DueSeries
-from dueline.ledger.ticking import Advance, NewRun
-from dueline.schedule import run_id_within
-from dueline.series import advance, decode_series
+from dueline._ledger.dispatch.claims import MAX_AHEAD_US, DueSeries
+from dueline._ledger.dispatch.ticking import Advance, NewRun
+from dueline._model.schedule import run_id_within
+from dueline._model.series import advance, decode_series
 
 log = logging.getLogger("dueline")
 

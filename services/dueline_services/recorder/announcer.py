@@ -5,13 +5,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from dueline.broker import Message, Nacked, Publisher, topology
-from dueline.formats import CHANGE, GOSSIP, Change, Hint, Pace, RollCall
-from dueline.ledger import Ledger, ownership
-from dueline.ledger.recording import Recording
-from dueline.ledger.store import LedgerStore
-from dueline.names import Names
-from dueline.packs import pack_sizes
+from dueline._base.names import Names
+from dueline._broker import Message, Nacked, Publisher, topology
+from dueline._ledger import Ledger
+from dueline._ledger.dispatch import ownership
+from dueline._ledger.record.recording import Recording
+from dueline._ledger.record.store import LedgerStore
+from dueline._protocol.messages import CHANGE, GOSSIP, Change, Pace, RollCall, Timer
+from dueline._protocol.packs import pack_sizes
 
 # Sizes are said again this often while an activity runs, for the sake of nodes that have joined.
 _REPEAT_SIZES_S = 1
@@ -31,8 +32,8 @@ class Announcer:
     ) -> None:
         """Return once every node is sure to learn of what was written."""
         messages = list(self._by_owner(store, recording))
-        if store.gates:
-            messages.append(self._message(topology.PACE_KEY, Change(gates=store.gates)))
+        if store.parked:
+            messages.append(self._message(topology.PACE_KEY, Change(parked=store.parked)))
         messages += (self._message(topology.barrier_key(k), Change(barrier=k)) for k in barriers)
         if store.reload_revision:
             await self._call_roll(store.reload_revision)
@@ -48,13 +49,13 @@ class Announcer:
         """One message for all the shards of a node. It is routed by each of them, so if they have
         changed hands since, the worst is that a node hears of timers that are not its own.
         """
-        hints: defaultdict[str | None, list[Hint]] = defaultdict(list)
+        timers: defaultdict[str | None, list[Timer]] = defaultdict(list)
         shards: defaultdict[str | None, set[int]] = defaultdict(set)
-        for slot, hint in store.timers.values():
+        for slot, timer in store.timers.values():
             owner = recording.owner_of_slot[slot]
-            hints[owner].append(hint)
+            timers[owner].append(timer)
             shards[owner].add(recording.shard_of_slot[slot])
-        for owner, its in hints.items():
+        for owner, its in timers.items():
             first, *others = map(topology.shard_key, shards[owner])
             message = self._message(first, Change(its))
             if others:

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 import msgspec
 
-from dueline.book import Answer
-from dueline.clerk import Clerk, Result, rejected
-from dueline.commands import Command, Create, split_message
+from dueline._commands import Command, Create, split_message
+from dueline._ledger.record import exchanges, receipts, rejections
+from dueline._ledger.record.receipts import StoredAnswer
+from dueline._ledger.record.recording import Recording
+from dueline._ledger.record.rejections import Rejection
+from dueline._ledger.record.store import LedgerStore
+from dueline._rules.apply import Clerk, Result, rejected
+from dueline._rules.commands import Answer
 from dueline.errors import Rejected
-from dueline.ledger import exchanges, receipts, rejections
-from dueline.ledger.receipts import Receipt
-from dueline.ledger.recording import Recording
-from dueline.ledger.rejections import Rejection
-from dueline.ledger.store import LedgerStore
 from dueline_services.recorder.incoming import Incoming
 
 
@@ -26,7 +26,7 @@ class Applier:
         self.rejections: list[Rejection] = []
         self.answers: list[Answer] = []
 
-    async def apply(self, batch: list[Incoming]) -> list[Receipt]:
+    async def apply(self, batch: list[Incoming]) -> list[StoredAnswer]:
         """A receipt for each message. A repeated message gets its first one."""
         known = await receipts.find(
             self._ledger, {message.key for message in batch if message.has_id}, self._now_us
@@ -67,7 +67,7 @@ class Applier:
         if not ids:
             return commands
         rows = await self.store.live_by_id(ids)
-        in_flight = [row.serial for row in rows if row.holds_id and row.in_flight]
+        in_flight = [row.serial for row in rows if row.holds_id and row.is_dispatched]
         gone_out = await exchanges.ids_of_messages(self._ledger, in_flight)
         for message, its in zip(batch, commands, strict=True):
             for position, it in enumerate(its):
@@ -76,13 +76,13 @@ class Applier:
                     its[position] = msgspec.structs.replace(it, replace=True)
         return commands
 
-    def _receipt(self, message: Incoming, results: list[Result]) -> Receipt:
+    def _receipt(self, message: Incoming, results: list[Result]) -> StoredAnswer:
         answers = [it for it in results if not isinstance(it, Rejected)]
         if len(answers) < len(message.items):
             answers = self._with_rejections(message, results)
         self.answers += answers
         single = answers and not message.is_array
-        return Receipt(message.key, msgspec.json.encode(answers[0] if single else answers))
+        return StoredAnswer(message.key, msgspec.json.encode(answers[0] if single else answers))
 
     def _with_rejections(self, message: Incoming, results: list[Result]) -> list[Answer]:
         texts = functools.cache(lambda: split_message(message.delivery.body)[0])

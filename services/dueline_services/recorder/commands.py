@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import logging
 
+from dueline._ledger import Conflict, Ledger, Refused
+from dueline._ledger.record import receipts
+from dueline._ledger.record.receipts import StoredAnswer
+from dueline._ledger.record.recording import Recording, raise_epoch
 from dueline.errors import Rejected
-from dueline.ledger import Conflict, Ledger, Refused, receipts
-from dueline.ledger.receipts import Receipt
-from dueline.ledger.recording import Recording, raise_epoch
 from dueline_services.recorder import counting
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.applier import Applier
@@ -50,7 +51,7 @@ class CommandIntake:
         self._last_keys: list[bytes] = []
 
     async def run(self) -> None:
-        await restore_delayed_exchanges(self._inbox.channel.connection, self._ledger)
+        await restore_delayed_exchanges(self._inbox.connection, self._ledger)
         while await self._inbox.wait():
             self.is_busy = True
             if self._epoch is None:
@@ -75,7 +76,7 @@ class CommandIntake:
                 message.earlier = None if message.has_id else receipt
             await self._record(batch)
 
-    async def _begins_with(self, unacked: list[Receipt]) -> bool:
+    async def _begins_with(self, unacked: list[StoredAnswer]) -> bool:
         for position, receipt in enumerate(unacked):
             if not await self._inbox.wait(_REDELIVERY_GAP_S, count=position + 1):
                 return False
@@ -124,7 +125,7 @@ class CommandIntake:
         await self._ack(batch)
         self._housekeeper.note_write()
 
-    async def _commit(self, batch: list[Incoming]) -> tuple[Applier, list[Receipt]]:
+    async def _commit(self, batch: list[Incoming]) -> tuple[Applier, list[StoredAnswer]]:
         keep = not all(message.has_id or message.barrier for message in batch)
         if self._ack_is_in_doubt and keep:
             await self._see_ack_arrive()

@@ -3,12 +3,12 @@
 import collections
 from typing import NoReturn
 
-from dueline.book import Answer
-from dueline.broker import Connection
-from dueline.formats import Kind, Outcome
-from dueline.ledger.rejections import Rejection
-from dueline.names import Names
-from dueline.schedule import ENDED_STATES, Schedule
+from dueline._base.names import Names
+from dueline._broker import Connection
+from dueline._ledger.record.rejections import Rejection
+from dueline._model.schedule import ENDED_STATES, Schedule
+from dueline._protocol.messages import Kind, Outcome
+from dueline._rules.commands import Answer
 from dueline_services.monitoring import metrics
 from dueline_services.monitoring.depths import watch_depths
 

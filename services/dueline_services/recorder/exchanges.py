@@ -2,10 +2,11 @@
 
 import logging
 
-from dueline.broker import Connection, topology
+from dueline._broker import Connection, topology
+from dueline._commands.exchanges import Exchanges
+from dueline._ledger import Ledger
+from dueline._ledger.record import exchanges
 from dueline.errors import SetupError
-from dueline.exchanges import Exchanges
-from dueline.ledger import Ledger, exchanges
 
 log = logging.getLogger("dueline")
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from dueline import limits
-from dueline.broker import Delivery, Message, Nacked, Publisher
-from dueline.commands.delayed import Published
-from dueline.names import Names
-from dueline.text import too_large
+from dueline._base import limits
+from dueline._base.names import Names
+from dueline._base.text import too_large
+from dueline._broker import Delivery, Message, Nacked, Publisher
+from dueline._commands.delayed import Published
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.incoming import ORIGIN
 

@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterable
 from typing import NoReturn
 
-from dueline.durations import SECOND
-from dueline.ledger import Conflict, Ledger, pruning, tallies
-from dueline.schedule import ENDED_STATES, Schedule
-from dueline.tallies import Tally
+from dueline._base.durations import SECOND
+from dueline._ledger import Conflict, Ledger
+from dueline._ledger.record import pruning, tallies
+from dueline._model.schedule import ENDED_STATES, Schedule
+from dueline._views.tallies import Tally
 from dueline_services.lifecycle import wait_for
 from dueline_services.recorder.options import RecorderOptions
 

@@ -5,12 +5,13 @@ import contextlib
 from collections import deque
 from typing import Self
 
-from dueline.broker import Channel, Connection, Delivery
+from dueline._broker import Channel, Connection, Delivery
 from dueline_services.lifecycle import wait_for
 
 
 class Inbox:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, connection: Connection, channel: Channel) -> None:
+        self.connection = connection
         self.channel = channel
         self.waiting: deque[Delivery] = deque()
         self.stopped = False
@@ -18,7 +19,7 @@ class Inbox:
 
     @classmethod
     async def open(cls, connection: Connection, queue: str, *, prefetch: int) -> Self:
-        inbox = cls(await connection.channel())
+        inbox = cls(connection, await connection.channel())
         await inbox.channel.consume(queue, inbox._receive, prefetch=prefetch)
         return inbox
 

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from dueline.broker import Delivery, Message, topology
-from dueline.commands import Command, Get, id_of, parse_command
-from dueline.commands.delayed import DELAY, Published, as_text
-from dueline.commands.message import check_not_own
-from dueline.commands.values import check_payload
+from dueline._base.names import Names
+from dueline._base.text import quoted, storable
+from dueline._broker import Delivery, Message, topology
+from dueline._commands import Command, Get, id_of, parse_command
+from dueline._commands.delayed import DELAY, Published, as_text
+from dueline._commands.exchanges import targets_of
+from dueline._commands.message import check_not_own
+from dueline._commands.values import check_payload
+from dueline._ledger.record.receipts import StoredAnswer
+from dueline._ledger.record.rejections import Rejection
 from dueline.errors import Rejected
-from dueline.exchanges import targets_of
-from dueline.ledger.receipts import Receipt
-from dueline.ledger.rejections import Rejection
-from dueline.names import Names
-from dueline.text import quoted, storable
 from dueline_services.recorder.exchanges import Directory
 from dueline_services.recorder.parsing import Parser, as_rejection
 
@@ -36,7 +36,7 @@ class Incoming:
     is_array: bool = False
     may_reply: bool = True
     barrier: str | None = None
-    earlier: Receipt | None = None  # it is known to have been applied
+    earlier: StoredAnswer | None = None  # it is known to have been applied
     delayed: Published | None = None  # then its AMQP properties are its own, and not for us
 
     @property

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dueline.durations import DAY
+from dueline._base.durations import DAY
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,18 @@ import time
 from collections import deque
 from collections.abc import Iterable
 
-from dueline.broker import Delivery
-from dueline.clerk import settle_all
-from dueline.durations import SECOND
-from dueline.formats import REPORT, Outcome, Report, Unreadable, any_awaited
-from dueline.ledger import Conflict, Ledger, Refused, rejections, successes
-from dueline.ledger.recording import Recording
-from dueline.ledger.rejections import Rejection
-from dueline.ledger.store import LedgerStore
-from dueline.ledger.successes import Succeeded
-from dueline.schedule import Schedule
-from dueline.text import storable
+from dueline._base.durations import SECOND
+from dueline._base.text import storable
+from dueline._broker import Delivery
+from dueline._ledger import Conflict, Ledger, Refused
+from dueline._ledger.record import rejections, successes
+from dueline._ledger.record.recording import Recording
+from dueline._ledger.record.rejections import Rejection
+from dueline._ledger.record.store import LedgerStore
+from dueline._ledger.record.successes import Succeeded
+from dueline._model.schedule import Schedule
+from dueline._protocol.messages import REPORT, Outcome, Report, Unreadable, any_awaited
+from dueline._rules.apply import settle_all
 from dueline_services.alerts import Alerter, Topic
 from dueline_services.recorder import counting
 from dueline_services.recorder.announcer import Announcer

@@ -7,10 +7,10 @@ import asyncio
 import logging
 import time
 
-from dueline.broker import Delivery
-from dueline.commands import Command, parse_command, split_message
+from dueline._base.names import Names
+from dueline._broker import Delivery
+from dueline._commands import Command, parse_command, split_message
 from dueline.errors import Rejected
-from dueline.names import Names
 from dueline_services.recorder.inbox import Inbox
 
 log = logging.getLogger("dueline")

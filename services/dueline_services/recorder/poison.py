@@ -4,8 +4,8 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
+from dueline._ledger import Refused
 from dueline.errors import DuelineError
-from dueline.ledger import Refused
 
 log = logging.getLogger("dueline")
 

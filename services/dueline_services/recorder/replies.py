@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from dueline.broker import Connection, Message, Publisher, connect
+from dueline._broker import Connection, Message, Publisher, connect
 from dueline.errors import Unavailable
 
 log = logging.getLogger("dueline")

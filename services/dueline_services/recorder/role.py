@@ -4,23 +4,25 @@ import asyncio
 import contextlib
 from dataclasses import dataclass, field
 
-from dueline.broker import connect, topology
+from dueline._base.settings import Settings
+from dueline._broker import connect, topology
+from dueline._ledger import Ledger, schema
+from dueline._ledger.dispatch import ownership
+from dueline._protocol.messages import Presence
 from dueline.errors import DuelineError
-from dueline.formats import Presence
-from dueline.ledger import Ledger, ownership, schema
-from dueline.settings import Settings
 from dueline_services.alerts import Alerter, AlertOptions
 from dueline_services.lifecycle import Life, together
-from dueline_services.recorder import counting, doorbell
+from dueline_services.recorder import counting
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.commands import CommandIntake
 from dueline_services.recorder.expired import relay_expired
 from dueline_services.recorder.housekeeper import Housekeeper
 from dueline_services.recorder.inbox import Inbox
-from dueline_services.recorder.lookout import keep_lookout
+from dueline_services.recorder.node_alerts import watch_nodes
 from dueline_services.recorder.options import RecorderOptions
+from dueline_services.recorder.outbox import listener
+from dueline_services.recorder.outbox.relay import Relay
 from dueline_services.recorder.outcomes import OutcomeIntake
-from dueline_services.recorder.relay import Relay
 from dueline_services.recorder.replies import Replies
 
 # Short, because a standby takes over from a frozen recorder only when its heartbeat times out.
@@ -54,7 +56,7 @@ class Recorder:
             replies = Replies(urls)
             stack.push_async_callback(replies.close)
             await replies.open()
-            bell = await doorbell.install(
+            bell = await listener.install(
                 outbox_ledger,
                 outcome_ledger,
                 trusted=bool(self.options.listen_url),
@@ -99,7 +101,7 @@ class Recorder:
             await together(
                 record(),
                 *(inbox.channel.watch() for inbox in (commands, outcomes, expired)),
-                keep_lookout(
+                watch_nodes(
                     watching,
                     publisher,
                     lambda: ownership.read(chores_ledger),

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Mapping
 
 from dueline_services.runner import protocol
-from dueline_services.runner.protocol import News, Order
+from dueline_services.runner.protocol import FromWorker, ToWorker
 
 
 class Child:
@@ -31,7 +31,7 @@ class Child:
         return self.slots - len(self.jobs) if self.ready and not self.retiring else 0
 
     async def run(
-        self, app: str, environment: Mapping[str, str], hear: Callable[[News], None]
+        self, app: str, environment: Mapping[str, str], hear: Callable[[FromWorker], None]
     ) -> str:
         """Start it, pass on all that it says, and return how it ended."""
         ours, theirs = socket.socketpair()
@@ -67,9 +67,9 @@ class Child:
             return f"was killed by signal {-code} ({signal.strsignal(-code)})"
         return f"exited with code {code}"
 
-    def tell(self, order: Order) -> None:
+    def tell(self, message: ToWorker) -> None:
         if self._writer and not self._writer.is_closing():
-            self._writer.write(protocol.frame(order))
+            self._writer.write(protocol.frame(message))
 
     def stop(self, patience_s: float) -> None:
         """Let it run its `on_stop` hooks, but not for ever."""
@@ -86,14 +86,14 @@ class Child:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
 
-    async def _read(self, link: socket.socket, hear: Callable[[News], None]) -> None:
+    async def _read(self, link: socket.socket, hear: Callable[[FromWorker], None]) -> None:
         reader, self._writer = await asyncio.open_connection(sock=link)
         if self.stopped:
             self.tell(protocol.Stop())
         with contextlib.suppress(asyncio.IncompleteReadError, OSError):
             while True:
                 (length,) = protocol.LENGTH.unpack(await reader.readexactly(protocol.LENGTH.size))
-                hear(protocol.NEWS.decode(await reader.readexactly(length)))
+                hear(protocol.FROM_WORKER.decode(await reader.readexactly(length)))
         self.ready = False
 
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 from operator import attrgetter
 
-from dueline.formats import Kind, Outcome, Pace
+from dueline._protocol.messages import Kind, Outcome, Pace
 from dueline_services.monitoring import metrics
 
 _UNKNOWN = "(unknown)"

@@ -5,9 +5,9 @@ import functools
 import logging
 from collections.abc import Sequence
 
-from dueline.broker import Channel, ChannelClosed, Connection, Delivery, topology
-from dueline.formats import PACK, Unreadable
-from dueline.names import Names
+from dueline._base.names import Names
+from dueline._broker import Channel, ChannelClosed, Connection, Delivery, topology
+from dueline._protocol.messages import PACK, Unreadable
 from dueline_services.lifecycle import wait_for
 from dueline_services.reporter import Reporter
 from dueline_services.runner.jobs import Jobs

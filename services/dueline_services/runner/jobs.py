@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from dueline.attempt import timed_out
-from dueline.durations import SECOND
-from dueline.formats import Kind, Outcome, Pace, Pack, Work
-from dueline.outcomes import ALONE_AFTER_INTERRUPTIONS
-from dueline.retry import resolve
-from dueline.text import storable
+from dueline._attempt import timed_out
+from dueline._base.durations import SECOND
+from dueline._base.text import storable
+from dueline._model.retry import resolve
+from dueline._protocol.messages import Kind, Outcome, Pace, Pack, Work
+from dueline._rules.outcomes import ALONE_AFTER_INTERRUPTIONS
 from dueline_services.reporter import Reporter
 from dueline_services.runner import counting, protocol
 from dueline_services.runner.child import Child
@@ -204,7 +204,7 @@ class Jobs:
 
     def _timeout_us(self, job: _Job, work: Work) -> int | None:
         known = self._pool.activities.get(job.activity)
-        return work.terms.timeout_us or (known.timeout_us if known else None)
+        return work.options.timeout_us or (known.timeout_us if known else None)
 
     def _watch_timeout(self, job: _Job, child: Child) -> None:
         timeouts = [self._timeout_us(job, work) or 0 for work in job.unfinished.values()]
@@ -236,5 +236,5 @@ class Jobs:
             work.ticket,
             Kind.FAILED,
             error=storable(f"{text}TimeoutError: {error} Its process was replaced."),
-            policy=resolve(work.terms.retry, known.retry if known else None),
+            policy=resolve(work.options.retry, known.retry if known else None),
         )

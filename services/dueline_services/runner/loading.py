@@ -6,8 +6,8 @@ import traceback
 from pathlib import Path
 
 from dueline import App
+from dueline._base.text import storable
 from dueline.errors import DuelineError, SetupError, WrongCall
-from dueline.text import storable
 
 
 def load_app(name: str) -> App:

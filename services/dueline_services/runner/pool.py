@@ -12,15 +12,15 @@ from dueline_services.runner import counting
 from dueline_services.runner.child import Child
 from dueline_services.runner.options import RunnerOptions
 from dueline_services.runner.protocol import (
+    ActivityInfo,
     Broken,
+    FromWorker,
     Hello,
-    Known,
-    News,
-    Order,
     Ping,
     Pong,
     Progress,
     Stuck,
+    ToWorker,
 )
 
 log = logging.getLogger("dueline")
@@ -33,7 +33,7 @@ _STOP_PATIENCE_S = 30
 
 
 class Listener(Protocol):
-    def on_news(self, news: Progress | Stuck) -> None: ...
+    def on_news(self, message: Progress | Stuck) -> None: ...
 
     def on_room(self) -> None: ...
 
@@ -48,7 +48,7 @@ class Pool:
         self._tasks = asyncio.TaskGroup()
         self._listener: Listener
         self._closing = asyncio.Event()
-        self.activities: dict[str, Known] = {}
+        self.activities: dict[str, ActivityInfo] = {}
         self.declaration: bytes | None = None
         self.started = asyncio.Event()
 
@@ -80,9 +80,9 @@ class Pool:
             self._probe(child)
             self._replenish()
 
-    def tell_any(self, order: Order) -> None:
+    def tell_any(self, message: ToWorker) -> None:
         if child := next((each for each in self._children if each.free_slots), None):
-            child.tell(order)
+            child.tell(message)
 
     def dismiss_idle_spares(self) -> None:
         for child in self._children:
@@ -117,17 +117,17 @@ class Pool:
         broken: Broken | None = None
         greeted = False
 
-        def hear(news: News) -> None:
+        def hear(message: FromWorker) -> None:
             nonlocal broken, greeted
-            if isinstance(news, Broken):
-                broken = news
-            elif isinstance(news, Hello):
+            if isinstance(message, Broken):
+                broken = message
+            elif isinstance(message, Hello):
                 greeted = True
-                self._greet(child, news)
-            elif isinstance(news, Pong):
+                self._greet(child, message)
+            elif isinstance(message, Pong):
                 child.unanswered_pings = 0
             else:
-                self._listener.on_news(news)
+                self._listener.on_news(message)
 
         try:
             how = await child.run(self._options.app, self._environment, hear)

@@ -5,9 +5,9 @@ import logging
 from collections.abc import Callable
 from typing import NoReturn
 
-from dueline.broker import ChannelClosed, Connection, Message
-from dueline.formats import RUNNER_BEAT, RunnerBeat
-from dueline.names import Names
+from dueline._base.names import Names
+from dueline._broker import ChannelClosed, Connection, Message
+from dueline._protocol.messages import RUNNER_BEAT, RunnerBeat
 
 log = logging.getLogger("dueline")
 

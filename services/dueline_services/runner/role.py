@@ -7,10 +7,10 @@ import os
 import secrets
 import socket
 
-from dueline.broker import Message, Publisher, connect, topology
+from dueline._base.settings import Settings
+from dueline._broker import Message, Publisher, connect, topology
+from dueline._protocol.messages import RunnerBeat
 from dueline.errors import Unavailable
-from dueline.formats import RunnerBeat
-from dueline.settings import Settings
 from dueline_services.lifecycle import Life, together
 from dueline_services.monitoring import metrics
 from dueline_services.reporter import Reporter

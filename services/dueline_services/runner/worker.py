@@ -17,14 +17,22 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import NoReturn
 
 from dueline import App, Client
-from dueline.attempt import Attempt, Surroundings, missed, unknown_activity
-from dueline.durations import SECOND
+from dueline._attempt import Attempt, Surroundings, missed, unknown_activity
+from dueline._base.durations import SECOND
+from dueline._protocol.messages import Kind, Outcome, Pace, Pack, Work
 from dueline.errors import SetupError, WrongCall
-from dueline.formats import Kind, Outcome, Pace, Pack, Work
 from dueline_services import logs
 from dueline_services.runner import protocol, signals
 from dueline_services.runner.loading import in_brief, load_app
-from dueline_services.runner.protocol import Broken, Hello, Known, News, Pong, Progress, Stuck
+from dueline_services.runner.protocol import (
+    ActivityInfo,
+    Broken,
+    FromWorker,
+    Hello,
+    Pong,
+    Progress,
+    Stuck,
+)
 
 log = logging.getLogger("dueline")
 
@@ -53,7 +61,7 @@ class _Job:
                 work = self._unstarted.popleft()
             except IndexError:
                 return
-            if work.terms.expires_us and (outcome := missed(work, time.time_ns() // 1000)):
+            if work.options.expires_us and (outcome := missed(work, time.time_ns() // 1000)):
                 self.add(outcome)
             else:
                 self._attempts += 1
@@ -105,7 +113,7 @@ class Worker:
         for number in range(self._threads):
             threading.Thread(target=self._run_plain, name=f"dueline-{number}", daemon=True).start()
         known = {
-            name: Known(activity.queue, activity.retry, activity.timeout_us)
+            name: ActivityInfo(activity.queue, activity.retry, activity.timeout_us)
             for name, activity in self._app.activities.items()
         }
         self._say(Hello(known, self._app._declaration()))
@@ -143,21 +151,21 @@ class Worker:
                 (length,) = protocol.LENGTH.unpack(head)
                 if len(body := stream.read(length)) < length:
                     break
-                self._obey(protocol.ORDERS.decode(body))
+                self._obey(protocol.TO_WORKER.decode(body))
         os.killpg(_PID, signal.SIGKILL)  # the runner is gone, and its runs will be sent elsewhere
 
-    def _obey(self, order: protocol.Order) -> None:
-        match order:
+    def _obey(self, message: protocol.ToWorker) -> None:
+        match message:
             case protocol.Start():
-                self._start(_Job(order.job, order.pack))
-            case protocol.Recall() if job := self._jobs.get(order.job):
-                self._recall(job, order.if_slow_s)
-            case protocol.Overdue() if (job := self._jobs.get(order.job)) and job.attempt:
+                self._start(_Job(message.job, message.pack))
+            case protocol.Recall() if job := self._jobs.get(message.job):
+                self._recall(job, message.if_slow_s)
+            case protocol.Overdue() if (job := self._jobs.get(message.job)) and job.attempt:
                 job.overdue = True
-                self._say(Stuck(order.job, job.attempt.stack()))
+                self._say(Stuck(message.job, job.attempt.stack()))
                 self._call_late_hooks(job.attempt.abandon)
-            case protocol.Lost() if activity := self._app.activities.get(order.activity):
-                self._call_late_hooks(Attempt(activity, order.work, self._around).abandon_unseen)
+            case protocol.Lost() if activity := self._app.activities.get(message.activity):
+                self._call_late_hooks(Attempt(activity, message.work, self._around).abandon_unseen)
             case protocol.Ping():
                 self._answer_ping()
             case protocol.Stop():
@@ -224,8 +232,8 @@ class Worker:
         del self._jobs[job.number]
         self._say(job.progress())
 
-    def _say(self, news: News) -> None:
-        data = protocol.frame(news)
+    def _say(self, message: FromWorker) -> None:
+        data = protocol.frame(message)
         with self._sending, contextlib.suppress(OSError):
             self._link.sendall(data)
 

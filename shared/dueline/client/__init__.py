@@ -2,6 +2,6 @@
 
 from dueline.client.async_client import AsyncClient
 from dueline.client.client import Client
-from dueline.client.request import Receipt
+from dueline.receipt import Receipt
 
 __all__ = ["AsyncClient", "Client", "Receipt"]

@@ -15,16 +15,16 @@ from collections.abc import (
 )
 from typing import Any, Self, Unpack
 
+from dueline._base.durations import Duration
 from dueline.activity import Activity
 from dueline.client.call import Call, Fields
 from dueline.client.guard import GuardOptions, cancelling, check_call
 from dueline.client.methods import Methods
-from dueline.client.request import Receipt
 from dueline.client.route import Route, Routed
 from dueline.client.sender import Transport
 from dueline.client.session import submit_async
-from dueline.durations import Duration
 from dueline.errors import SendError
+from dueline.receipt import Receipt
 
 Sending = Coroutine[Any, Any, Receipt]
 

@@ -19,12 +19,13 @@ from collections.abc import (
 )
 from typing import Any
 
-from dueline import limits
+from dueline._base import limits
+from dueline._commands import Command
 from dueline.client.receipts import ReceiptLog
-from dueline.client.request import Receipt, Request, check, exchange_of
+from dueline.client.request import Request, check, exchange_of
 from dueline.client.route import Route
-from dueline.commands import Command
 from dueline.errors import DuelineError, Rejected, SendError, WrongCall
+from dueline.receipt import Receipt
 
 Fields = Mapping[str, Any]
 
@@ -79,15 +80,15 @@ class Call:
     @classmethod
     def behind(cls, error: SendError, route: Route) -> "Call":
         """The call that raised `error`, or as much of it as survives a pickle."""
-        if error._call is None:
-            call = cls(route, (), wait=False, many=len(error.ids) > 1)
-            call._unchecked = None
-            call._log.extend(list(error.receipts))
-            call.ready.extend(each for each in error.unfinished if each.ids)
-            if len(call.ready) < len(error.unfinished):
-                call._many, call._fault = True, WrongCall(_REST_IS_GONE)
-            return call
-        return error._call
+        if isinstance(error._call, Call):
+            return error._call
+        call = cls(route, (), wait=False, many=len(error.ids) > 1)
+        call._unchecked = None
+        call._log.extend(list(error.receipts))
+        call.ready.extend(each for each in error.unfinished if each.ids)
+        if len(call.ready) < len(error.unfinished):
+            call._many, call._fault = True, WrongCall(_REST_IS_GONE)
+        return call
 
     @property
     def is_async(self) -> bool:

@@ -6,17 +6,17 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, Unpack
 
+from dueline._base.durations import Duration
 from dueline.activity import Activity
 from dueline.client.async_client import AsyncClient
 from dueline.client.background import Background
 from dueline.client.call import Call, Fields
 from dueline.client.guard import GuardOptions, cancelling, check_call
 from dueline.client.methods import Methods
-from dueline.client.request import Receipt
 from dueline.client.route import Route, Routed
 from dueline.client.session import submit
-from dueline.durations import Duration
 from dueline.errors import SendError, WrongCall
+from dueline.receipt import Receipt
 
 
 class Client(Routed, Methods[Receipt]):

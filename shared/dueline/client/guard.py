@@ -5,13 +5,13 @@ import logging
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypedDict
 
+from dueline._base.durations import Duration, parse_span
+from dueline._base.text import suggestion
 from dueline.activity import RetryOption
 from dueline.client.call import Call
-from dueline.client.request import Receipt
 from dueline.client.route import Route
-from dueline.durations import Duration, parse_span
 from dueline.errors import Rejected, SendError
-from dueline.text import suggestion
+from dueline.receipt import Receipt
 
 log = logging.getLogger("dueline.client")
 

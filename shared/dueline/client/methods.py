@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any, Generic, Literal, TypeVar, Unpack
 
+from dueline._base.durations import Duration
+from dueline._base.times import Time
 from dueline.activity import Activity, RetryOption
 from dueline.client.repeat import RepeatOptions, repeat_field
 from dueline.client.request import message_target
-from dueline.durations import Duration
-from dueline.times import Time
 from dueline.workflow import Workflow
 
 IfExists = Literal["keep", "replace"]

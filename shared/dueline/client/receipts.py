@@ -10,7 +10,7 @@ from typing import IO, Any, overload
 
 import msgspec
 
-from dueline.client.request import Receipt
+from dueline.receipt import Receipt
 
 _IN_MEMORY = 50_000
 _pages = msgspec.msgpack.Decoder(list[Receipt])

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, TypedDict
 
-from dueline.commands import wire
-from dueline.durations import Duration
+from dueline._base.durations import Duration
+from dueline._base.text import suggestion
+from dueline._base.times import Time
+from dueline._commands import wire
+from dueline._model.recurrence.repeat import DstFold, DstGap, Misfire, Overlap
 from dueline.errors import Rejected
-from dueline.recurrence.repeat import DstFold, DstGap, Misfire, Overlap
-from dueline.text import suggestion
-from dueline.times import Time
 
 
 class RepeatOptions(TypedDict, total=False):

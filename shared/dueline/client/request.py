@@ -8,32 +8,20 @@ from typing import Any
 
 import msgspec
 
-from dueline import limits, payloads
+from dueline._base import limits
+from dueline._base.durations import SECOND, parse_duration
+from dueline._base.names import Names
+from dueline._base.times import check_range
+from dueline._commands import Command, Create, Get, parse_command, payloads
+from dueline._commands.values import leaves
 from dueline.activity import Activity
-from dueline.commands import Command, Create, Get, parse_command
-from dueline.commands.values import leaves
-from dueline.durations import SECOND, parse_duration
 from dueline.errors import Rejected
-from dueline.names import Names
-from dueline.times import check_range
+from dueline.receipt import Receipt
 from dueline.workflow import Workflow
 
 # Well under the limits, so that one bulk message never holds up the recorder for long.
 _CHUNK_COMMANDS = 1_000
 _CHUNK_BYTES = limits.MIB
-
-
-class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What became of a command. Until a recorder has answered, it is `accepted` or `spooled`."""
-
-    outcome: str
-    id: str | None = None
-    state: str | None = None
-    in_flight: bool | None = None
-    count: int | None = None
-    schedule: dict[str, Any] | None = None
-    code: str | None = None
-    message: str | None = None
 
 
 _answers = msgspec.json.Decoder(list[Receipt] | Receipt)
@@ -87,7 +75,7 @@ def check(
 
 
 def exchange_of(command: Command) -> str | None:
-    message = command.terms.message if isinstance(command, Create) else None
+    message = command.options.message if isinstance(command, Create) else None
     return message.exchange if message else None
 
 

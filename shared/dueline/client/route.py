@@ -7,14 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from dueline.broker import check_urls
+from dueline._base.durations import SECOND, Duration, parse_span
+from dueline._base.names import Names
+from dueline._base.settings import Settings
+from dueline._broker import check_urls
 from dueline.client.request import Request
 from dueline.client.sender import Sender, Transport
 from dueline.client.spool_file import SpoolFile
 from dueline.client.spooler import Spooler
-from dueline.durations import SECOND, Duration, parse_span
-from dueline.names import Names
-from dueline.settings import Settings
 
 Answerer = Callable[[Request], bytes | None]
 """Stands in for the broker and the recorder: it applies a request and returns the answer."""

@@ -5,7 +5,9 @@ import os
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from dueline.broker import (
+from dueline._base.names import DIRECT_REPLY, Names
+from dueline._base.text import quoted
+from dueline._broker import (
     ChannelClosed,
     Connection,
     Delivery,
@@ -26,8 +28,6 @@ from dueline.errors import (
     Unavailable,
     Unconfirmed,
 )
-from dueline.names import DIRECT_REPLY, Names
-from dueline.text import quoted
 
 _FIRST_PATIENCE_S = 4.0
 

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from dueline._base.names import Names
 from dueline.errors import SetupError, WrongCall
-from dueline.names import Names
 
 _SQLALCHEMY = (
     "sqlalchemy.orm.Session",

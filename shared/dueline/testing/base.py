@@ -12,19 +12,19 @@ from typing import Any, Unpack
 
 import msgspec
 
-from dueline import attempt
+from dueline import _attempt
+from dueline._base.durations import Duration, parse_duration
+from dueline._base.text import suggestion
+from dueline._base.times import Time, check_range, format_time, to_datetime
+from dueline._protocol.messages import Outcome, Work
 from dueline.activity import Activity
 from dueline.app import App
-from dueline.durations import Duration, parse_duration
 from dueline.errors import SetupError
-from dueline.formats import Outcome, Work
 from dueline.run import RetryAfter
 from dueline.testing import transport
 from dueline.testing.cluster import MemoryCluster
 from dueline.testing.matching import ANY, Criteria, Target, Wanted, instant
 from dueline.testing.records import Attempt, Message, Scheduled
-from dueline.text import suggestion
-from dueline.times import Time, check_range, format_time, to_datetime
 
 __tracebackhide__ = True  # pytest then shows only the frames of the test and the activity
 
@@ -34,7 +34,7 @@ Tolerated = type[BaseException] | tuple[type[BaseException], ...]
 class Call:
     """An attempt that is ready to be made, and what came of it."""
 
-    def __init__(self, activity: Activity[Any, Any], work: Work, around: attempt.Surroundings):
+    def __init__(self, activity: Activity[Any, Any], work: Work, around: _attempt.Surroundings):
         self.is_async = activity.is_async
         self.outcome: Outcome | None = None
         self.errors: list[BaseException] = []
@@ -42,7 +42,7 @@ class Call:
         watched = dataclasses.replace(
             around, failed=self.errors.append, hook_failed=self.hook_errors.append
         )
-        self._attempt = attempt.Attempt(activity, work, watched)
+        self._attempt = _attempt.Attempt(activity, work, watched)
 
     def make(self) -> None:
         self.outcome = self._attempt.run()
@@ -52,7 +52,7 @@ class Call:
 
 
 class Base:
-    _around: attempt.Surroundings
+    _around: _attempt.Surroundings
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class Base:
     def _open(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
         cluster = self._cluster
         with transport.capturing(self.client._route):
-            self._around = attempt.Surroundings(
+            self._around = _attempt.Surroundings(
                 self._app.hooks, self.client, loop, now_us=lambda: cluster.now_us
             )
             self._is_open = True
@@ -196,7 +196,7 @@ class Base:
         return [e for e in call.errors if not isinstance(e, RetryAfter)] + call.hook_errors
 
     def _defer(self, name: str, work: Work) -> SetupError:
-        self._cluster.settle(attempt.unknown_activity(work, name))
+        self._cluster.settle(_attempt.unknown_activity(work, name))
         advice = suggestion(name, self._app.activities, "Give the sandbox an app that has it.")
         return SetupError(f"The activity `{name}` fell due, but is not known. {advice}")
 

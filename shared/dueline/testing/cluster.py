@@ -8,20 +8,20 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from dueline import views
-from dueline.attempt import missed
-from dueline.clerk import Clerk, rejected, settle_all
-from dueline.commands import id_of, parse_command, split_message
+from dueline._attempt import missed
+from dueline._base.names import Names
+from dueline._base.times import LATEST, to_datetime
+from dueline._commands import id_of, parse_command, split_message
+from dueline._model.options import Envelope, added_headers
+from dueline._model.schedule import Schedule
+from dueline._model.series import advance, decode_series
+from dueline._protocol.messages import Kind, Outcome, Ticket, Work
+from dueline._rules.apply import Clerk, rejected, settle_all
+from dueline._views import schedules
 from dueline.errors import Rejected
-from dueline.formats import Kind, Outcome, Ticket, Work
-from dueline.names import Names
-from dueline.schedule import Schedule
-from dueline.series import advance, decode_series
-from dueline.terms import Envelope, added_headers
 from dueline.testing.records import Message, Scheduled
 from dueline.testing.store import MemoryStore
 from dueline.testing.tables import Row, Tables
-from dueline.times import LATEST, to_datetime
 
 T = TypeVar("T")
 
@@ -138,19 +138,19 @@ class MemoryCluster:
             run.attempts_forgiven,
             run.interruptions,
             list(row.command.tags),
-            copy.deepcopy(row.command.terms),  # an activity may change what it is given
+            copy.deepcopy(row.command.options),  # an activity may change what it is given
             row.command.payload,
         )
         if outcome := missed(work, self.now_us):
             self.settle(outcome)
-        elif envelope := work.terms.message:
+        elif envelope := work.options.message:
             self._publish(work, envelope)
         else:
             return work
         return None
 
     def _publish(self, work: Work, envelope: Envelope) -> None:
-        headers = work.terms.headers | envelope.typed_headers | envelope.headers
+        headers = work.options.headers | envelope.typed_headers | envelope.headers
         headers |= added_headers(work.schedule_id, work.ticket.run_id, work.tags)
         message = Message(
             exchange=envelope.exchange,
@@ -164,7 +164,7 @@ class MemoryCluster:
         self.settle(Outcome(work.ticket, Kind.SUCCEEDED, self.now_us))
 
     def _shown(self, row: Row) -> Scheduled:
-        schedule, command, message = row.schedule, row.command, row.command.terms.message
+        schedule, command, message = row.schedule, row.command, row.command.options.message
         return Scheduled(
             id=schedule.id,
             state=schedule.state,
@@ -176,8 +176,10 @@ class MemoryCluster:
             stage=row.task.stage if row.task else None,
             key=schedule.key,
             tags=list(command.tags),
-            headers=command.terms.headers | (message.headers if message else {}),
-            repeat=views.summary(self._store.stored(row))["repeat"] if schedule.repeat else None,
+            headers=command.options.headers | (message.headers if message else {}),
+            repeat=schedules.summary(self._store.stored(row))["repeat"]
+            if schedule.repeat
+            else None,
             exchange=message.exchange if message else None,
             routing_key=message.routing_key if message else None,
             body=command.payload if message else None,

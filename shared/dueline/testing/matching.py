@@ -5,14 +5,14 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from dueline import payloads
+from dueline._base.durations import Duration, format_duration, parse_duration
+from dueline._base.text import suggestion
+from dueline._base.times import Time, format_time, parse_time, to_micros
+from dueline._commands import payloads
+from dueline._model.schedule import LIVE_STATES
 from dueline.activity import Activity
-from dueline.durations import Duration, format_duration, parse_duration
 from dueline.errors import Rejected
-from dueline.schedule import LIVE_STATES
 from dueline.testing.records import Scheduled
-from dueline.text import suggestion
-from dueline.times import Time, format_time, parse_time, to_micros
 
 ANY: Any = object()
 Target = Activity[Any, Any] | str | None

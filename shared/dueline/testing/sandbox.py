@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Self
 
-from dueline.durations import Duration
+from dueline._base.durations import Duration
+from dueline._base.times import Time
 from dueline.testing.base import Base, Call, Tolerated
 from dueline.testing.records import Attempt
-from dueline.times import Time
 
 __tracebackhide__ = True  # pytest then shows only the frames of the test and the activity
 

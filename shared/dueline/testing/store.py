@@ -6,18 +6,18 @@ from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
-from dueline import views
-from dueline.book import Book
-from dueline.commands import ControlQueue, Declare
-from dueline.declarations import Declared
-from dueline.formats import Outcome
-from dueline.outcomes import Failure
-from dueline.schedule import Schedule
-from dueline.terms import encode_terms
+from dueline._commands import ControlQueue, Declare
+from dueline._model.graph import Graph
+from dueline._model.options import encode_options
+from dueline._model.schedule import Schedule
+from dueline._model.task import Workflows
+from dueline._protocol.messages import Outcome
+from dueline._rules.commands import Book
+from dueline._rules.declarations import Declared
+from dueline._rules.outcomes import Failure
+from dueline._views import schedules
+from dueline._views.tasks import task_detail
 from dueline.testing.tables import Row, Tables
-from dueline.workflows.graph import Graph
-from dueline.workflows.task import Workflows
-from dueline.workflows.views import task_detail
 
 
 class MemoryStore:
@@ -60,14 +60,14 @@ class MemoryStore:
             series.id, lambda row: row.series == series.serial and row.state == "failed"
         )
 
-    async def describe(self, schedule_id: str) -> views.View | None:
+    async def describe(self, schedule_id: str) -> schedules.View | None:
         rows = [row for _, row in sorted(self._tables.by_id[schedule_id].items(), reverse=True)]
         latest = next((row for row in rows if not row.schedule.series), None)
         if latest is None:
             return None
-        view = views.detail(
+        view = schedules.detail(
             self.stored(latest),
-            encode_terms(latest.command.terms),
+            encode_options(latest.command.options),
             latest.command.payload,
             latest.failures,
             [(it.first_us, it.last_us, it.ticks, it.reason) for it in latest.skips.values()],
@@ -100,8 +100,10 @@ class MemoryStore:
             rows[serial].command = replace(rows[serial].command, payload=payload)
         for serial, (_, task) in book.tasks.items():
             rows[serial].task = task
-        for run, activity, queue, terms in book.armed.values():
-            command = replace(rows[run.series].command, activity=activity, queue=queue, terms=terms)
+        for run, activity, queue, options in book.armed.values():
+            command = replace(
+                rows[run.series].command, activity=activity, queue=queue, options=options
+            )
             self._tables.insert(run, command, self._now_us())
         for step in book.steps:
             rows[step.serial].steps.append(step)
@@ -165,9 +167,11 @@ class MemoryStore:
         elif command.paused is not None:
             self._tables.paused_queues.discard(command.queue)
 
-    def stored(self, row: Row) -> views.Stored:
-        shared = set(views.Stored.__struct_fields__) & set(Schedule.__struct_fields__) - {"error"}
-        return views.Stored(
+    def stored(self, row: Row) -> schedules.Stored:
+        shared = set(schedules.Stored.__struct_fields__) & set(Schedule.__struct_fields__) - {
+            "error"
+        }
+        return schedules.Stored(
             **{name: getattr(row.schedule, name) for name in shared},
             activity=row.command.activity,
             queue=row.command.queue,

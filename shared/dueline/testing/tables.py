@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import msgspec
 from sortedcontainers import SortedList
 
-from dueline.commands import Create
-from dueline.schedule import Schedule
-from dueline.series import Skip
-from dueline.workflows.task import Step, Task
+from dueline._commands import Create
+from dueline._model.schedule import Schedule
+from dueline._model.series import Skip
+from dueline._model.task import Step, Task
 
 Entry = tuple[int, ...]
 """What an index sorts by. The serial comes last."""
@@ -19,7 +19,7 @@ Entry = tuple[int, ...]
 @dataclass
 class Row:
     schedule: Schedule
-    command: Create  # for its terms and payload; the run of a series has that of its series
+    command: Create  # for its options and payload; the run of a series has that of its series
     error: str | None = None
     ended_us: int | None = None
     failures: list[tuple[int, int | None, int, str]] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Moves the commands that applications commit in PostgreSQL to RabbitMQ."""

@@ -1,0 +1,75 @@
+"""Tells the relay when the outbox may hold something new."""
+
+import asyncio
+import logging
+from typing import Protocol
+
+from dueline._ledger import Ledger
+from dueline._ledger.record import outbox
+from dueline.errors import SetupError
+
+log = logging.getLogger("dueline")
+
+_TRIAL_S = 5
+_POLL_S = 1
+_RARE_POLL_S = 300
+
+
+class Listener(Protocol):
+    async def wait(self) -> None: ...
+
+    async def forget(self) -> None:
+        """Call before reading the outbox: that read answers every ring so far."""
+
+
+async def install(ledger: Ledger, other: Ledger, *, trusted: bool, reconcile_s: float) -> Listener:
+    """Listen on `ledger`, and prove through `other` that it hears.
+
+    Unless the user vouches for it, a pooler is not even tried: the subscription would stay on a
+    server connection that other clients go on to use.
+    """
+    if not trusted and await ledger.is_pooled():
+        log.warning(
+            "DUELINE_DATABASE_URL leads to a pooler, where LISTEN cannot be relied on, so the "
+            "outbox is polled: every %g s until it is first used, then every %g s. If you use "
+            "`session=` or `submit()`, set DUELINE_LISTEN_URL to a direct URL.",
+            reconcile_s or _RARE_POLL_S,
+            _POLL_S,
+        )
+        return _Polling(ledger, reconcile_s or _RARE_POLL_S)
+    await ledger.listen(outbox.channel(ledger))
+    await outbox.notify(other)
+    if not await ledger.notified(_TRIAL_S):
+        raise SetupError(
+            "A notification sent through DUELINE_DATABASE_URL was not heard, so commands would "
+            "stay in the outbox. Set DUELINE_LISTEN_URL to the same database, with no pooler in "
+            "transaction mode between."
+        )
+    return _Listening(ledger)
+
+
+class _Listening:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    async def wait(self) -> None:
+        await self._ledger.notified(None)
+
+    async def forget(self) -> None:
+        await self._ledger.notified(0)
+
+
+class _Polling:
+    """A namespace that does not use the outbox stays all but silent."""
+
+    def __init__(self, ledger: Ledger, rare_s: float) -> None:
+        self._ledger = ledger
+        self._rare_s = rare_s
+        self._is_used = False
+
+    async def wait(self) -> None:
+        self._is_used = self._is_used or await outbox.last_number(self._ledger) > 0
+        await asyncio.sleep(_POLL_S if self._is_used else self._rare_s)
+
+    async def forget(self) -> None:
+        pass

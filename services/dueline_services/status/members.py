@@ -1,0 +1,60 @@
+"""Who has been heard from lately. It does no I/O."""
+
+from dataclasses import dataclass, field
+
+from dueline._protocol.messages import Heartbeat, Presence, RunnerBeat
+
+SILENCE_S = 3.0
+
+
+@dataclass(frozen=True)
+class Heard:
+    nodes: list[Heartbeat] = field(default_factory=list)
+    recorders: list[Presence] = field(default_factory=list)
+    runners: list[RunnerBeat] = field(default_factory=list)
+    shards: frozenset[int] = frozenset()  # held lately: one that is being handed over is among them
+    listened_s: float = 0
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether silence means absence."""
+        return self.listened_s >= SILENCE_S
+
+    def is_working(self, node: str | None) -> bool:
+        return any(beat.node == node and beat.state != "stuck" for beat in self.nodes)
+
+
+class Members:
+    def __init__(self, now: float) -> None:
+        self.since = now
+        self._last: dict[str, tuple[float, Heartbeat | Presence | RunnerBeat]] = {}
+        self._held: dict[int, float] = {}
+
+    def hear(self, beat: Heartbeat | Presence | RunnerBeat, now: float) -> None:
+        match beat:
+            case Heartbeat():
+                name = f"node {beat.node}"
+                if beat.state != "stuck":
+                    self._held |= dict.fromkeys(beat.shards, now)
+            case Presence():
+                name = f"recorder {beat.recorder}"
+            case RunnerBeat():
+                name = f"runner {beat.id}"
+        if name not in self._last:
+            self._forget(now)
+        self._last[name] = now, beat
+
+    def heard(self, now: float) -> Heard:
+        self._forget(now)
+        beats = [beat for _, (_, beat) in sorted(self._last.items())]
+        return Heard(
+            # One that has handed over all its shards is as good as gone.
+            [b for b in beats if isinstance(b, Heartbeat) and (b.state != "leaving" or b.shards)],
+            [b for b in beats if isinstance(b, Presence)],
+            [b for b in beats if isinstance(b, RunnerBeat)],
+            frozenset(shard for shard, at in self._held.items() if now - at < SILENCE_S),
+            now - self.since,
+        )
+
+    def _forget(self, now: float) -> None:
+        self._last = {name: it for name, it in self._last.items() if now - it[0] < SILENCE_S}

@@ -1,0 +1,272 @@
+"""One attempt at a run: its payload, its hooks, its timeout, and how it ended.
+
+Runners and `dueline.testing` both make their attempts here.
+"""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import logging
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from dueline._base.durations import LONGEST, SECOND, format_duration
+from dueline._base.text import storable
+from dueline._base.times import to_datetime
+from dueline._model.retry import resolve
+from dueline._protocol.messages import Kind, Moved, Outcome, Work
+from dueline.activity import Activity
+from dueline.app import Hooks
+from dueline.client import Client
+from dueline.move import BadMove, read_move
+from dueline.run import Fail, RetryAfter, Run, Signal
+
+log = logging.getLogger("dueline")
+
+# The runs of a burst have these in common.
+_due_at = functools.lru_cache(maxsize=16)(to_datetime)
+_policy = functools.lru_cache(maxsize=256)(resolve)
+
+current_run: ContextVar[Run[Any] | None] = ContextVar("dueline_run", default=None)
+"""The run whose activity or hook is executing, for its log lines."""
+
+
+def _wall_clock_us() -> int:
+    return time.time_ns() // 1000
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    hooks: Hooks
+    client: Client
+    loop: asyncio.AbstractEventLoop
+    now_us: Callable[[], int] = _wall_clock_us
+    # For a test, which wants the errors themselves.
+    failed: Callable[[BaseException], None] = lambda _: None
+    hook_failed: Callable[[BaseException], None] = lambda _: None
+
+    def finish(self, result: object) -> object:
+        """From a thread: if a call gave an awaitable, see it through on the process's loop."""
+        if not inspect.isawaitable(result):
+            return result
+        value, error = asyncio.run_coroutine_threadsafe(_end_of(result), self.loop).result()
+        if error:
+            raise error
+        return value
+
+
+def timed_out(timeout_us: int) -> TimeoutError:
+    return TimeoutError(f"The attempt ran past its timeout of {format_duration(timeout_us)}.")
+
+
+def missed(work: Work, now_us: int) -> Outcome | None:
+    """The outcome of a run that it is too late to start."""
+    return Outcome(work.ticket, Kind.MISSED) if work.expired(now_us) else None
+
+
+def unknown_activity(work: Work, name: str) -> Outcome:
+    """It costs no attempt: during a deploy, the next runner may know it."""
+    why = f"The runner does not know the activity `{name}`."
+    return Outcome(work.ticket, Kind.DEFERRED, error=why)
+
+
+class Attempt:
+    def __init__(self, activity: Activity[Any, Any], work: Work, around: Surroundings) -> None:
+        self._activity = activity
+        self._work = work
+        self._around = around
+        self._policy = _policy(work.options.retry, activity.retry)
+        self._timeout_us = work.options.timeout_us or activity.timeout_us
+        self._started_us = around.now_us()
+        self._began = time.monotonic()
+        self._thread = threading.get_ident()
+        self._error_told = False
+        self._run: Run[Any] = Run(
+            None,
+            work.ticket.run_id,
+            work.schedule_id,
+            _due_at(work.due_us),
+            work.attempt,
+            work.attempt - work.attempts_forgiven >= self._policy.attempts,
+            work.tags,
+            work.options.headers,
+            activity.name,
+            around.client,
+        )
+        self._moved: Moved | None = None
+        if edge := work.options.edge:
+            self._run.workflow, self._run.stage = edge.workflow, edge.stage
+            if edge.signal:
+                self._run.signal = Signal(edge.signal, msgspec.json.decode(edge.signal_payload))
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._began
+
+    def run(self) -> Outcome:
+        outside = current_run.set(self._run)
+        try:
+            self._read_payload()
+            if self._around.hooks.around:
+                with self._wrapped():
+                    self._call()
+            else:
+                self._call()
+        except BaseException as error:  # SystemExit too: it would only end this thread
+            self._tell(error)
+            return self._failure(error)
+        else:
+            return self._success()
+        finally:
+            current_run.reset(outside)
+
+    async def run_async(self) -> Outcome:
+        outside = current_run.set(self._run)
+        try:
+            self._read_payload()
+            with self._wrapped():
+                self._accept(await self._await_in_time())
+        except BaseException as error:
+            await self._tell_async(error)
+            return self._failure(error)
+        else:
+            return self._success()
+        finally:
+            current_run.reset(outside)
+
+    def stack(self) -> str:
+        frame = sys._current_frames().get(self._thread)
+        return storable("".join(traceback.format_stack(frame))) if frame else ""
+
+    def abandon(self) -> None:
+        """It will never return, so its hooks hear of the timeout now."""
+        outside = current_run.set(self._run)
+        self._tell(timed_out(self._timeout_us or 0))
+        current_run.reset(outside)
+
+    def abandon_unseen(self) -> None:
+        """Likewise, for an attempt that was made in another process."""
+        with contextlib.suppress(Exception):
+            self._read_payload()
+        self.abandon()
+
+    def _call(self) -> None:
+        result = self._activity.function(self._run)
+        self._accept(None if result is None else self._around.finish(result))
+
+    def _wrapped(self) -> contextlib.AbstractContextManager[object]:
+        with contextlib.ExitStack() as stack:
+            for hook in self._around.hooks.around:
+                stack.enter_context(contextlib.contextmanager(hook)(self._run))
+            return stack.pop_all()
+
+    def _read_payload(self) -> None:
+        try:
+            self._run.payload = self._activity.decoder.decode(self._work.payload)
+        except msgspec.ValidationError as error:
+            with contextlib.suppress(msgspec.ValidationError):  # a number too large for a float
+                self._run.payload = msgspec.json.decode(self._work.payload)
+            cause = str(error).replace("`$", "`payload")
+            raise Fail(f"The payload does not fit `{self._activity.name}`: {cause}") from None
+
+    async def _await_in_time(self) -> object:
+        limit = asyncio.timeout(self._timeout_us / SECOND if self._timeout_us else None)
+        try:
+            async with limit:
+                return await self._activity.function(self._run)
+        except TimeoutError as error:
+            if limit.expired():
+                raise timed_out(self._timeout_us or 0) from error.__context__
+            raise
+
+    def _accept(self, result: object) -> None:
+        if self._timeout_us and self.elapsed_s > self._timeout_us / SECOND:
+            raise timed_out(self._timeout_us)
+        if edge := self._work.options.edge:
+            self._moved = read_move(result, edge, self._activity.name)
+
+    def _success(self) -> Outcome:
+        edge = self._work.options.edge
+        if edge and self._moved is None:  # a hook swallowed the error, so nothing was returned
+            try:
+                self._moved = read_move(None, edge, self._activity.name)
+            except BadMove as error:
+                return self._failure(error)
+        return Outcome(self._work.ticket, Kind.SUCCEEDED, self._started_us, moved=self._moved)
+
+    def _untold_hooks(self) -> list[Callable[[Run[Any], BaseException], object]]:
+        told, self._error_told = self._error_told, True
+        return [] if told else self._around.hooks.on_error
+
+    def _tell(self, error: BaseException) -> None:
+        for hook in self._untold_hooks():
+            try:
+                self._around.finish(hook(self._run, error))
+            except BaseException as hook_error:
+                self._hook_failed(hook_error)
+
+    async def _tell_async(self, error: BaseException) -> None:
+        for hook in self._untold_hooks():
+            try:
+                # Not awaited from the executor: the hook may itself need a thread of it.
+                result = await asyncio.to_thread(hook, self._run, error)
+                if inspect.isawaitable(result):
+                    await result
+            except BaseException as hook_error:
+                self._hook_failed(hook_error)
+
+    def _hook_failed(self, error: BaseException) -> None:
+        log.exception("an on_error hook failed for run %s", self._run.id)
+        self._around.hook_failed(error)
+
+    def _failure(self, error: BaseException) -> Outcome:
+        self._around.failed(error)
+        text, summary = _describe(error)
+        log.warning(
+            "attempt %d of %s (id %r, run %s) failed: %s",
+            self._run.attempt,
+            self._activity.name,
+            self._run.schedule_id,
+            self._run.id,
+            summary,
+        )
+        return Outcome(
+            self._work.ticket,
+            Kind.GAVE_UP if isinstance(error, Fail | BadMove) else Kind.FAILED,
+            self._started_us,
+            text,
+            min(error.wait_us, LONGEST) if isinstance(error, RetryAfter) else None,
+            self._policy,
+            misdirected=isinstance(error, BadMove),
+        )
+
+
+def _describe(error: BaseException) -> tuple[str, str]:
+    """Its traceback, and a line for the log."""
+    # Without this module's own frames, which say nothing about the user's code.
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    try:
+        lines = traceback.format_exception(type(error), error, frames)
+        summary = "".join(traceback.format_exception_only(error)).strip()
+    except Exception:  # such as from a `__getattr__` that raises KeyError for `__notes__`
+        summary = f"{type(error).__name__}: <it cannot be printed>"
+        lines = ["Traceback (most recent call last):\n", *traceback.format_tb(frames), summary]
+    return storable("".join(lines)), storable(summary, 500)
+
+
+async def _end_of(awaitable: Awaitable[object]) -> tuple[object, BaseException | None]:
+    try:
+        return await awaitable, None
+    except BaseException as error:
+        return None, error

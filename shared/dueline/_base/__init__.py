@@ -1,0 +1,1 @@
+"""Durations, times, text, limits, names and settings. Every other layer uses these."""

@@ -1,0 +1,146 @@
+"""Instants, as people write them and as whole microseconds since 1970 in UTC."""
+
+import functools
+import re
+import zoneinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+
+from dueline._base.durations import SECOND
+from dueline._base.text import quoted, suggestion
+from dueline.errors import Rejected
+
+Time = datetime | float | str
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+LATEST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
+_END_S = (LATEST + 1) // SECOND
+
+_UNIX_SECONDS = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
+_FAR_YEAR = re.compile(r"\+?[0-9]{5,}-[0-9]{2}-")
+_RFC_3339 = re.compile(
+    r"(\d{4})-(\d\d)-(\d\d)[T ](\d\d):(\d\d)(?::(\d\d)(?:\.(\d{1,30}))?)?"
+    r" ?(?:(Z)|([+-])(\d\d)(?::?([0-5]\d))?)?",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def to_micros(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def to_datetime(micros: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=micros)
+
+
+def format_time(micros: int) -> str:
+    """RFC 3339, in UTC."""
+    return to_datetime(micros).isoformat()[:-6] + "Z"
+
+
+def parse_zone(name: str, field: str = "timezone") -> zoneinfo.ZoneInfo:
+    # Only listed names reach ZoneInfo, which would take any other for a file's path.
+    if listed := _zones().get(name.lower()):
+        return zoneinfo.ZoneInfo(listed)
+    advice = suggestion(name, _zones().values(), 'Use an IANA name, such as "Europe/Berlin".')
+    raise Rejected("unknown_timezone", f"`{field}` is {quoted(name)}, an unknown zone. {advice}")
+
+
+@functools.cache
+def _zones() -> dict[str, str]:
+    # "localtime" would mean something else on each machine.
+    return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
+
+
+def parse_time(value: object, field: str, zone: tzinfo | None = None) -> int:
+    """The instant named by RFC 3339 text or Unix seconds. `zone` stands in for a missing offset."""
+    if type(value) is float and 0 <= value < _END_S - 1:  # as every client's `delay` becomes
+        return round(value * SECOND)
+    if isinstance(value, str):
+        text = value.strip()
+        if match := _RFC_3339.fullmatch(text):
+            return check_range(_from_match(match, field, zone), field, value)
+        if _UNIX_SECONDS.fullmatch(text):
+            return _from_seconds(float(text), field)
+        if _FAR_YEAR.match(text):
+            raise _out_of_range(field, value)
+    elif isinstance(value, (int, float)) and not isinstance(value, bool):
+        return _from_seconds(value, field)
+    raise Rejected(
+        "invalid_time",
+        f"`{field}` is {quoted(value)}, which is not a time. "
+        'Write RFC 3339 ("2027-01-05T09:00:00+01:00") or Unix seconds.',
+    )
+
+
+def check_range(micros: int, field: str, value: object) -> int:
+    if not 0 <= micros <= LATEST:
+        raise _out_of_range(field, value)
+    return micros
+
+
+def local_instant(wall: datetime, zone: tzinfo) -> int:
+    """When the clocks of `zone` first show `wall`, or the end of the gap that skips it."""
+    first = to_micros(wall.replace(tzinfo=zone, fold=0))
+    second = to_micros(wall.replace(tzinfo=zone, fold=1))
+    if first <= second:
+        return first
+    # In a gap the two readings lie on either side of the change, which is on a whole second.
+    before, after = second // SECOND, -(-first // SECOND)
+    old_offset = datetime.fromtimestamp(before, zone).utcoffset()
+    while after - before > 1:
+        middle = (before + after) // 2
+        if datetime.fromtimestamp(middle, zone).utcoffset() == old_offset:
+            before = middle
+        else:
+            after = middle
+    return after * SECOND
+
+
+def _from_seconds(seconds: float, field: str) -> int:
+    if 0 <= seconds < _END_S:
+        return min(round(seconds * SECOND), LATEST)
+    if 0 <= seconds <= LATEST // SECOND * 1000:
+        raise Rejected(
+            "invalid_time",
+            f"`{field}` is {quoted(seconds)}, which looks like milliseconds. "
+            "Unix time counts seconds: divide it by 1000.",
+        )
+    raise _out_of_range(field, seconds)
+
+
+def _from_match(match: re.Match[str], field: str, zone: tzinfo | None) -> int:
+    year, month, day, hour, minute, second, fraction, utc, sign, hours, minutes = match.groups()
+    # Rounded up, so that nothing runs before the time that was written.
+    micros = -(-int(fraction) * SECOND // int(10 ** len(fraction))) if fraction else 0
+    if second == "60":  # a leap second
+        second, micros = "59", micros + SECOND
+    try:
+        wall = datetime(
+            int(year), int(month), int(day), int(hour), int(minute), int(second or 0), tzinfo=UTC
+        )
+        if utc:
+            return to_micros(wall) + micros
+        if sign:
+            offset = timedelta(hours=int(hours), minutes=int(minutes or 0))
+            fixed = timezone(offset if sign == "+" else -offset)
+            return to_micros(wall.replace(tzinfo=fixed)) + micros
+        if zone:
+            return local_instant(wall, zone) + micros
+    except (ValueError, OverflowError) as error:
+        raise Rejected(
+            "invalid_time", f"`{field}` is {quoted(match[0])}, which is not a time: {error}."
+        ) from None
+    raise Rejected(
+        "invalid_time",
+        f"`{field}` is {quoted(match[0])}, which has no offset. "
+        'End it with "Z" or one such as "+01:00", or give a `timezone`.',
+    )
+
+
+def _out_of_range(field: str, value: object) -> Rejected:
+    return Rejected(
+        "invalid_time",
+        f"`{field}` is {quoted(value)}, which is out of range. "
+        "A due time lies in the years 1970 to 9999.",
+    )

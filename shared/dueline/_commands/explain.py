@@ -1,0 +1,87 @@
+"""Turn the decoder's complaints into rejections that name the field, the cause and the remedy."""
+
+import re
+
+import msgspec
+
+from dueline._base import limits
+from dueline._base.text import lone_surrogate, storable, suggestion
+from dueline._commands import wire
+from dueline.errors import Rejected
+
+_COMPLAINT = re.compile(r"(.*?)(?: - at `\$\.?([^`]*)`)?", re.DOTALL)
+_UNKNOWN = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
+_MISSING = re.compile(r"Object missing required field `(.*)`")
+_BYTE = re.compile(r"\(byte (\d+)\)")
+_ESCAPE = re.compile(
+    rb"\\ud[89ab]..\\ud[c-f]..|(?P<lone>\\ud[89a-f]..)|\\.", re.IGNORECASE | re.DOTALL
+)
+_REMEDIES = {
+    "if_exists": 'Use "keep" or "replace".',
+    "repeat.misfire": 'Use "once", "skip" or "all".',
+    "repeat.overlap": 'Use "skip", "wait" or "allow".',
+    "repeat.dst_gap": 'Use "shift" or "skip".',
+    "repeat.dst_fold": 'Use "first", "second" or "both".',
+    "tags": "Give a list of strings.",
+    "headers": "Give an object whose values are strings.",
+    "retry": "Give a number of attempts, or an object with `attempts` and `backoff`.",
+    "message.body": "Give text, or use `body_base64` for bytes.",
+}
+
+
+def explain(error: Exception, text: bytes, shape: type[msgspec.Struct]) -> Rejected:
+    if isinstance(error, RecursionError):
+        return too_deep("The command", limits.PAYLOAD_DEPTH)
+    if not text.strip():
+        return Rejected(
+            "invalid_json", "The command is empty. Send a JSON object, and no comma after the last."
+        )
+    try:
+        text.decode()
+    except UnicodeDecodeError as cause:
+        return Rejected(
+            "invalid_text",
+            f"The command is not UTF-8 (byte {cause.start}). Encode it as UTF-8.",
+        )
+    if isinstance(error, msgspec.ValidationError):
+        return _wrong_shape(str(error), shape)
+    if any(escape["lone"] for escape in _ESCAPE.finditer(text)):
+        return lone_surrogate("The command")
+    position = _BYTE.search(str(error))
+    if position and text[max(int(position[1]) - 1, 0) :][:10].lstrip(b" :,[-").startswith(
+        (b"NaN", b"Infinity")
+    ):
+        return not_finite("The command")
+    cause_text = str(error).removeprefix("JSON is malformed: ")
+    return Rejected("invalid_json", f"The command is not valid JSON: {cause_text}. Mend it.")
+
+
+def too_deep(what: str, depth: int) -> Rejected:
+    return Rejected("too_deep", f"{what} is nested more than {depth} deep. Flatten it.")
+
+
+def not_finite(what: str) -> Rejected:
+    return Rejected(
+        "invalid_json", f"{what} holds NaN or Infinity, which JSON cannot. Use null or a string."
+    )
+
+
+def _wrong_shape(complaint: str, shape: type[msgspec.Struct]) -> Rejected:
+    parts = _COMPLAINT.fullmatch(complaint)
+    cause, path = (parts[1], parts[2] or "") if parts else (complaint, "")
+    if unknown := _UNKNOWN.fullmatch(cause):
+        name = storable(f"{path}.{unknown[1]}".lstrip("."), 80)
+        known = wire.NESTED.get(path, shape).__struct_fields__
+        return Rejected(
+            "unknown_field", f"`{name}` is not a known field. {suggestion(unknown[1], known)}"
+        )
+    if missing := _MISSING.fullmatch(cause):
+        return Rejected("missing_field", f"`{missing[1]}` is missing. This op needs it.")
+    if not path:
+        return Rejected(
+            "invalid_json",
+            "A command must be a JSON object. Send one object, or one array of objects.",
+        )
+    remedy = _REMEDIES.get(path.partition("[")[0], "Change it to fit.")
+    cause = storable(cause.replace(" | null", ""), 200)
+    return Rejected("invalid_field", f"`{path}` is wrong: {cause[0].lower()}{cause[1:]}. {remedy}")

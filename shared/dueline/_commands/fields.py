@@ -1,0 +1,41 @@
+"""Checks on the fields that several kinds of command share."""
+
+from dueline._base import limits
+from dueline._base.durations import parse_span
+from dueline._base.text import check_name, check_one_line, quoted
+from dueline._commands import wire
+from dueline._model.retry import Retry
+from dueline.errors import Rejected
+
+
+def check_queue(queue: str) -> str:
+    return check_name(check_one_line(queue, "queue"), "queue")
+
+
+def parse_retry(given: int | wire.RetryPolicy) -> Retry:
+    policy = wire.RetryPolicy(attempts=given) if isinstance(given, int) else given
+    if policy.attempts is not None and not 1 <= policy.attempts <= limits.ATTEMPTS:
+        raise Rejected(
+            "invalid_field",
+            f"`retry.attempts` is {quoted(policy.attempts)}. It counts the first attempt too, "
+            f"so it must be from 1 to {limits.ATTEMPTS:,}.",
+        )
+    backoff, cap = (
+        None if value is None else parse_span(value, f"retry.{field}", allow_zero=True)
+        for field, value in (("backoff", policy.backoff), ("max_backoff", policy.max_backoff))
+    )
+    return Retry(policy.attempts, backoff, cap)
+
+
+def check_tags(tags: list[str]) -> list[str]:
+    distinct = list(dict.fromkeys(tags))
+    if len(distinct) > limits.TAGS:
+        raise Rejected(
+            "too_large",
+            f"`tags` has {len(distinct):,} tags; the limit is {limits.TAGS}. Use fewer.",
+        )
+    return [check_name(tag, "tags") for tag in distinct]
+
+
+def optional_name(name: str | None, field: str) -> str | None:
+    return None if name is None else check_name(name, field)

@@ -1,0 +1,271 @@
+"""Check one command's JSON. The client and the recorder both call this, so they always agree."""
+
+import hashlib
+
+import msgspec
+from packaging.version import InvalidVersion, Version
+
+from dueline._base import limits
+from dueline._base.durations import parse_duration, parse_span
+from dueline._base.names import DEFAULT_QUEUE, Names
+from dueline._base.text import check_name, quoted, suggestion
+from dueline._base.times import check_range, parse_time, parse_zone
+from dueline._commands import wire
+from dueline._commands.explain import explain
+from dueline._commands.fields import check_queue, check_tags, optional_name, parse_retry
+from dueline._commands.message import parse_message
+from dueline._commands.model import (
+    Cancel,
+    CancelTag,
+    Command,
+    ControlQueue,
+    Create,
+    Declare,
+    Due,
+    Get,
+    Pause,
+    Reschedule,
+    Resume,
+    RetryRun,
+    Trigger,
+)
+from dueline._commands.rate import parse_rate
+from dueline._commands.repeat import parse_repeat
+from dueline._commands.values import check_headers, check_payload
+from dueline._commands.workflow import parse_graph, parse_position, parse_signal
+from dueline._model.options import NO_OPTIONS, Envelope, RunOptions
+from dueline.errors import Rejected
+
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_head = msgspec.json.Decoder(wire.Head)
+_schedule = msgspec.json.Decoder(wire.Schedule)
+_decoders = {op: msgspec.json.Decoder(shape) for op, shape in wire.OPS.items()}
+_ONLY_AN_ID: dict[type[wire.Op], type[Get | Pause | Resume | Trigger]] = {
+    wire.Get: Get,
+    wire.Pause: Pause,
+    wire.Resume: Resume,
+    wire.Trigger: Trigger,
+}
+
+
+class _Named(msgspec.Struct):
+    id: str
+
+
+def parse_command(text: bytes, names: Names, now_us: int) -> Command:
+    """Return the checked command, or raise `Rejected`. `now_us` serves only the checks."""
+    shape: type[msgspec.Struct] = wire.Head
+    try:
+        head = _head.decode(text)
+        if head.op is None and head.v is None:  # by far the most common
+            shape = wire.Schedule
+            return _create(_schedule.decode(text), names, now_us)
+        op = _op(head)
+        shape = wire.OPS[op]
+        return _check(_decoders[op].decode(text), names, now_us)
+    except _UNREADABLE as error:
+        raise explain(error, text, shape) from None
+
+
+def id_of(text: bytes) -> str | None:
+    """The id that a rejected command names, if that much of it can be read."""
+    try:
+        return check_name(msgspec.json.decode(text, type=_Named).id, "id")
+    except (*_UNREADABLE, Rejected):
+        return None
+
+
+def _op(head: wire.Head) -> str:
+    if head.v is not None and head.v != wire.VERSION:
+        raise Rejected(
+            "unsupported_version",
+            f"`v` is {quoted(head.v)}, but this Dueline reads version {wire.VERSION} of the "
+            "commands. Upgrade Dueline, or send that version.",
+        )
+    if head.op is None:
+        return "schedule"
+    if not isinstance(head.op, str) or head.op not in wire.OPS:
+        advice = suggestion(str(head.op), wire.OPS)
+        raise Rejected("unknown_op", f"`op` is {quoted(head.op)}, which is not known. {advice}")
+    return head.op
+
+
+def _check(command: wire.Op, names: Names, now_us: int) -> Command:
+    match command:
+        case wire.Schedule():
+            return _create(command, names, now_us)
+        case wire.Cancel():
+            return _cancel(command)
+        case wire.Reschedule():
+            return _reschedule(command, now_us)
+        case wire.Retry():
+            return RetryRun(check_name(command.id, "id"), optional_name(command.run_id, "run_id"))
+        case wire.Get() | wire.Pause() | wire.Resume() | wire.Trigger():
+            return _ONLY_AN_ID[type(command)](check_name(command.id, "id"))
+        case wire.Start():
+            return _start(command, now_us)
+        case wire.Signal():
+            return parse_signal(command)
+        case wire.Declare():
+            return _declare(command, names)
+        case wire.PauseQueue() | wire.ResumeQueue() | wire.LimitQueue():
+            return _control(command)
+    raise AssertionError(f"no check for {type(command)}")
+
+
+def _reschedule(command: wire.Reschedule, now_us: int) -> Reschedule:
+    if not (due := _due(command, now_us)):
+        raise Rejected("missing_field", "`reschedule` needs `at` or `delay`. Give one.")
+    return Reschedule(check_name(command.id, "id"), due)
+
+
+def _control(command: wire.PauseQueue | wire.ResumeQueue | wire.LimitQueue) -> ControlQueue:
+    queue = check_queue(command.queue)
+    if isinstance(command, wire.LimitQueue):
+        return ControlQueue(queue, rate=None if command.rate is None else parse_rate(command.rate))
+    return ControlQueue(queue, paused=isinstance(command, wire.PauseQueue))
+
+
+def _start(command: wire.Start, now_us: int) -> Create:
+    check_headers(command.headers or {}, "headers")
+    return Create(
+        id=optional_name(command.id, "id"),
+        replace=False,
+        due=_due(command, now_us),
+        activity=None,
+        queue=None,
+        tags=check_tags(command.tags or []),
+        options=RunOptions(command.headers) if command.headers else NO_OPTIONS,
+        payload=check_payload(bytes(command.payload)),
+        workflow=check_name(command.workflow, "workflow"),
+        position=parse_position(command.position, command.workflow) if command.position else None,
+    )
+
+
+def _cancel(command: wire.Cancel) -> Cancel | CancelTag:
+    if command.id is not None and command.tag is not None:
+        raise Rejected("conflicting_fields", "`cancel` has both `id` and `tag`. Keep one.")
+    if command.id is not None:
+        return Cancel(check_name(command.id, "id"))
+    if command.tag is not None:
+        return CancelTag(check_name(command.tag, "tag"))
+    raise Rejected("missing_field", "`cancel` needs an `id` or a `tag`. Give one.")
+
+
+def _create(command: wire.Schedule, names: Names, now_us: int) -> Create:
+    payload, envelope, queue = bytes(command.payload), None, None
+    if command.headers:
+        check_headers(command.headers, "headers")
+    if command.message:
+        _refuse_beside_message(command, payload)
+        envelope, payload = parse_message(command.message, command.headers or {}, names)
+    elif command.activity is None:
+        raise Rejected(
+            "missing_field", "There is nothing to run. Give an `activity` or a `message`."
+        )
+    else:
+        check_payload(payload)
+        queue = DEFAULT_QUEUE if command.queue is None else check_queue(command.queue)
+    due, options, repeat = _due(command, now_us), _options(command, envelope), None
+    if command.repeat:
+        zone = parse_zone(command.timezone) if command.timezone else None
+        repeat = parse_repeat(
+            command.repeat, zone, command.at, due.resolve(now_us) if due else None, now_us
+        )
+        if options.expires_us and options.expires_us <= repeat.jitter_us:
+            raise Rejected(
+                "conflicting_fields",
+                "`expires` counts from the tick, so `repeat.jitter` alone could miss the run. "
+                "Make `expires` the longer.",
+            )
+    return Create(
+        id=optional_name(command.id, "id"),
+        replace=command.if_exists == "replace",
+        due=due,
+        activity=optional_name(command.activity, "activity"),
+        queue=queue,
+        tags=check_tags(command.tags) if command.tags else [],
+        options=options,
+        payload=payload,
+        repeat=repeat,
+        key=optional_name(command.key, "key"),
+    )
+
+
+def _declare(command: wire.Declare, names: Names) -> Declare:
+    if command.version is not None:
+        check_version(command.version, command.app)
+    schedules = {}
+    if len(command.schedules) > limits.DECLARED:
+        raise Rejected(
+            "too_large",
+            f"An app declares at most {limits.DECLARED} schedules. Send the rest with a client.",
+        )
+    graphs = tuple(map(parse_graph, command.workflows or ()))
+    for raw in command.schedules:
+        text = bytes(raw)
+        schedule = parse_declared(text, names)
+        schedules[schedule.id or ""] = hashlib.sha256(text).hexdigest()[:32], schedule
+    return Declare(optional_name(command.app, "app"), command.version, schedules, graphs)
+
+
+def parse_declared(text: bytes, names: Names) -> Create:
+    is_schedule = text.startswith(b"{") and _head.decode(text).op in (None, "schedule")
+    # As at the dawn of time: code stays in place after its `until`, and must still be accepted.
+    schedule = parse_command(text, names, 0) if is_schedule else None
+    if not (isinstance(schedule, Create) and schedule.id and schedule.repeat):
+        raise Rejected(
+            "missing_field", "A declared schedule needs an `id`, and `every` or `cron`. Give them."
+        )
+    return msgspec.structs.replace(schedule, replace=True, declared=True)
+
+
+def check_version(version: str, app: str | None) -> None:
+    if app is None:
+        raise Rejected("missing_field", "A `version` belongs to an app. Give the app a name.")
+    try:
+        Version(check_name(version, "version"))
+    except InvalidVersion:
+        raise Rejected(
+            "invalid_field",
+            f"`version` is {quoted(version)}, which cannot be put in order. "
+            'Use a number, or one such as "1.10.2".',
+        ) from None
+
+
+def _refuse_beside_message(command: wire.Schedule, payload: bytes) -> None:
+    for field, given in (
+        ("activity", command.activity is not None),
+        ("payload", payload != b"null"),
+        ("queue", command.queue is not None),
+        ("timeout", command.timeout is not None),
+    ):
+        if given:
+            raise Rejected(
+                "conflicting_fields",
+                f"`{field}` is for an activity, and cannot go with `message`. Keep one.",
+            )
+
+
+def _options(command: wire.Schedule, envelope: Envelope | None) -> RunOptions:
+    retry, timeout, expires = command.retry, command.timeout, command.expires
+    if retry is None and timeout is None and expires is None and not (envelope or command.headers):
+        return NO_OPTIONS
+    return RunOptions(
+        headers=command.headers or {},
+        retry=None if retry is None else parse_retry(retry),
+        timeout_us=None if timeout is None else parse_span(timeout, "timeout"),
+        expires_us=None if expires is None else parse_span(expires, "expires"),
+        message=envelope,
+    )
+
+
+def _due(command: wire.Timed, now_us: int) -> Due | None:
+    zone = None if command.timezone is None else parse_zone(command.timezone)
+    if command.delay is None:
+        return None if command.at is None else Due(parse_time(command.at, "at", zone))
+    if command.at is not None:
+        raise Rejected("conflicting_fields", "Both `at` and `delay` are given. Keep one.")
+    delay_us = max(parse_duration(command.delay, "delay"), 0)
+    check_range(now_us + delay_us, "delay", command.delay)
+    return Due(None, delay_us)

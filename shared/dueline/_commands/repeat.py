@@ -1,0 +1,181 @@
+"""Checks on `repeat`, and the way back from a series to its command."""
+
+import math
+from datetime import UTC, tzinfo
+from typing import Any
+
+from dueline._base.durations import (
+    DAY,
+    HOUR,
+    MILLISECOND,
+    calendar_step,
+    format_duration,
+    parse_span,
+)
+from dueline._base.text import check_text, quoted, suggestion
+from dueline._base.times import format_time, parse_time
+from dueline._commands import wire
+from dueline._model.recurrence import Repeat, Ticks
+from dueline._model.recurrence.cron import NICKNAMES
+from dueline._model.recurrence.zones import offset_us
+from dueline._model.series import Series
+from dueline.errors import Rejected
+
+_LEAST_EVERY_US = 100 * MILLISECOND
+_MOST_CATCH_UP = 10_000
+_MOST_TIMES = 2**53
+_FACTORS = 1.001, 1000
+_CRON_BYTES = 1_000
+_CRON_FIELDS = "minute, hour, day of month, month and day of week, with seconds first if six"
+
+
+def parse_repeat(
+    given: wire.Repeat, zone: tzinfo | None, at: object, at_us: int | None, now_us: int
+) -> Repeat:
+    """Its start is left open: that is fixed when it is recorded."""
+    fields: dict[str, Any] = _rhythm(given)
+    for name in ("misfire", "overlap", "dst_gap", "dst_fold"):
+        if policy := getattr(given, name):
+            fields[name] = policy
+    for name, most in (("times", _MOST_TIMES), ("max_catch_up", _MOST_CATCH_UP)):
+        if (number := getattr(given, name)) is not None:
+            fields[name] = _in_range(number, name, 1, most)
+    if zone:
+        fields["timezone"] = str(zone)
+    if zone and "days" in fields and at_us is not None and (wall_us := _wall_asked_for(at)):
+        fields["first_wall_us"] = wall_us if wall_us != at_us + offset_us(zone, at_us) else None
+    for name in ("until", "next"):
+        if (time := getattr(given, name)) is not None:
+            fields[f"{name}_us"] = parse_time(time, f"repeat.{name}", zone)
+    if given.jitter is not None:
+        fields["jitter_us"] = parse_span(given.jitter, "repeat.jitter", allow_zero=True)
+    if given.grace is not None:
+        fields["grace_us"] = parse_span(given.grace, "repeat.grace")
+    repeat = Repeat(**fields)
+    _check_it_ticks(repeat, at_us, now_us)
+    return repeat
+
+
+def repeat_to_wire(series: Series) -> dict[str, Any]:
+    """The fields of a command whose ticks are the ones that this series has left."""
+    repeat, usual = series.repeat, Repeat()
+    assert series.upcoming_us is not None
+    fields = _rhythm_to_wire(repeat) | {"next": format_time(series.upcoming_us)}
+    if repeat.times:
+        fields["times"] = repeat.times - series.ran
+    if repeat.until_us is not None:
+        fields["until"] = format_time(repeat.until_us)
+    for name in ("misfire", "max_catch_up", "overlap", "dst_gap", "dst_fold"):
+        if (value := getattr(repeat, name)) != getattr(usual, name):
+            fields[name] = value
+    for name in ("jitter", "grace"):
+        if (micros := getattr(repeat, f"{name}_us")) != getattr(usual, f"{name}_us"):
+            fields[name] = format_duration(micros)
+    at = format_time(repeat.start_us)
+    if repeat.first_wall_us is not None:  # only a time without an offset can lie in a gap
+        at = format_time(repeat.first_wall_us).removesuffix("Z")
+    return {"at": at, "timezone": repeat.timezone, "repeat": fields}
+
+
+def _rhythm_to_wire(repeat: Repeat) -> dict[str, Any]:
+    if repeat.cron:
+        return {"cron": repeat.cron}
+    if not repeat.every_us:
+        steps = {"mo": repeat.months, "d": repeat.days}
+        return {"every": "".join(f"{count}{unit}" for unit, count in steps.items() if count)}
+    # In hours, because whole days would be read as a calendar step.
+    every_us = repeat.every_us
+    fields: dict[str, Any] = {
+        "every": format_duration(every_us) if every_us % DAY else f"{every_us // HOUR}h"
+    }
+    if repeat.factor != 1:
+        fields["factor"] = repeat.factor
+    if repeat.max_every_us is not None:
+        fields["max_every"] = format_duration(repeat.max_every_us)
+    return fields
+
+
+def _wall_asked_for(at: object) -> int | None:
+    """The local time that `at` names, if it has no offset."""
+    try:
+        parse_time(0 if at is None else at, "at")
+    except Rejected:
+        return parse_time(at, "at", UTC)
+    return None
+
+
+def _rhythm(given: wire.Repeat) -> dict[str, Any]:
+    if given.cron is None and given.every is None:
+        raise Rejected("missing_field", "`repeat` needs `every` or `cron`. Give one.")
+    if given.cron is not None:
+        for name in ("every", "factor", "max_every"):
+            if getattr(given, name) is not None:
+                raise Rejected(
+                    "conflicting_fields", f"`repeat` has both `cron` and `{name}`. Keep one."
+                )
+        return {"cron": " ".join(check_text(given.cron, "repeat.cron", _CRON_BYTES).split()) or " "}
+    grows = given.factor not in (None, 1)
+    if given.max_every is not None and given.factor is None:
+        raise Rejected("missing_field", "`repeat.max_every` limits growing gaps. Give a `factor`.")
+    if not grows and (step := calendar_step(given.every, "repeat.every")):
+        return {"months": step[0], "days": step[1]}
+    every_us = parse_span(given.every, "repeat.every")
+    if every_us < _LEAST_EVERY_US:
+        raise Rejected(
+            "invalid_duration", f"`repeat.every` is {quoted(given.every)}. Make it at least 100ms."
+        )
+    return {"every_us": every_us} | (_growth(given, every_us) if grows else {})
+
+
+def _growth(given: wire.Repeat, every_us: int) -> dict[str, Any]:
+    factor = float(_in_range(given.factor or 0, "factor", *_FACTORS))
+    if given.max_every is None:
+        return {"factor": factor}
+    max_every_us = parse_span(given.max_every, "repeat.max_every")
+    if max_every_us < every_us:
+        raise Rejected(
+            "conflicting_fields",
+            f"`repeat.max_every` is less than `every`. Give {format_duration(every_us)} or more.",
+        )
+    return {"factor": factor, "max_every_us": max_every_us}
+
+
+def _in_range(number: float, name: str, least: float, most: float) -> float:
+    if not least <= number <= most or math.isnan(number):
+        raise Rejected(
+            "invalid_field",
+            f"`repeat.{name}` is {quoted(number)}. It must be from {least:,} to {most:,}.",
+        )
+    return number
+
+
+def _check_it_ticks(repeat: Repeat, at_us: int | None, now_us: int) -> None:
+    try:
+        first = Ticks.starting(repeat, at_us, now_us).after((repeat.next_us or 0) - 1)
+    except ValueError as error:
+        raise _bad_cron(repeat.cron or "", str(error)) from None
+    if first is not None:
+        return
+    if repeat.until_us is not None:
+        raise Rejected(
+            "never_ticks",
+            f"`repeat.until` is {format_time(repeat.until_us)}, before the first tick. "
+            "Make it later.",
+        )
+    if not repeat.cron:
+        raise Rejected("never_ticks", "`repeat.every` first ticks after the year 9999. Shorten it.")
+    raise Rejected(
+        "never_ticks", f"`repeat.cron` is {quoted(repeat.cron)}, a date that never comes. Mend it."
+    )
+
+
+def _bad_cron(expression: str, cause: str) -> Rejected:
+    if expression.startswith("@"):
+        advice = f"no such name. {suggestion(expression, NICKNAMES)}"
+    elif "?" in expression:
+        advice = "Unix cron has no `?`. Write `*`, and note that Sunday is 0 or 7, not 1."
+    elif cause == "Bad day-of-month":
+        advice = "bad day of month. It must be one that the months given have, from 1 to 31, or L."
+    else:
+        advice = f"{cause.lower().replace('-', ' ')[:100]}. The fields are {_CRON_FIELDS}."
+    return Rejected("invalid_cron", f"`repeat.cron` is {quoted(expression)}: {advice}")

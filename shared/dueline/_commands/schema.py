@@ -1,0 +1,80 @@
+"""The JSON Schema of a message of commands, made from the shapes that decode it."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from dueline._base import limits
+from dueline._commands import wire
+from dueline._commands.descriptions import FIELDS, OPS
+
+Schema = dict[str, Any]
+
+
+def command_schema() -> Schema:
+    """It checks shapes, not whether a time or a cron expression makes sense."""
+    shapes = [_with_its_op(op, shape) for op, shape in wire.OPS.items()]
+    references, definitions = msgspec.json.schema_components(shapes)
+    for name, definition in definitions.items():
+        definition.update(_RULES.get(name, {}))
+        if name in OPS:
+            definition["description"] = OPS[name]
+        for field, schema in definition.get("properties", {}).items():
+            schema.pop("default", None)  # always null, which stands for "absent"
+            if text := FIELDS.get(f"{name}.{field}") or FIELDS.get(field):
+                schema["description"] = text
+    command = {"$ref": "#/$defs/command"}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "Dueline commands",
+        "description": "The body of a message to <namespace>.commands: one command, or an array.",
+        "anyOf": [
+            command,
+            {"type": "array", "items": command, "maxItems": limits.MESSAGE_COMMANDS},
+        ],
+        "$defs": {"command": {"anyOf": list(references)}, **definitions},
+    }
+
+
+def _with_its_op(op: str, shape: type[wire.Op]) -> type[msgspec.Struct]:
+    """A copy of the shape that has the op's name, and accepts no other op."""
+    word: Any = Literal[op]
+    version: Any = Literal[wire.VERSION]
+    fields = [
+        ("op", word | None, None) if op == "schedule" else ("op", word),
+        ("v", version | None, None),
+        *_own_fields(shape),
+    ]
+    return msgspec.defstruct(op, fields, kw_only=True, forbid_unknown_fields=True)
+
+
+def _own_fields(shape: type[wire.Op]) -> Iterator[Any]:
+    for field in msgspec.structs.fields(shape):
+        if field.name not in wire.Op.__struct_fields__:
+            # Without its default: msgspec cannot put a `Raw` one in a schema.
+            yield (field.encode_name, field.type, *([] if field.required else [None]))
+
+
+def _has(*names: str) -> Schema:
+    return {"required": names, "properties": {name: {"not": {"type": "null"}} for name in names}}
+
+
+def _one_of(*names: str) -> Schema:
+    return {"oneOf": [_has(name) for name in names]}
+
+
+def _never(*pairs: tuple[str, str]) -> Schema:
+    return {"not": {"anyOf": [_has(*pair) for pair in pairs]}}
+
+
+# Fields that need or exclude each other, which their types cannot say.
+_RULES = {
+    "schedule": _one_of("activity", "message")
+    | _never(("at", "delay"), *(("message", name) for name in ("payload", "queue", "timeout"))),
+    "start": _never(("at", "delay")),
+    "cancel": _one_of("id", "tag"),
+    "reschedule": _one_of("at", "delay"),
+    "Repeat": _one_of("every", "cron") | _never(("cron", "factor"), ("cron", "max_every")),
+    "Message": _never(("body", "body_base64")),
+}

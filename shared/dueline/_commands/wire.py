@@ -1,0 +1,228 @@
+"""The JSON shape of each command. An optional field that is `null` counts as absent."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from dueline._model.recurrence.repeat import DstFold, DstGap, Misfire, Overlap
+
+VERSION = 1
+
+Seconds = int | float | str
+
+
+class Head(msgspec.Struct, gc=False):
+    """What must be read before the rest can be."""
+
+    op: Any = None
+    v: Any = None
+
+
+class Shape(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class RetryPolicy(Shape):
+    attempts: int | None = None
+    backoff: Seconds | None = None
+    max_backoff: Seconds | None = None
+
+
+class Binary(Shape):
+    """In place of text that is not UTF-8."""
+
+    base64: str
+
+
+class Properties(Shape, omit_defaults=True):
+    content_type: str | Binary | None = None
+    content_encoding: str | Binary | None = None
+    correlation_id: str | Binary | None = None
+    message_id: str | Binary | None = None
+    reply_to: str | Binary | None = None
+    type: str | Binary | None = None
+    app_id: str | Binary | None = None
+    cluster_id: str | Binary | None = None
+    priority: int | None = None
+    timestamp: int | None = None
+    expiration: int | str | None = None
+    delivery_mode: int | None = None
+
+
+class Message(Shape):
+    exchange: str | None = None
+    routing_key: str | None = None
+    body: str | None = None
+    body_base64: str | None = None
+    headers: dict[str, Any] | None = None
+    typed_headers: dict[str, Any] | None = None
+    properties: Properties | None = None
+
+
+class Repeat(Shape):
+    every: Seconds | None = None
+    factor: float | None = None
+    max_every: Seconds | None = None
+    cron: str | None = None
+    times: int | None = None
+    until: Seconds | None = None
+    next: Seconds | None = None
+    jitter: Seconds | None = None
+    misfire: Misfire | None = None
+    grace: Seconds | None = None
+    max_catch_up: int | None = None
+    overlap: Overlap | None = None
+    dst_gap: DstGap | None = None
+    dst_fold: DstFold | None = None
+
+
+class Edge(Shape, kw_only=True, omit_defaults=True):
+    source: str
+    activity: str
+    queue: str | None = None
+    target: str | list[str] | None = None
+    on: str | None = None
+    after: Seconds | None = None
+    every: Seconds | None = None
+    on_failure: str | None = None
+    retry: int | RetryPolicy | None = None
+    timeout: Seconds | None = None
+
+
+class Workflow(Shape, kw_only=True):
+    name: str
+    start: str
+    edges: list[Edge]
+
+
+class Sent(Shape, omit_defaults=True):
+    name: str
+    payload_json: str | None = None
+    stage: str | None = None
+
+
+class Position(Shape, kw_only=True, omit_defaults=True):
+    graph: Workflow
+    stage: str
+    entered_at: Seconds
+    untimed_at: Seconds | None = None
+    after_at: Seconds | None = None
+    fired: Sent | None = None
+    signals: list[Sent] | None = None
+
+
+class Op(Shape):
+    op: str | None = None
+    v: int | None = None
+
+
+class Timed(Op):
+    at: Seconds | None = None
+    delay: Seconds | None = None
+    timezone: str | None = None
+
+
+class Schedule(Timed):
+    id: str | None = None
+    if_exists: Literal["keep", "replace"] | None = None
+    activity: str | None = None
+    payload: msgspec.Raw = msgspec.Raw(b"null")
+    queue: str | None = None
+    message: Message | None = None
+    tags: list[str] | None = None
+    headers: dict[str, str] | None = None
+    retry: int | RetryPolicy | None = None
+    timeout: Seconds | None = None
+    expires: Seconds | None = None
+    key: str | None = None
+    repeat: Repeat | None = None
+
+
+class Cancel(Op):
+    id: str | None = None
+    tag: str | None = None
+
+
+class Reschedule(Timed, kw_only=True):
+    id: str
+
+
+class Retry(Op, kw_only=True):
+    id: str
+    run_id: str | None = None
+
+
+class Get(Op, kw_only=True):
+    id: str
+
+
+class Pause(Op, kw_only=True):
+    id: str
+
+
+class Resume(Op, kw_only=True):
+    id: str
+
+
+class Trigger(Op, kw_only=True):
+    id: str
+
+
+class Declare(Op, kw_only=True):
+    app: str | None = None
+    version: str | None = None
+    schedules: list[msgspec.Raw]
+    workflows: list[Workflow] | None = None
+
+
+class Start(Timed, kw_only=True):
+    workflow: str
+    id: str | None = None
+    payload: msgspec.Raw = msgspec.Raw(b"null")
+    tags: list[str] | None = None
+    headers: dict[str, str] | None = None
+    position: Position | None = None
+
+
+class Signal(Op, kw_only=True):
+    id: str
+    name: str
+    payload: msgspec.Raw = msgspec.Raw(b"null")
+    stage: str | None = None
+
+
+class PauseQueue(Op, kw_only=True):
+    queue: str
+
+
+class ResumeQueue(Op, kw_only=True):
+    queue: str
+
+
+class LimitQueue(Op, kw_only=True):
+    queue: str
+    rate: int | float | str | None = None
+
+
+OPS: dict[str, type[Op]] = {
+    "schedule": Schedule,
+    "cancel": Cancel,
+    "reschedule": Reschedule,
+    "retry": Retry,
+    "get": Get,
+    "pause": Pause,
+    "resume": Resume,
+    "trigger": Trigger,
+    "start": Start,
+    "signal": Signal,
+    "declare": Declare,
+    "pause_queue": PauseQueue,
+    "resume_queue": ResumeQueue,
+    "limit_queue": LimitQueue,
+}
+NESTED: dict[str, type[Shape]] = {
+    "retry": RetryPolicy,
+    "repeat": Repeat,
+    "message": Message,
+    "message.properties": Properties,
+}

@@ -1,0 +1,251 @@
+"""A node's statements: load timers, claim those that are due, and mark them as sent.
+
+A claim leaves `wake_us` as it is, and `mark_sent` clears it soon after the broker's confirm. So a
+claim whose node died is simply an overdue timer, which the shard's next owner loads and claims
+under its higher epoch.
+"""
+
+import contextlib
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+
+from dueline._base.durations import MILLISECOND
+from dueline._ledger.connection import Conflict, Ledger, numbers
+from dueline._ledger.dispatch.ownership import held
+from dueline._ledger.dispatch.parking import GATED, HEAD
+from dueline._ledger.prepared import Prepared
+from dueline._protocol.messages import Timer
+
+MAX_AHEAD_US = 50 * MILLISECOND
+
+
+class Claim(msgspec.Struct, gc=False):
+    serial: int
+    version: int
+    wake_us: int
+    shard: int
+    leased: bool  # then nothing is to be sent but the news that the lease has lapsed
+    run_id: str
+    dispatch: int
+    id: str
+    due_us: int
+    attempts: int
+    attempts_forgiven: int
+    interruptions: int
+    activity: str | None
+    queue: str | None
+    tags: list[str] | None
+    options: str
+    payload: bytes
+    has_turn: bool = False
+    role: str | None = None
+
+
+_CLAIM_COLUMNS = ", ".join(f"claimed.{name}" for name in Claim.__struct_fields__)
+
+
+# Whether the row `s` must wait for something other than its time. A run that is in flight never
+# does. One with a key also waits for an earlier tick of that key to become a run.
+_BARRED = f"""case
+    when state = 'dispatched' or repeat is not null then false
+    when {GATED} then true
+    when key is null or has_turn then false
+    else serial not in (
+        select coalesce({HEAD.replace("{key}", "keys.key")}, 0) from (
+            select distinct key || '' as key from {{ns}}.schedules
+            where serial = any(%(serials)s::bigint[])) keys
+    ) or (
+        select count(*) > 0 from (
+            select from {{ns}}.schedules series
+            where series.key = s.key and repeat is not null and series.due_us + 0 <= s.due_us
+              and series.wake_us + 0 <= (select {{now}}) + %(ahead_us)s limit 1) ticking)
+    end"""
+
+
+# Most runs are small, wait for nothing but their time, and have never been locked. Claiming those
+# needs a quarter of the work. The timeout covers a lock that is taken while this runs.
+_CLAIM_PLAIN = Prepared(
+    f"""
+    set local lock_timeout = '5ms';
+    update {{ns}}.schedules s
+    set state = 'dispatched', version = version + 1, epoch = mine.epoch, dispatch = dispatch + 1,
+        generation = (select generation from {{ns}}.cluster)
+    from (select slot, shard, epoch
+          from unnest(%(shards)s::integer[], %(epochs)s::bigint[]) held (shard, epoch)
+          join {{ns}}.shards using (shard, epoch) join {{ns}}.slots using (shard)) mine
+    where serial = any(%(serials)s::bigint[]) and mine.slot = s.slot and s.xmax = 0
+      and state = 'scheduled' and wake_us + 0 <= (select {{now}}) + %(ahead_us)s
+      and num_nonnulls(s.epoch, parked, key, repeat) = 0 and {GATED} is not true
+      and octet_length(payload) + octet_length(options) <= %(each_bytes)s
+    returning (select {{now}}), {", ".join(Claim.__struct_fields__)}
+    """
+)
+
+
+class DueSeries(msgspec.Struct, gc=False):
+    serial: int
+    version: int
+    wake_us: int
+    id: str
+    run_id: str
+    repeat: str
+    busy: bool  # an earlier run under its id has yet to end
+
+
+@dataclass
+class Claimed:
+    claims: list[Claim]
+    waiting: list[Timer]  # still ours to claim, but not yet due, or over the bytes allowed
+    locked: list[Timer]  # due, but in another transaction's hands
+    now_us: int
+    series: list[DueSeries] = field(default_factory=list)  # due, and for `ticking` to advance
+    to_park: list[Timer] = field(default_factory=list)  # they wait for their key or their queue
+
+
+async def clock(ledger: Ledger) -> int:
+    [(now_us,)] = await ledger.fetch("select {now}")
+    return int(now_us)
+
+
+async def page(
+    ledger: Ledger, slots: Collection[int], after: tuple[int, int], limit: int
+) -> list[Timer]:
+    """The next timers of these slots, in order."""
+    rows: list[Timer] = await ledger.fetch(
+        """
+        set local enable_sort = off;
+        select wake_us, serial, version from {ns}.schedules
+        where wake_us is not null and parked is null
+          and (wake_us, serial) > (%(wake_us)s, %(serial)s)
+          and slot = any(%(slots)s::smallint[])
+        order by wake_us, serial limit %(limit)s
+        """,
+        wake_us=after[0],
+        serial=after[1],
+        slots=numbers(slots),
+        limit=limit,
+    )
+    return rows
+
+
+async def claim(
+    ledger: Ledger, serials: Iterable[int], epochs: Mapping[int, int], max_bytes: int
+) -> Claimed:
+    """Claim those of `serials` that are due, in shards that still have the given `epochs`."""
+    wanted, plain = set(serials), []
+    with contextlib.suppress(Conflict):
+        plain = await ledger.fetch(
+            _CLAIM_PLAIN,
+            serials=numbers(wanted),
+            ahead_us=MAX_AHEAD_US,
+            each_bytes=max_bytes // (len(wanted) or 1),
+            **held(epochs),
+        )
+    claims = [Claim(*row[1:]) for row in plain]
+    if claims and len(claims) == len(wanted):
+        return Claimed(claims, [], [], plain[0][0])
+    wanted -= {each.serial for each in claims}
+    claimed = await _claim_any(ledger, wanted, epochs, max_bytes)
+    claimed.claims += claims
+    return claimed
+
+
+async def _claim_any(
+    ledger: Ledger, serials: Iterable[int], epochs: Mapping[int, int], max_bytes: int
+) -> Claimed:
+    rows = await ledger.fetch(
+        Prepared(
+            """
+        with mine as (
+            select slot, shard, epoch
+            from unnest(%(shards)s::integer[], %(epochs)s::bigint[]) held (shard, epoch)
+            join {ns}.shards using (shard, epoch) join {ns}.slots using (shard)
+        ), seen as materialized (
+            select serial, version, wake_us, mine.shard, mine.epoch, id, run_id, repeat,
+        """
+            + _BARRED
+            + """ as barred,
+                   wake_us <= (select {now}) + %(ahead_us)s as due,
+                   sum(octet_length(payload) + octet_length(options)) over (
+                       order by wake_us, serial rows between unbounded preceding and 1 preceding
+                   ) >= %(max_bytes)s is true as too_much
+            from {ns}.schedules s join mine using (slot)
+            where serial = any(%(serials)s::bigint[])
+              and wake_us + 0 is not null and parked is null and coalesce(s.epoch, 0) < mine.epoch
+        ), held as materialized (
+            select serial, version from {ns}.schedules
+            where serial = any(array(select serial from seen
+                                     where due and not (too_much or barred) and repeat is null))
+            for update skip locked
+        ), chosen as materialized (
+            -- The same version: nobody has touched the timer since it was seen.
+            select serial, shard, epoch from seen join held using (serial, version)
+        ), claimed as (
+            update {ns}.schedules s
+            set state = 'dispatched', version = version + 1, epoch = chosen.epoch,
+                dispatch = dispatch + (not leased)::integer, has_turn = key is not null,
+                -- An earlier claim that was never marked may have been sent, and have started.
+                interruptions = greatest(interruptions, (s.epoch is not null and not leased)::int),
+                generation = (select generation from {ns}.cluster)
+            from chosen
+            where s.serial = any(array(select serial from chosen)) and s.serial = chosen.serial
+            returning s.*, chosen.shard
+        )
+        select {now}, seen.wake_us, serial, seen.version, due and not too_much, barred,
+               case when seen.repeat is not null then array[seen.id, seen.run_id] end, seen.repeat,
+               case when seen.repeat is not null then (
+                   select count(*) > 0 from (
+                       select from {ns}.schedules run
+                       where run.id = seen.id and run.serial <> seen.serial limit 1) runs) end,
+        """
+            + _CLAIM_COLUMNS
+            + """
+        from (select) always left join (seen left join claimed using (serial)) on true
+        """
+        ),
+        serials=numbers(serials),
+        ahead_us=MAX_AHEAD_US,
+        max_bytes=max_bytes,
+        **held(epochs),
+    )
+    claimed = Claimed([], [], [], rows[-1][0])
+    for _, wake_us, serial, version, was_due, barred, ids, repeat, busy, *fields in rows:
+        if fields[0] is not None:
+            claimed.claims.append(Claim(*fields))
+        elif barred:
+            claimed.to_park.append((wake_us, serial, version))
+        elif repeat and was_due:
+            claimed.series.append(DueSeries(serial, version, wake_us, ids[0], ids[1], repeat, busy))
+        elif serial is not None:
+            (claimed.locked if was_due else claimed.waiting).append((wake_us, serial, version))
+    return claimed
+
+
+async def mark_sent(ledger: Ledger, versions: Mapping[int, int]) -> set[int]:
+    """Clear the timers of confirmed claims. Return the serials that were locked, to try again.
+
+    It does not wait for the disk: a mark that a crash of PostgreSQL loses only repeats its run.
+    """
+    rows = await ledger.fetch(
+        Prepared("""
+        set local synchronous_commit = off;
+        with seen as materialized (
+            select serial, version from {ns}.schedules
+            join unnest(%(serials)s::bigint[], %(versions)s::bigint[]) sent (serial, version)
+                using (serial, version)
+            where serial = any(%(serials)s::bigint[])
+        ), held as materialized (
+            select serial, version from {ns}.schedules
+            where serial = any(array(select serial from seen)) for update skip locked
+        ), marked as (
+            update {ns}.schedules set wake_us = null
+            where serial = any(array(select serial from seen join held using (serial, version)))
+        )
+        select serial from seen except select serial from held
+        """),
+        serials=numbers(versions.keys()),
+        versions=numbers(versions.values()),
+    )
+    return {serial for (serial,) in rows}

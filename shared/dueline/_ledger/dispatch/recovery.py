@@ -1,0 +1,58 @@
+"""Send again the runs that the broker had, and may have lost."""
+
+from dueline._ledger.connection import Ledger
+from dueline._ledger.dispatch.ownership import NEXT_RELOAD
+from dueline._ledger.record.recording import STOP_RECORDING
+
+# A lease that is still running needs no help: its runner has the run, or else it will lapse.
+_SEND_AGAIN = """
+    update {ns}.schedules
+    set wake_us = case when leased then {now} else coalesce(wake_us, {now}) end,
+        epoch = null, leased = false, version = version + 1,
+        error = coalesce(error, 'This run was lost and sent again. It may have started.')
+    where state = 'dispatched' and not (leased and epoch is null)
+"""
+
+
+async def generation(ledger: Ledger) -> int:
+    [(current,)] = await ledger.fetch("select generation from {ns}.cluster")
+    return int(current)
+
+
+async def next_generation(ledger: Ledger, current: int) -> int:
+    """Switch to the next marker, unless someone else has. Return how many runs will go again.
+
+    No marker 0 is ever made, so the first node of all comes here too, with nothing to look for.
+    """
+    [(count,)] = await ledger.fetch(
+        f"""
+        {STOP_RECORDING}
+        set local enable_seqscan = on;
+        with switched as (
+            update {{ns}}.cluster set generation = generation + 1
+            where generation = %(current)s returning generation
+        ), again as (
+            {_SEND_AGAIN} and %(current)s > 0 and generation < (select generation from switched)
+            returning 1)
+        select count(*) from again
+        """,
+        current=current,
+    )
+    return int(count)
+
+
+async def recover(ledger: Ledger, queue: str | None = None) -> int:
+    """Send again every run that the broker confirmed and that has no outcome. Count them."""
+    [(count,)] = await ledger.fetch(
+        f"""
+        {STOP_RECORDING}
+        set local enable_seqscan = on;
+        {NEXT_RELOAD}
+        with again as (
+            {_SEND_AGAIN} and wake_us is null and (%(queue)s::text is null or queue = %(queue)s)
+            returning 1)
+        select count(*) from again
+        """,
+        queue=queue,
+    )
+    return int(count)

@@ -1,0 +1,151 @@
+"""Searches whose cost is bounded: they read in short steps, and stop when their time is up."""
+
+import base64
+import time
+from dataclasses import dataclass, field
+
+import msgspec
+
+from dueline._ledger.connection import Ledger, Refused
+from dueline._ledger.read import sections
+from dueline._ledger.read.sections import Section
+from dueline._views.filters import Filter
+from dueline.errors import WrongCall
+
+Key = list[int | str]
+Place = tuple[str, Key]
+"""A section's name, and the last key read in it."""
+
+_ROWS_A_STEP = 5_000
+_MOST_SORTED = 10_000
+_ALONG_THE_INDEX = "set local enable_sort = off; set local enable_bitmapscan = off;"
+_TEXT_KEYS = ("id", "key", "queue", "coalesce(queue, '')")
+
+
+@dataclass
+class Found:
+    serials: list[int] = field(default_factory=list)
+    rest: Place | None = None  # None once everything has been looked at
+
+
+async def find(
+    ledger: Ledger, wanted: Filter, most: int, seconds: float, after: Place | None = None
+) -> Found:
+    """Up to `most` matches; fewer, with a `rest`, if the time runs out."""
+    found, deadline = Found(), time.monotonic() + seconds
+    for table in sections.tables(wanted):
+        for section in await _plan(ledger, wanted, table, after):
+            key: Key | None = []
+            if after:
+                if section.name != after[0]:
+                    continue
+                key, after = _checked(after[1], section), None
+            while key is not None:
+                left = most - len(found.serials)
+                serials, key = await _step(ledger, wanted, section, key, left)
+                found.serials += serials
+                if key and (len(serials) == left or time.monotonic() > deadline):
+                    found.rest = section.name, key
+                    return found
+    if after:
+        raise _bad_cursor()
+    return found
+
+
+async def count_state(ledger: Ledger, state: str, most: int) -> tuple[int, bool]:
+    """How many, and whether there may be more. It reads no more than `most` rows of a section."""
+    wanted, count, more = Filter(states=[state]), 0, False
+    [table] = sections.tables(wanted)
+    for section in sections.sections(wanted, table):
+        [(hits, seen)] = await ledger.fetch(
+            f"""
+            {_ALONG_THE_INDEX}
+            select count(*) filter (where hit), count(*) from (
+                select {section.holds} and {sections.matching(wanted)} as hit
+                from {{ns}}.{table} it where {section.ranges[0]} limit %(rows)s) seen
+            """,
+            rows=most + 1,
+            **sections.parameters(wanted),
+        )
+        count, more = count + hits, more or seen > most
+        if count > most:
+            return most, True
+    return count, more
+
+
+async def _plan(ledger: Ledger, wanted: Filter, table: str, after: Place | None) -> list[Section]:
+    """A search that goes on keeps the order in which it began."""
+    if not (wanted.id or wanted.prefix):
+        for section, rows in sections.few(wanted, table, _MOST_SORTED):
+            if after:
+                if after[0] == section.name:
+                    return [section]
+                continue
+            [(count,)] = await ledger.fetch(
+                f"select count(*) from ({rows}) few", **sections.parameters(wanted)
+            )
+            if count <= _MOST_SORTED:
+                return [section] if count else []
+    return sections.sections(wanted, table)
+
+
+async def _step(
+    ledger: Ledger, wanted: Filter, section: Section, after: Key, most: int
+) -> tuple[list[int], Key | None]:
+    """The next matches, and where to go on unless the section has ended."""
+    direction, beyond = (" desc", "<") if section.backwards else ("", ">")
+    names = [f"k{n}" for n in range(len(section.key))]
+    keys = ", ".join(f"{each} as {name}" for each, name in zip(section.key, names, strict=True))
+    order = ", ".join(name + direction for name in names)
+    start = f"({', '.join(section.key)}) {beyond} ({', '.join(f'%({n})s' for n in names)})"
+    ranges = " union all ".join(
+        f"""(select serial, {keys}, {section.holds} and {sections.matching(wanted)} as hit
+             from {{ns}}.{section.table} it where {where} and {start if after else "true"}
+             order by {order} limit %(rows)s)"""
+        for where in section.ranges
+    )
+    try:
+        [(serials, last)] = await ledger.fetch(
+            f"""
+            {_ALONG_THE_INDEX if section.is_sorted else ""}
+            with kept as (
+                select *, count(*) over (rows unbounded preceding) as nth from (
+                    select *, row_number() over (rows unbounded preceding) as n
+                    from (select * from ({ranges}) ranges order by {order} limit %(rows)s) sorted
+                ) seen where hit or n = %(rows)s limit %(most)s)
+            select array(select serial from kept where hit),
+                   (select json_build_array({", ".join(names)}) from kept
+                    where n = %(rows)s or nth = %(most)s)
+            """,
+            rows=_ROWS_A_STEP,
+            most=most,
+            **dict(zip(names, after, strict=False)),
+            **sections.parameters(wanted),
+        )
+    except Refused:
+        raise _bad_cursor() from None
+    return serials, last
+
+
+def to_cursor(place: Place | None) -> str | None:
+    return place and base64.urlsafe_b64encode(msgspec.json.encode(place)).decode().rstrip("=")
+
+
+def from_cursor(cursor: str | None) -> Place | None:
+    if not cursor:
+        return None
+    try:
+        place: Place = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=Place)
+    except (ValueError, msgspec.DecodeError):
+        raise _bad_cursor() from None
+    return place
+
+
+def _checked(key: Key, section: Section) -> Key:
+    if [isinstance(it, str) for it in key] != [it in _TEXT_KEYS for it in section.key]:
+        raise _bad_cursor()
+    return key
+
+
+def _bad_cursor() -> WrongCall:
+    return WrongCall("The cursor does not belong to this search. Begin again at the first page.")

@@ -1,0 +1,131 @@
+"""Where a search looks. Each row is in one section, and each section is read along one index."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from dueline._model.schedule import ENDED_STATES, LIVE_STATES
+from dueline._views.filters import Filter
+
+SENT = "wake_us is null and not is_paused and role is distinct from 'task'"
+PUT_OFF = "wake_us <> due_us and parked is null"
+TIMERS = "wake_us is not null and parked is null"
+
+_BY_DUE = ("due_us", "serial")
+_BY_END = ("ended_us", "serial")
+_STAGED = "workflow = %(workflow)s and (%(stage)s::text is null or stage = %(stage)s)"
+_CONDITIONS = {
+    "id": "id = %(id)s",
+    "prefix": "id >= %(prefix)s and id < %(prefix)s || repeat(chr(1114111), 51)",
+    "tag": 'tags is not null and tags @> array[%(tag)s::text collate "C"]',
+    "activity": "activity = %(activity)s",
+    "queue": "queue = %(queue)s",
+    "workflow": f"role = 'task' and (select {_STAGED} from {{ns}}.tasks where serial = it.serial)",
+    "due_from_us": "due_us >= %(due_from_us)s",
+    "due_until_us": "due_us <= %(due_until_us)s",
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    table: str
+    ranges: tuple[str, ...]  # of the index; several are merged
+    key: tuple[str, ...]
+    backwards: bool = False
+    holds: str = "true"  # of the rows in those ranges, the ones that are not another section's
+    is_sorted: bool = True  # by its index
+
+
+def parameters(wanted: Filter) -> dict[str, Any]:
+    return asdict(wanted) | {"states": wanted.among(LIVE_STATES + ENDED_STATES)}
+
+
+def matching(wanted: Filter) -> str:
+    """A condition on the row `it`, of either table."""
+    kinds = ["series = 0"]
+    if wanted.states:
+        kinds.append("role is null")
+    if wanted.activity or wanted.queue:
+        kinds.append("role = 'edge'")
+    return f"state = any(%(states)s) and ({' or '.join(kinds)}) and {_given(wanted, *_CONDITIONS)}"
+
+
+def tables(wanted: Filter) -> list[str]:
+    both = {"schedules": LIVE_STATES, "history": ENDED_STATES}
+    return [table for table, states in both.items() if wanted.among(states)]
+
+
+def few(wanted: Filter, table: str, most: int) -> list[tuple[Section, str]]:
+    """Shortcuts that must be sorted, each with the query for its rows: it pays if those are few."""
+    key, backwards = (_BY_DUE, False) if table == "schedules" else (_BY_END, True)
+    found = []
+    if wanted.tag:
+        tagged = _CONDITIONS["tag"]
+        # A tag's index is read whole, whatever the limit. A sample spares that for a common tag.
+        sample = f"select count(*) from {{ns}}.{table} tablesample system (0.1) where {tagged}"
+        rows = f"""
+            select from generate_series(0, {most}) where ({sample}) > {most // 200}
+            union all select from {{ns}}.{table} where {tagged} limit {most + 1}"""
+        found.append(("tagged", tagged, rows))
+    if wanted.workflow:
+        states = wanted.among(LIVE_STATES if table == "schedules" else ENDED_STATES)
+        rows = f"""
+            select serial from {{ns}}.tasks where {_STAGED} and state in ({_listed(states)})
+            and version = any(0 || array(select version from {{ns}}.workflows
+                                         where name = %(workflow)s))"""
+        found.append(("staged", f"serial = any(array({rows}))", f"{rows} limit {most + 1}"))
+    return [
+        (Section(f"{table}.{name}", table, (where,), key, backwards, is_sorted=False), rows)
+        for name, where, rows in found
+    ]
+
+
+def sections(wanted: Filter, table: str) -> list[Section]:
+    if wanted.id or wanted.prefix:
+        ids = (_given(wanted, "id", "prefix"),)
+        if table == "schedules":
+            key = ("id", "(case when holds_id then 0 else serial end)")
+            return [Section("live", table, ids, key)]
+        return [Section("ended", table, ids, ("id", "series", "serial"), bool(wanted.id))]
+    return _live(wanted) if table == "schedules" else [_ended(wanted)]
+
+
+def _live(wanted: Filter) -> list[Section]:
+    due = _given(wanted, "due_from_us", "due_until_us")
+    queue = _given(wanted, "queue")
+    timers = f"{TIMERS} and {due.replace('due_us', 'wake_us')}"
+    if not wanted.among(["scheduled"]):
+        timers += " and wake_us <= (select {now}) + 1000000"  # no later one has been claimed
+    sent_to = queue.replace("queue =", "coalesce(queue, '') =")
+    either = ["scheduled", "dispatched"]
+    runs = [
+        ("sent", ["dispatched"], f"{SENT} and {sent_to}", ("coalesce(queue, '')", *_BY_DUE)),
+        ("put_off", either, f"{PUT_OFF} and {due}", _BY_DUE),
+        ("queued", ["scheduled"], f"parked = 'queue' and {queue}", ("queue", "wake_us", "serial")),
+        ("keyed", ["scheduled"], "parked = 'key'", ("key", *_BY_DUE)),
+        ("timed", either, timers, ("wake_us", "serial")),
+    ]
+    others = [
+        ("tasks", ["scheduled"], f"role = 'task' and not is_paused and {due}", _BY_DUE),
+        ("paused", ["paused"], f"is_paused and {due}", _BY_DUE),
+    ]
+    holds = {"timed": "wake_us = due_us"}
+    return [
+        Section(name, "schedules", (where,), key, holds=holds.get(name, "true"))
+        for name, states, where, key in (others if wanted.workflow else [*runs, *others])
+        if wanted.among(states)
+    ]
+
+
+def _ended(wanted: Filter) -> Section:
+    ranges = tuple(f"state = '{state}'" for state in wanted.among(ENDED_STATES))
+    return Section("history", "history", ranges, _BY_END, backwards=True)
+
+
+def _given(wanted: Filter, *fields: str) -> str:
+    given = [_CONDITIONS[field] for field in fields if getattr(wanted, field) is not None]
+    return " and ".join(given) or "true"
+
+
+def _listed(states: list[str]) -> str:
+    return ", ".join(f"'{state}'" for state in states)

@@ -1,0 +1,93 @@
+"""The schedules that an action on a whole filter may touch."""
+
+from typing import NamedTuple
+
+from dueline._ledger.connection import Ledger, numbers
+from dueline._ledger.read import sections
+from dueline._views.filters import Filter
+
+_ROWS_A_STEP = 10_000
+# A command names an id's latest use, so a row that is not that is left alone.
+_IS_LATEST = """it.series = 0
+    and not exists (select from {ns}.schedules s
+                    where s.id = it.id and s.series = 0 and s.serial > it.serial offset 0)
+    and not exists (select from {ns}.history h
+                    where h.id = it.id and h.series = 0 and h.serial > it.serial offset 0)"""
+_HOLDER = "holds_id and series = 0"
+_FAILED_TASK = f"state = 'failed' and role = 'task' and {_IS_LATEST}"
+# Not an earlier use of an id: its work may have been done since.
+_FAILED_RUN = f"""state = 'failed' and role is null and repeat is null
+    and (series > 0 or {_IS_LATEST})"""
+# For each op: which live rows it suits, and which ended ones.
+_SUITS = {
+    "cancel": (_HOLDER, _FAILED_TASK),
+    "pause": (f"{_HOLDER} and state <> 'paused'", "false"),
+    "resume": (f"{_HOLDER} and state = 'paused'", "false"),
+    "trigger": (_HOLDER, "false"),
+    "reschedule": (_HOLDER, "false"),
+    "retry": ("false", f"{_FAILED_RUN} or {_FAILED_TASK}"),
+}
+OPS = tuple(_SUITS)
+_RUN_TO_RETRY = """case when role = 'task' then (
+    select task::json ->> 'failed_run' from {ns}.tasks t where t.serial = it.serial
+) else run_id end"""
+
+
+class Target(NamedTuple):
+    id: str
+    run_id: str | None  # for a retry
+
+
+async def newest(ledger: Ledger) -> int:
+    """The highest serial so far."""
+    [(serial,)] = await ledger.fetch(
+        "select greatest(0, (select max(serial) from {ns}.schedules),"
+        " (select max(serial) from {ns}.history))"
+    )
+    return int(serial)
+
+
+async def next_serials(
+    ledger: Ledger, wanted: Filter, after: int, until: int
+) -> tuple[list[int], int]:
+    """The matches among the next serials, and the last one looked at.
+
+    No action changes a serial, so a walk meets each row once, even one that it moves or ends.
+    """
+    tables = sections.tables(wanted)
+    ends = ", ".join(
+        f"(select serial from {{ns}}.{table} where serial > %(after)s"
+        f" order by serial offset {_ROWS_A_STEP} limit 1)"
+        for table in tables
+    )
+    matches = " union all ".join(
+        f"""select serial from (
+                select * from {{ns}}.{table} where serial > %(after)s and serial <= (table edge)
+                offset 0) it
+            where {sections.matching(wanted)}"""
+        for table in tables
+    )
+    [(serials, last)] = await ledger.fetch(
+        f"with edge as (select least(%(until)s, {ends})) select array({matches}), (table edge)",
+        after=after,
+        until=until,
+        **sections.parameters(wanted),
+    )
+    return serials, last
+
+
+async def among(ledger: Ledger, wanted: Filter, op: str, serials: list[int]) -> list[Target]:
+    """Those that still match, and that the op suits."""
+    run_id = _RUN_TO_RETRY if op == "retry" else "null"
+    both = " union all ".join(
+        f"""select serial, id, {run_id} as run_id from (
+                select * from {{ns}}.{table} where serial = any(%(serials)s::bigint[]) offset 0) it
+            where ({suits}) and {sections.matching(wanted)}"""
+        for table, suits in zip(("schedules", "history"), _SUITS[op], strict=True)
+    )
+    rows = await ledger.fetch(
+        f"select id, run_id from ({both}) found order by serial",
+        serials=numbers(serials),
+        **sections.parameters(wanted),
+    )
+    return [Target(*row) for row in rows]

@@ -1,0 +1,1 @@
+"""A recorder's statements: they write commands and outcomes down."""

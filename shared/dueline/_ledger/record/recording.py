@@ -1,0 +1,58 @@
+"""The transaction in which a recorder applies a batch, and the fence around it."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from dueline._ledger.connection import Ledger
+from dueline._ledger.prepared import Prepared
+from dueline.errors import Unavailable
+
+_LOCK = "hashtext('dueline recording'), hashtext('{ns}')"
+# Batches share this lock. Whatever they rely on, the epoch or the place of the slots, is changed
+# only under the exclusive one. Unlike a row lock, it serves its waiters in order.
+SHARE_RECORDING = f"select pg_advisory_xact_lock_shared({_LOCK});"
+STOP_RECORDING = f"select pg_advisory_xact_lock({_LOCK});"
+
+_BEGIN = Prepared(SHARE_RECORDING + "select {now}, recorder_epoch, revision from {ns}.cluster")
+
+
+@dataclass
+class Recording:
+    ledger: Ledger
+    now_us: int = 0
+    owner_of_slot: tuple[str | None, ...] = ()
+    shard_of_slot: tuple[int, ...] = ()
+    controlled_queues: frozenset[str] = frozenset()
+    _revision: int = 0
+
+    @contextlib.asynccontextmanager
+    async def batch(self, epoch: int | None = None) -> AsyncIterator[None]:
+        """Begin a transaction, and refresh `now_us` and the layout. Commands give their `epoch`."""
+        async with self.ledger.transaction(_BEGIN) as [(self.now_us, active_epoch, revision)]:
+            if epoch is not None and epoch != active_epoch:
+                raise Unavailable("Another recorder has taken over the commands.")
+            if revision != self._revision:
+                await self._read_layout()
+                self._revision = revision
+            yield
+
+    async def _read_layout(self) -> None:
+        [(shards, owners, gated)] = await self.ledger.fetch(
+            """
+            select array_agg(shard order by slot), array_agg(owner order by slot),
+                   array(select queue from {ns}.queues where paused or gap_us > 0)
+            from {ns}.slots join {ns}.shards using (shard)
+            """
+        )
+        self.shard_of_slot, self.owner_of_slot = tuple(shards), tuple(owners)
+        self.controlled_queues = frozenset(gated)
+
+
+async def raise_epoch(ledger: Ledger) -> int:
+    """Fence off every recorder that was active before."""
+    [(epoch,)] = await ledger.fetch(
+        STOP_RECORDING
+        + "update {ns}.cluster set recorder_epoch = recorder_epoch + 1 returning recorder_epoch"
+    )
+    return int(epoch)

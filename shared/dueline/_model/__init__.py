@@ -1,0 +1,1 @@
+"""The things that Dueline stores: schedules, series, workflows, tasks and shards."""

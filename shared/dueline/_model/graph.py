@@ -1,0 +1,92 @@
+"""A workflow's graph. The ledger stores it as JSON, so a field may be added but never renamed."""
+
+import functools
+from collections.abc import Iterable
+
+import msgspec
+
+from dueline._base.durations import format_duration
+from dueline._model.retry import Retry
+
+
+class Edge(msgspec.Struct, frozen=True, omit_defaults=True):
+    """It has at most one of `on`, `after_us` and `every_us`. With none, it is untimed."""
+
+    source: str
+    activity: str
+    queue: str
+    targets: tuple[str, ...] = ()
+    on: str | None = None
+    after_us: int | None = None
+    every_us: int | None = None
+    on_failure: str | None = None
+    retry: Retry | None = None
+    timeout_us: int | None = None
+
+    @property
+    def is_untimed(self) -> bool:
+        return self.on is None and self.after_us is None and self.every_us is None
+
+    @property
+    def needs_no_signal(self) -> bool:
+        """To move its task."""
+        return self.on is None and self.every_us is None
+
+    @property
+    def ends(self) -> tuple[str, ...]:
+        """Every stage that it can lead to."""
+        return (*self.targets, self.on_failure) if self.on_failure else self.targets
+
+    @property
+    def when(self) -> str:
+        if self.after_us is not None:
+            return f"after {format_duration(self.after_us)}"
+        if self.every_us is not None:
+            return f"every {format_duration(self.every_us)}"
+        return "at once" if self.on is None else f"on {self.on}"
+
+
+class Graph(msgspec.Struct, frozen=True, dict=True):
+    name: str
+    start: str
+    edges: tuple[Edge, ...]
+
+    @functools.cached_property
+    def stages(self) -> list[str]:
+        """Those that can be reached, the nearest to the start first."""
+        return self.reach([self.start])
+
+    @functools.cached_property
+    def most_runs(self) -> int:
+        """That a task can have armed at once."""
+        return 1 + sum(edge.every_us is not None for edge in self.edges)
+
+    @functools.cached_property
+    def _by_source(self) -> dict[str, dict[int, Edge]]:
+        by_source: dict[str, dict[int, Edge]] = {}
+        for number, edge in enumerate(self.edges):
+            by_source.setdefault(edge.source, {})[number] = edge
+        return by_source
+
+    def leaving(self, stage: str) -> dict[int, Edge]:
+        """The edges of a stage, by their number in the graph. A final stage has none."""
+        return self._by_source.get(stage, {})
+
+    def reach(self, stages: Iterable[str]) -> list[str]:
+        """These stages, and all that can follow them."""
+        found = list(dict.fromkeys(stages))
+        seen = set(found)
+        for stage in found:
+            for end in (end for edge in self.leaving(stage).values() for end in edge.ends):
+                if end not in seen:
+                    seen.add(end)
+                    found.append(end)
+        return found
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+@functools.lru_cache(maxsize=256)
+def decode_graph(text: str) -> Graph:
+    return msgspec.json.decode(text, type=Graph)

@@ -1,0 +1,100 @@
+"""Mistakes that a graph shows up: in itself, or in a signal."""
+
+from collections.abc import Iterable
+
+from dueline._base import limits
+from dueline._base.text import quoted, suggestion
+from dueline._model.graph import Edge, Graph
+from dueline._model.task import SentSignal
+from dueline.errors import Rejected
+
+
+def check_edge(edge: Edge, others: Iterable[Edge]) -> None:
+    """All that can be told from an edge and those that were defined before it."""
+    it = f"`{edge.activity}` from `{edge.source}`"
+    if sum(each is not None for each in (edge.on, edge.after_us, edge.every_us)) > 1:
+        raise _bad(f"{it} has more than one of `on`, `after` and `every`. Make an edge for each.")
+    if edge.every_us is not None and edge.ends:
+        raise _bad(f"{it} has `every`, so it leads nowhere. Remove `target` and `on_failure`.")
+    if edge.every_us is None and not edge.targets:
+        raise _bad(f"{it} leads nowhere. Give it a `target`, or `every` to stay and repeat.")
+    for other in others:
+        if other.source == edge.source:
+            _check_rivals(edge, other)
+            _check_rivals(other, edge)
+
+
+def _check_rivals(edge: Edge, rival: Edge) -> None:
+    it = f"`{edge.activity}` ({edge.when}) from `{edge.source}`"
+    beaten = f"`{rival.activity}` ({rival.when})"
+    if (edge.is_untimed and rival.is_untimed) or (edge.on is not None and edge.on == rival.on):
+        raise _bad(
+            f"{it} could never win, since {beaten} fires just as it does. "
+            "Have one activity choose among several targets."
+        )
+    if rival.after_us is not None and rival.after_us <= (edge.after_us or edge.every_us or 0):
+        verb = "win" if edge.every_us is None else "run"
+        raise _bad(f"{it} could never {verb}, since {beaten} takes the task first. Remove one.")
+
+
+def check_graph(graph: Graph) -> None:
+    for number, edge in enumerate(graph.edges):
+        check_edge(edge, graph.edges[:number])
+    sources = list(dict.fromkeys(edge.source for edge in graph.edges))
+    if graph.start not in sources:
+        advice = suggestion(graph.start, sources, "Give it an edge.")
+        raise _bad(f"No edge leaves the start, `{graph.start}`. {advice}")
+    named = {graph.start, *(end for edge in graph.edges for end in edge.ends)}
+    for stage in sources:
+        if stage not in named:
+            advice = suggestion(stage, named, "Make it a `target`.")
+            raise _bad(f"The stage `{stage}` is unknown: no edge leads to it. {advice}")
+    for stage in sources:
+        if stage not in graph.stages:
+            raise _bad(f"The stage `{stage}` is unreachable from the start, `{graph.start}`.")
+        _check_can_be_held(graph, stage)
+
+
+def _check_can_be_held(graph: Graph, stage: str) -> None:
+    """A timed edge beats an untimed one only if that is held back, by `start` or by a `Move`."""
+    if stage == graph.start or any(stage in edge.targets for edge in graph.edges):
+        return
+    edges = graph.leaving(stage).values()
+    untimed = next((edge for edge in edges if edge.is_untimed), None)
+    timed = next((edge for edge in edges if edge.after_us or edge.every_us), None)
+    if untimed and timed:
+        raise _bad(
+            f"`{timed.activity}` ({timed.when}) from `{stage}` could never win, since only a "
+            f"failure leads there, and `{untimed.activity}` then runs at once. Remove one."
+        )
+
+
+def check_signal(signal: SentSignal, graph: Graph, version: int) -> None:
+    it = f"version {version} of the workflow `{graph.name}`"
+    if signal.stage is not None and signal.stage not in graph.stages:
+        advice = suggestion(signal.stage, graph.stages)
+        raise Rejected(
+            "unknown_stage", f"`stage` is {quoted(signal.stage)}, which {it} lacks. {advice}"
+        )
+    names = {edge.on for edge in graph.edges if edge.on and signal.stage in (None, edge.source)}
+    if signal.name not in names:
+        where = f" at `{signal.stage}`" if signal.stage else ""
+        advice = suggestion(signal.name, names) if names else "It takes no signal."
+        raise Rejected(
+            "unknown_signal",
+            f"`name` is {quoted(signal.name)}, for which {it} has no edge{where}. {advice}",
+        )
+
+
+def check_room(waiting: list[SentSignal]) -> None:
+    size = sum(len(signal.payload) for signal in waiting)
+    if len(waiting) > limits.WAITING_SIGNALS or size > limits.WAITING_SIGNAL_BYTES:
+        raise Rejected(
+            "too_large",
+            f"A task keeps at most {limits.WAITING_SIGNALS} signals waiting, of "
+            f"{limits.WAITING_SIGNAL_BYTES:,} characters in all. Send this when it has moved on.",
+        )
+
+
+def _bad(message: str) -> Rejected:
+    return Rejected("invalid_workflow", message)

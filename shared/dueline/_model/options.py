@@ -1,0 +1,57 @@
+"""The options of a schedule: what its run needs besides the payload. They never change.
+
+The ledger stores them as JSON, so a field may be added but never renamed or removed.
+"""
+
+from typing import Any
+
+import msgspec
+
+from dueline._model.retry import Retry
+
+
+class Envelope(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where a message goes, and what travels with its body."""
+
+    exchange: str = ""
+    routing_key: str = ""
+    headers: dict[str, Any] = {}
+    properties: dict[str, Any] = {}  # text that is not UTF-8 is {"base64": …}
+    typed_headers: dict[str, Any] = {}  # see dueline._commands.typed_headers
+
+
+class EdgeRef(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The edge that a task's run travels."""
+
+    workflow: str
+    stage: str
+    targets: tuple[str, ...] = ()
+    signal: str | None = None
+    signal_payload: str = "null"  # JSON
+
+
+class RunOptions(msgspec.Struct, frozen=True, omit_defaults=True):
+    headers: dict[str, str] = {}
+    retry: Retry | None = None
+    timeout_us: int | None = None
+    expires_us: int | None = None
+    message: Envelope | None = None
+    edge: EdgeRef | None = msgspec.field(default=None, name="leg")
+
+
+def added_headers(schedule_id: str, run_id: str, tags: list[str] | None) -> dict[str, object]:
+    """What Dueline adds to each message that it publishes."""
+    ids: dict[str, object] = {"x-dueline-id": schedule_id, "x-dueline-run-id": run_id}
+    return ids | {"x-dueline-tags": tags} if tags else ids
+
+
+NO_OPTIONS = RunOptions()
+_decoder = msgspec.json.Decoder(RunOptions)
+
+
+def encode_options(options: RunOptions) -> str:
+    return "{}" if options is NO_OPTIONS else msgspec.json.encode(options).decode()
+
+
+def decode_options(text: str) -> RunOptions:
+    return NO_OPTIONS if text == "{}" else _decoder.decode(text)

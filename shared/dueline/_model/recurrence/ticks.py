@@ -1,0 +1,85 @@
+"""The ticks of a `Repeat`. No question here takes longer because the span is longer."""
+
+import hashlib
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from dueline._base.times import LATEST
+from dueline._model.recurrence.cron import Cron, cron
+from dueline._model.recurrence.grids import Calendar, Interval
+from dueline._model.recurrence.repeat import Repeat
+
+_MOST_COUNTED = 100
+
+
+class Ticks:
+    def __init__(self, repeat: Repeat) -> None:
+        self.repeat = repeat
+        self._until = LATEST if repeat.until_us is None else repeat.until_us
+        self._line: Cron | Interval | Calendar
+        if repeat.cron:
+            zone = ZoneInfo(repeat.timezone)
+            self._line = cron(repeat.cron, zone, repeat.dst_gap, repeat.dst_fold)
+        elif repeat.every_us:
+            self._line = Interval(repeat)
+        else:
+            self._line = Calendar(repeat, ZoneInfo(repeat.timezone))
+
+    @classmethod
+    def starting(cls, repeat: Repeat, at_us: int | None, now_us: int) -> "Ticks":
+        """A grid starts at `at_us`, else one step from now. For cron it means "not before"."""
+        if repeat.next_us is not None:  # it began elsewhere, so the present has no say
+            start_us = repeat.next_us if at_us is None else at_us
+            return cls(msgspec.structs.replace(repeat, start_us=start_us, next_us=None))
+        if repeat.cron:
+            return cls(msgspec.structs.replace(repeat, start_us=max(at_us or 0, now_us)))
+        if at_us is None:
+            fold = "first" if repeat.dst_fold == "both" else repeat.dst_fold  # not now's own twin
+            from_now = cls(msgspec.structs.replace(repeat, start_us=now_us, dst_fold=fold))
+            at_us = from_now._line.after(now_us) or LATEST + 1
+        return cls(msgspec.structs.replace(repeat, start_us=at_us))
+
+    @property
+    def first(self) -> int | None:
+        return self.after(-1)
+
+    def after(self, instant: int) -> int | None:
+        tick = self._line.after(max(instant, self.repeat.start_us - 1))
+        return tick if tick is not None and tick <= self._until else None
+
+    def between(self, low: int, high: int) -> Iterator[int]:
+        """Both ends are included."""
+        tick = self.after(low - 1)
+        while tick is not None and tick <= high:
+            yield tick
+            tick = self.after(tick)
+
+    def last(self, count: int, low: int, high: int) -> list[int]:
+        """The last `count` ticks between these."""
+        high, reach = min(high, self._until), count
+        while count:
+            start = self._line.back(high, reach, low)
+            found = deque(self.between(start, high), maxlen=count)
+            if len(found) == count or start == low:
+                return list(found)
+            reach *= 2
+        return []
+
+    def count(self, low: int, high: int) -> int | None:
+        """How many ticks lie between these; None if they are too many to count one by one."""
+        if isinstance(self._line, Interval):
+            return self._line.count(min(high, self._until)) - self._line.count(low - 1)
+        count = sum(1 for _ in islice(self.between(low, high), _MOST_COUNTED + 1))
+        return count if count <= _MOST_COUNTED else None
+
+    def jittered(self, tick: int, schedule_id: str) -> int:
+        """When the tick goes out: the same on any node, and always before the next tick."""
+        if not self.repeat.jitter_us:
+            return tick
+        room = min(self.repeat.jitter_us + 1, (self._line.after(tick) or LATEST + 1) - tick)
+        digest = hashlib.blake2b(f"{tick} {schedule_id}".encode(), digest_size=12).digest()
+        return tick + int.from_bytes(digest) % room

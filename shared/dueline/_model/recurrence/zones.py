@@ -1,0 +1,45 @@
+"""Wall clocks and instants, across the changes of a zone's offset."""
+
+from datetime import datetime, timedelta, tzinfo
+
+from dueline._base.durations import DAY, SECOND
+from dueline._base.times import LATEST, local_instant, to_datetime, to_micros
+from dueline._model.recurrence.repeat import DstFold, DstGap
+
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def offset_us(zone: tzinfo, instant: int) -> int:
+    # A wall clock can show the year 10000 before UTC does. No zone changes on that last day.
+    moment = to_datetime(min(instant, LATEST - DAY)).astimezone(zone)
+    return (moment.utcoffset() or timedelta()) // _MICROSECOND
+
+
+def to_wall(wall_us: int) -> datetime:
+    """A reading of a wall clock. Its UTC is only a label: it has no gaps and no folds."""
+    return to_datetime(wall_us)
+
+
+def next_change(zone: tzinfo, after: int, until: int) -> int | None:
+    """The instant at which the offset changes in that span, which holds one change at most."""
+    offset = offset_us(zone, after)
+    if offset_us(zone, until) == offset:
+        return None
+    before, at = after // SECOND, until // SECOND
+    while at - before > 1:
+        middle = (before + at) // 2
+        if offset_us(zone, middle * SECOND) == offset:
+            before = middle
+        else:
+            at = middle
+    return at * SECOND
+
+
+def instants(wall: datetime, zone: tzinfo, gap: DstGap, fold: DstFold) -> list[int]:
+    """When a fixed time of day ticks: usually once, but on two nights a year by these policies."""
+    first, second = (to_micros(wall.replace(tzinfo=zone, fold=each)) for each in (0, 1))
+    if first == second:
+        return [first]
+    if first > second:
+        return [local_instant(wall, zone)] if gap == "shift" else []
+    return {"first": [first], "second": [second], "both": [first, second]}[fold]

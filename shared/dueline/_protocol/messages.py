@@ -1,0 +1,206 @@
+"""What the roles send each other: MessagePack, behind one byte that gives the version.
+
+These messages wait in queues across upgrades. Add fields only at the end, with a default.
+"""
+
+import enum
+from collections.abc import Iterable
+from typing import Annotated, Generic, Literal, TypeVar
+
+import msgspec
+
+from dueline._model.options import RunOptions
+from dueline._model.retry import DEFAULT_POLICY, Policy
+from dueline._model.schedule import Schedule
+
+VERSION = 1
+_PREFIX = bytes([VERSION])
+
+T = TypeVar("T")
+Whole = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+
+class Record(msgspec.Struct, array_like=True, gc=False):
+    pass
+
+
+class Ticket(Record):
+    """Names one dispatch of one run. The run id guards against a ledger restored from backup."""
+
+    serial: Whole
+    run_id: str
+    dispatch: Whole
+    awaited: bool = False  # another run waits for its outcome, which should not linger
+
+
+class Work(Record):
+    """A run, on its way to a runner."""
+
+    ticket: Ticket
+    schedule_id: str
+    due_us: int
+    attempt: int
+    attempts_forgiven: int
+    interruptions: int
+    tags: list[str]
+    options: RunOptions
+    payload: bytes
+
+    def expired(self, now_us: int) -> bool:
+        """Only a first start can be too late: a run that may have begun is seen through."""
+        expires_us = self.options.expires_us
+        if expires_us is None or self.attempt > 1 or self.interruptions:
+            return False
+        return now_us > self.due_us + expires_us
+
+
+class Pack(Record):
+    """One message on a work queue."""
+
+    activity: str
+    runs: list[Work]
+
+
+class Kind(enum.Enum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"  # costs an attempt
+    GAVE_UP = "gave_up"  # failed, and not worth another attempt
+    MISSED = "missed"  # not started, because it had expired
+    RETURNED = "returned"  # not started; send it again now
+    DEFERRED = "deferred"  # not started; send it again later
+    REDELIVERED = "redelivered"  # perhaps started, by a runner that the broker lost
+    INTERRUPTED = "interrupted"  # perhaps started, in a process that died
+    CRASHED = "crashed"  # its process died with nothing else in it
+    LEASED = "leased"  # still running, and no longer held by the broker
+    LAPSED = "lapsed"  # its lease ran out
+
+
+class Moved(Record):
+    """Where a run takes its task."""
+
+    stage: str
+    payload: bytes | None = None  # None if it stays as it is
+    at_us: Whole | None = None  # until when the stage's untimed edge is held back,
+    delay_us: Whole = 0  # or for how long
+
+
+class Outcome(Record):
+    ticket: Ticket
+    kind: Kind
+    started_us: Whole | None = None
+    error: str | None = None
+    wait_us: Whole | None = None  # until the next attempt, or the end of the lease
+    policy: Policy = DEFAULT_POLICY
+    ended_us: Whole | None = None
+    moved: Moved | None = None
+    misdirected: bool = False  # it did its work, but asked for a move that cannot be made
+
+
+def any_awaited(outcomes: Iterable[Outcome]) -> bool:
+    """Whether some run cannot go out until these are recorded."""
+    returned = Kind.RETURNED
+    return any(it.ticket.awaited or it.kind is returned for it in outcomes)
+
+
+class Pace(Record):
+    """How long some attempts at an activity took in all."""
+
+    activity: str
+    attempts: Whole
+    total_us: Whole
+
+
+class Report(Record):
+    """One message on the outcomes queue."""
+
+    outcomes: list[Outcome]
+    paces: list[Pace] = []
+
+
+Timer = tuple[int, int, int]
+"""When a node must next act on a row, the row's serial, and its version."""
+
+NEVER = 2**62
+"""The time of a timer that has been cleared."""
+
+
+def timer_of(row: Schedule) -> Timer:
+    return NEVER if row.wake_us is None else row.wake_us, row.serial, row.version
+
+
+class Change(Record):
+    """One message on the changes topic."""
+
+    timers: list[Timer] = []
+    pack_sizes: dict[str, int] = {}  # by activity
+    barrier: str | None = None  # the commands queued before this barrier have been recorded
+    parked: dict[str, int] = {}  # by queue: the earliest of the runs just parked for it
+
+
+NodeState = Literal["starting", "serving", "stuck", "leaving"]
+
+
+class Heartbeat(Record, tag="heartbeat"):
+    node: str
+    host: str
+    pid: int
+    sent: float  # by the sender's own clock, and meaningful only to it
+    revision: int  # of the shards, as the sender last read them
+    shards: list[int]
+    state: NodeState
+    takeover_s: float
+    last_dispatch_us: dict[int, int] = {}
+
+
+class RollCall(Record, tag="roll_call"):
+    """Asks every node for a heartbeat now, and tells of a revision of the shards."""
+
+    revision: int = 0
+
+
+class Presence(Record, tag="presence"):
+    """A recorder's sign of life."""
+
+    recorder: str
+    busy: bool  # with commands
+    revision: int  # of the last reload that it asked for
+
+
+class RunnerBeat(Record):
+    """A runner's sign of life, with what it can do."""
+
+    id: str
+    host: str
+    pid: int
+    app: str
+    queues: list[str]
+    activities: list[str]
+    threads: int
+
+
+class Unreadable(ValueError):
+    """The bytes are not a message of the expected kind and version."""
+
+
+class Format(Generic[T]):
+    def __init__(self, decoder: "msgspec.msgpack.Decoder[T]") -> None:
+        self._decoder = decoder
+
+    def encode(self, message: T) -> bytes:
+        return _PREFIX + msgspec.msgpack.encode(message)
+
+    def decode(self, body: bytes) -> T:
+        if body[:1] != _PREFIX:
+            raise Unreadable(f"it is not in version {VERSION} of Dueline's internal format")
+        try:
+            return self._decoder.decode(memoryview(body)[1:])
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise Unreadable(str(error)) from None
+
+
+PACK = Format(msgspec.msgpack.Decoder(Pack))
+REPORT = Format(msgspec.msgpack.Decoder(Report))
+CHANGE = Format(msgspec.msgpack.Decoder(Change))
+RUNNER_BEAT = Format(msgspec.msgpack.Decoder(RunnerBeat))
+Gossip = Heartbeat | RollCall | Presence
+GOSSIP: Format[Gossip] = Format(msgspec.msgpack.Decoder(Gossip))

@@ -1,0 +1,32 @@
+"""Opens a book on some rows, with all that the rules will ask for."""
+
+from collections.abc import Iterator, Sequence
+
+from dueline._commands import ById, Create, Trigger
+from dueline._model.schedule import Schedule
+from dueline._model.task import Workflows
+from dueline._rules.apply.store import Store
+from dueline._rules.commands import Book
+
+
+async def open_book(
+    store: Store,
+    rows: list[Schedule],
+    now_us: int,
+    tokens: Iterator[str],
+    commands: Sequence[Create | ById] = (),
+    *,
+    moves: int = 0,
+) -> Book:
+    """It is ready for these `commands`, and for that many other `moves` of tasks."""
+    tasks = {row.serial: row.id for row in rows if row.role == "task"}
+    starts = [it for it in commands if isinstance(it, Create) and it.workflow]
+    new_rows = sum(isinstance(command, (Create, Trigger)) for command in commands)
+    workflows = Workflows()
+    if tasks or starts:
+        workflows = await store.workflows(tasks, {start.workflow or "" for start in starts})
+        for graph in {start.position.graph for start in starts if start.position}:
+            workflows.graphs[graph.name, await store.register(graph, as_current=False)] = graph
+        ids = {*tasks.values(), *(start.id for start in starts)}
+        new_rows += (moves + sum(it.id in ids for it in commands)) * workflows.most_runs
+    return Book(rows, now_us, iter(await store.reserve_serials(new_rows)), tokens, workflows)

@@ -1,0 +1,129 @@
+"""What each outcome does to its schedule."""
+
+import msgspec
+
+from dueline._base.durations import SECOND
+from dueline._base.text import storable
+from dueline._base.times import LATEST
+from dueline._model.retry import Policy
+from dueline._model.schedule import Schedule
+from dueline._protocol.messages import Kind, Outcome
+
+ALONE_AFTER_INTERRUPTIONS = 2
+MAX_INTERRUPTIONS = 20
+# Nothing else can be blamed for a crash in a process of its own, so three are enough.
+_CRASH_WEIGHT = 6
+_DEFERRAL = Policy(backoff_us=SECOND // 2, max_backoff_us=15 * SECOND)
+# After an outage, a runner's renewal may come just behind the news that its lease lapsed.
+_LAPSE_GRACE_US = 5 * SECOND
+_FAILURES = (Kind.FAILED, Kind.GAVE_UP)
+
+
+class Failure(msgspec.Struct, gc=False):
+    """A failed attempt, for the record."""
+
+    serial: int
+    attempt: int
+    started_us: int | None
+    error: str
+
+
+def settle(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> Failure | None:
+    """Apply `outcome` to `schedule`. `chance`, in [0, 1), is the jitter of any wait."""
+    if not schedule.live or outcome.ticket.run_id != schedule.run_id:
+        return None
+    is_current = schedule.is_dispatched and outcome.ticket.dispatch == schedule.dispatch
+    if outcome.kind is Kind.SUCCEEDED:  # whichever dispatch it was, the work is done
+        if schedule.key and schedule.is_dispatched and not (is_current or schedule.awaits_resend):
+            schedule.stopped_by = "success"  # but a later copy is out, and must not meet the next
+        else:
+            _count_attempt(schedule, outcome)
+            schedule.end("succeeded")
+    elif is_current and schedule.stopped_by == "success":
+        _unfinished(schedule, outcome, now_us, chance)
+        if outcome.kind in _FAILURES or schedule.awaits_resend or not schedule.is_dispatched:
+            _count_attempt(schedule, outcome)
+            schedule.end("succeeded")
+    elif is_current and outcome.kind in _FAILURES:
+        return _fail(schedule, outcome, now_us, chance)
+    elif is_current:
+        _unfinished(schedule, outcome, now_us, chance)
+    return None
+
+
+def _count_attempt(schedule: Schedule, outcome: Outcome) -> None:
+    if not schedule.attempts and outcome.started_us:
+        # A time that was already past when it was recorded meant "now".
+        schedule.late_us = outcome.started_us - max(schedule.due_us, schedule.created_us)
+    schedule.attempts += 1
+    schedule.interruptions = schedule.deferrals = 0
+    schedule.started_us = outcome.started_us
+
+
+def _fail(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> Failure:
+    _count_attempt(schedule, outcome)
+    schedule.error = storable(outcome.error or "The attempt failed.")
+    failures = schedule.attempts - schedule.attempts_forgiven
+    if outcome.kind is Kind.GAVE_UP or failures >= outcome.policy.attempts:
+        schedule.end("failed")
+    elif schedule.stopped_by:
+        _end_stopped(schedule)
+    elif outcome.wait_us is None:
+        _wait(schedule, now_us + outcome.policy.wait_us(failures, chance))
+    else:
+        _wait(schedule, now_us + outcome.wait_us)
+    return Failure(schedule.serial, schedule.attempts, outcome.started_us, schedule.error)
+
+
+def _unfinished(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> None:
+    """The attempt did not end. Sent again, it stays `dispatched`: it has been out all along."""
+    awaiting_resend = schedule.awaits_resend
+    match outcome.kind:
+        case Kind.MISSED:
+            schedule.end("missed")
+        case Kind.LEASED:
+            schedule.wake_at(min(now_us + (outcome.wait_us or 0), LATEST), leased=True)
+        case Kind.DEFERRED:
+            _defer(schedule, outcome, now_us, chance)
+        case Kind.RETURNED if not awaiting_resend:
+            schedule.wake_at(now_us)
+        # With a lease, the copy that the broker gave back is not the one that is running.
+        case Kind.REDELIVERED if not awaiting_resend and not schedule.leased:
+            _interrupt(schedule, outcome, 1, now_us)
+        case Kind.INTERRUPTED if not awaiting_resend:
+            _interrupt(schedule, outcome, 1, now_us)
+        case Kind.CRASHED if not awaiting_resend:
+            _interrupt(schedule, outcome, _CRASH_WEIGHT, now_us)
+        # A renewal since the node saw the lease end would have cleared the epoch.
+        case Kind.LAPSED if schedule.leased and schedule.epoch is not None:
+            _interrupt(schedule, outcome, 1, now_us + _LAPSE_GRACE_US)
+
+
+def _defer(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> None:
+    schedule.deferrals += 1
+    schedule.error = storable(outcome.error or "Nobody could take the run.")
+    # A first attempt that was answered as out is owed. A second cancel can still end the wait.
+    if schedule.stopped_by and schedule.attempts > schedule.attempts_forgiven:
+        _end_stopped(schedule)
+    else:
+        _wait(schedule, now_us + _DEFERRAL.wait_us(schedule.deferrals, chance))
+
+
+def _interrupt(schedule: Schedule, outcome: Outcome, weight: int, again_us: int) -> None:
+    schedule.interruptions += weight
+    if schedule.interruptions < MAX_INTERRUPTIONS:
+        schedule.wake_at(again_us)
+        return
+    cause = outcome.error or "Its runner went away."
+    schedule.error = storable(f"The run was interrupted too often. The last time: {cause}")
+    schedule.end("failed")
+
+
+def _end_stopped(schedule: Schedule) -> None:
+    # Whoever replaced the schedule did not ask to forget its failure.
+    schedule.end("cancelled" if schedule.stopped_by == "cancel" else "failed")
+
+
+def _wait(schedule: Schedule, until_us: int) -> None:
+    schedule.state = "scheduled"
+    schedule.wake_at(min(until_us, LATEST))

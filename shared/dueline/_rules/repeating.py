@@ -1,0 +1,92 @@
+"""What commands and outcomes do to a repeating schedule's row."""
+
+import msgspec
+
+from dueline._base.times import LATEST
+from dueline._commands import Create
+from dueline._model.recurrence import Ticks
+from dueline._model.schedule import Schedule
+from dueline._model.series import Series, decode_series
+
+
+def start(
+    schedule: Schedule, command: Create, at_us: int | None, now_us: int, replaced: Schedule | None
+) -> None:
+    """A series that replaces another takes up where that left off: no tick runs twice."""
+    assert command.repeat
+    before = _load(replaced) if replaced and replaced.repeat else None
+    since_us, handled_us = now_us, before.last_us if before else -1
+    if before and before.upcoming_us is not None and replaced and replaced.state != "paused":
+        since_us = min(before.upcoming_us, now_us)  # a tick that is due, but has yet to go out
+    if command.declared:  # the `at` in code only anchors the grid, however long ago it is
+        handled_us = max(handled_us, since_us - 1)
+    ticks = Ticks.starting(command.repeat, at_us, since_us if command.repeat.cron else now_us)
+    passed_us = (command.repeat.next_us or 0) - 1
+    # Only the past counts as handled: a reschedule may yet bring the next tick forward.
+    handled_us = max(handled_us, min(passed_us, now_us - 1))
+    series = Series(ticks.repeat, ticks.after(max(handled_us, passed_us)), last_us=handled_us)
+    _store(schedule, series)
+    schedule.wake_us = series.wake_us(schedule.id, now_us)
+
+
+def restart(schedule: Schedule, at_us: int, now_us: int) -> None:
+    """Move the grid, or hold cron back. The ticks that ran still count towards `times`."""
+    series = _load(schedule)
+    # The past means now. A grid laid over it would run the same ticks a second time.
+    repeat = msgspec.structs.replace(series.repeat, first_wall_us=None)
+    ticks = Ticks.starting(repeat, max(at_us, now_us), now_us)
+    series.repeat = ticks.repeat
+    _go_on_from(schedule, series, ticks.after(series.last_us), now_us)
+
+
+def resume(schedule: Schedule, now_us: int) -> None:
+    """The ticks of the pause are not replayed."""
+    series = _load(schedule)
+    next_us = series.next_us
+    if next_us is not None and next_us < now_us:
+        ticks = Ticks(series.repeat)
+        # With jitter, the last tick may still lie ahead.
+        [last_us] = ticks.last(1, next_us, now_us) or [next_us]
+        is_ahead = ticks.jittered(last_us, schedule.id) >= now_us
+        next_us = last_us if is_ahead else ticks.after(last_us)
+    _go_on_from(schedule, series, next_us, now_us)
+
+
+def withdraw(schedule: Schedule, run: Schedule, *, go_back: bool) -> None:
+    """A tick had become a run, but is taken back before it could start."""
+    series = _load(schedule)
+    series.ran -= 1
+    if go_back:
+        series.next_us = min(run.due_us, LATEST if series.next_us is None else series.next_us)
+        series.last_us = series.next_us - 1
+    _store(schedule, series)
+
+
+def run_ended(schedule: Schedule, run: Schedule, ended_us: int, now_us: int) -> None:
+    """A run of the same id has ended, and a tick may be waiting for that."""
+    series = _load(schedule)
+    if run.is_tick and run.series == schedule.serial and run.state == "missed":
+        series.ran -= 1
+    series.busy_until_us = max(series.busy_until_us, ended_us)
+    _store(schedule, series)
+    if schedule.wake_us is None:
+        schedule.version += 1
+    else:  # never later: an overdue timer is how a node knows of a misfire
+        schedule.wake_at(min(schedule.wake_us, max(series.wake_us(schedule.id, now_us), now_us)))
+
+
+def _go_on_from(schedule: Schedule, series: Series, next_us: int | None, now_us: int) -> None:
+    series.next_us, series.skipping, series.owed_until_us = next_us, None, 0
+    _store(schedule, series)
+    schedule.wake_at(series.wake_us(schedule.id, now_us))
+
+
+def _load(schedule: Schedule) -> Series:
+    assert schedule.repeat
+    return decode_series(schedule.repeat)
+
+
+def _store(schedule: Schedule, series: Series) -> None:
+    schedule.repeat = series.encode()
+    if series.upcoming_us is not None:
+        schedule.due_us = series.upcoming_us

@@ -1,0 +1,1 @@
+"""What people are shown about schedules, tasks and workflows."""

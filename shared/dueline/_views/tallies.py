@@ -1,0 +1,43 @@
+"""How many runs ended, and how late they began. For charts, so a crash may lose a moment of it."""
+
+import bisect
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from dueline._base.durations import MILLISECOND
+from dueline._model.schedule import Schedule
+
+# The ledger stores counts by these, so they can never change. A last count is for all above.
+LATE_BOUNDS_US = tuple(
+    ms * MILLISECOND
+    for ms in (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 60_000, 600_000)
+)
+
+
+@dataclass
+class Tally:
+    succeeded: int = 0
+    failed: int = 0
+    missed: int = 0
+    late: list[int] = field(default_factory=lambda: [0] * (len(LATE_BOUNDS_US) + 1))
+
+    def add(self, settled: Iterable[Schedule]) -> None:
+        for run in settled:
+            self.succeeded += run.state == "succeeded"
+            self.failed += run.state == "failed"
+            self.missed += run.state == "missed"
+            if run.late_us:
+                self.add_lates([run.late_us])
+
+    def add_lates(self, lates_us: Iterable[int]) -> None:
+        for late_us in lates_us:
+            self.late[bisect.bisect_left(LATE_BOUNDS_US, late_us)] += 1
+
+    def late_us(self, share: float) -> int | None:
+        """The bound that this share of the runs kept, or the highest if they kept none."""
+        totals = list(accumulate(self.late))
+        if not totals[-1]:
+            return None
+        index = bisect.bisect_left(totals, share * totals[-1])
+        return LATE_BOUNDS_US[min(index, len(LATE_BOUNDS_US) - 1)]

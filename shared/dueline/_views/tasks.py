@@ -1,0 +1,45 @@
+"""A task as people see it."""
+
+from typing import Any
+
+import msgspec
+
+from dueline._base.times import format_time
+from dueline._model.graph import Graph
+from dueline._model.task import Step, Task
+
+View = dict[str, Any]
+
+
+def task_detail(task: Task, graph: Graph | None, steps: list[Step]) -> View:
+    edges = graph.leaving(task.stage) if graph and task.stage else {}
+    return {
+        "version": task.version or None,
+        "entered_at": format_time(task.entered_us),
+        "edges": [
+            {
+                "activity": edge.activity,
+                "when": edge.when,
+                "signal": edge.on,
+                "targets": list(edge.targets),
+                "due_at": format_time(task.times[number]) if number in task.times else None,
+            }
+            for number, edge in edges.items()
+        ],
+        "signals": [
+            {"name": it.name, "stage": it.stage, "payload": msgspec.Raw(it.payload)}
+            for it in task.signals
+        ],
+        "history": [
+            {
+                "at": format_time(step.at_us),
+                "from": step.source,
+                "to": step.target,
+                "cause": step.cause,
+                "activity": step.activity,
+                "signal": step.signal,
+                "run_id": step.run_id,
+            }
+            for step in steps
+        ],
+    }
