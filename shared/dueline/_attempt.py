@@ -45,7 +45,7 @@ def _wall_clock_us() -> int:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ExecutionContext:
     hooks: Hooks
     client: Client
     loop: asyncio.AbstractEventLoop
@@ -79,8 +79,8 @@ def unknown_activity(work: Work, name: str) -> Outcome:
     return Outcome(work.ticket, Kind.DEFERRED, error=why)
 
 
-class Attempt:
-    def __init__(self, activity: Activity[Any, Any], work: Work, around: Surroundings) -> None:
+class Execution:
+    def __init__(self, activity: Activity[Any, Any], work: Work, around: ExecutionContext) -> None:
         self._activity = activity
         self._work = work
         self._around = around
@@ -147,17 +147,17 @@ class Attempt:
         frame = sys._current_frames().get(self._thread)
         return storable("".join(traceback.format_stack(frame))) if frame else ""
 
-    def abandon(self) -> None:
+    def report_timeout(self) -> None:
         """It will never return, so its hooks hear of the timeout now."""
         outside = current_run.set(self._run)
         self._tell(timed_out(self._timeout_us or 0))
         current_run.reset(outside)
 
-    def abandon_unseen(self) -> None:
+    def report_remote_timeout(self) -> None:
         """Likewise, for an attempt that was made in another process."""
         with contextlib.suppress(Exception):
             self._read_payload()
-        self.abandon()
+        self.report_timeout()
 
     def _call(self) -> None:
         result = self._activity.function(self._run)

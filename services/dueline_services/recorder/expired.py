@@ -10,7 +10,7 @@ from dueline._base import limits
 from dueline._base.names import Names
 from dueline._base.text import too_large
 from dueline._broker import Delivery, Message, Nacked, Publisher
-from dueline._commands.delayed import Published
+from dueline._commands.delayed import DelayedMessage
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.incoming import ORIGIN
 
@@ -63,7 +63,7 @@ def _again(delivery: Delivery, names: Names) -> Message:
     return Message(names.commands, "", delivery.body, properties)
 
 
-def _as_first_published(delivery: Delivery, names: Names) -> Published | None:
+def _as_first_published(delivery: Delivery, names: Names) -> DelayedMessage | None:
     """Undo the dead-lettering. None for a message that was sent straight to the commands."""
     match delivery.headers.get("x-death"):
         case [
@@ -75,7 +75,7 @@ def _as_first_published(delivery: Delivery, names: Names) -> Published | None:
             }
         case _:
             return None
-    published = Published.read(exchange, key, properties, delivery.header_fields)
+    published = DelayedMessage.read(exchange, key, properties, delivery.header_fields)
     headers = published.headers
     if earlier := headers.pop("x-death", [])[1:]:
         headers["x-death"] = earlier

@@ -11,7 +11,7 @@ from dueline._base.names import Names
 from dueline._base.text import quoted, storable
 from dueline._broker import Delivery, Message, topology
 from dueline._commands import Command, Get, id_of, parse_command
-from dueline._commands.delayed import DELAY, Published, as_text
+from dueline._commands.delayed import DELAY, DelayedMessage, as_text
 from dueline._commands.exchanges import targets_of
 from dueline._commands.message import check_not_own
 from dueline._commands.values import check_payload
@@ -37,7 +37,7 @@ class Incoming:
     may_reply: bool = True
     barrier: str | None = None
     earlier: StoredAnswer | None = None  # it is known to have been applied
-    delayed: Published | None = None  # then its AMQP properties are its own, and not for us
+    delayed: DelayedMessage | None = None  # then its AMQP properties are its own, and not for us
 
     @property
     def has_id(self) -> bool:
@@ -67,7 +67,7 @@ class Incoming:
             None if self.delayed else id_of(text),
             storable(message_id) if message_id else None,
             position,
-            self.delayed.kept() if self.delayed else None,
+            self.delayed.envelope_json() if self.delayed else None,
         )
 
     def refuse_whole(self, error: Rejected) -> None:
@@ -82,7 +82,7 @@ def key_of(delivery: Delivery) -> bytes:
     return _digest(delivery, None)
 
 
-def _digest(delivery: Delivery, published: Published | None) -> bytes:
+def _digest(delivery: Delivery, published: DelayedMessage | None) -> bytes:
     message_id = delivery.message_id or b""
     if isinstance(message_id, str):
         message_id = message_id.encode()
@@ -92,14 +92,14 @@ def _digest(delivery: Delivery, published: Published | None) -> bytes:
     return digest.digest()[:16]
 
 
-def _published(delivery: Delivery, names: Names) -> Published | None:
+def _published(delivery: Delivery, names: Names) -> DelayedMessage | None:
     """None unless it came through some user's exchange."""
     if delivery.exchange not in ("", names.commands):
         exchange, fields = as_text(delivery.exchange), delivery.header_fields
-        return Published.read(exchange, delivery.routing_key, delivery.properties, fields)
+        return DelayedMessage.read(exchange, delivery.routing_key, delivery.properties, fields)
     if isinstance(origin := delivery.headers.get(ORIGIN), bytes):
         with contextlib.suppress(ValueError, RecursionError, Rejected):
-            return msgspec.json.decode(check_payload(origin), type=Published)
+            return msgspec.json.decode(check_payload(origin), type=DelayedMessage)
     return None
 
 
@@ -120,7 +120,7 @@ async def read(delivery: Delivery, directory: Directory, parser: Parser) -> Inco
 
 
 async def _read_delayed(
-    incoming: Incoming, published: Published, destination: str | None, directory: Directory
+    incoming: Incoming, published: DelayedMessage, destination: str | None, directory: Directory
 ) -> None:
     incoming.delayed = published
     if destination is None:

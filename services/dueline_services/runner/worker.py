@@ -17,7 +17,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import NoReturn
 
 from dueline import App, Client
-from dueline._attempt import Attempt, Surroundings, missed, unknown_activity
+from dueline._attempt import Execution, ExecutionContext, missed, unknown_activity
 from dueline._base.durations import SECOND
 from dueline._protocol.messages import Kind, Outcome, Pace, Pack, Work
 from dueline.errors import SetupError, WrongCall
@@ -46,7 +46,7 @@ class _Job:
     def __init__(self, number: int, pack: Pack) -> None:
         self.number = number
         self.activity = pack.activity
-        self.attempt: Attempt | None = None
+        self.attempt: Execution | None = None
         self.overdue = False
         self._unstarted = deque(pack.runs)
         self._outcomes: list[Outcome] = []
@@ -100,7 +100,7 @@ class Worker:
         self._loop_turned.set()
         self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
-        self._around = Surroundings(app.hooks, Client(), self._loop)
+        self._around = ExecutionContext(app.hooks, Client(), self._loop)
 
     def run(self) -> None:
         # First, so that a runner that dies is noticed even while a hook hangs.
@@ -163,9 +163,11 @@ class Worker:
             case protocol.Overdue() if (job := self._jobs.get(message.job)) and job.attempt:
                 job.overdue = True
                 self._say(Stuck(message.job, job.attempt.stack()))
-                self._call_late_hooks(job.attempt.abandon)
+                self._call_late_hooks(job.attempt.report_timeout)
             case protocol.Lost() if activity := self._app.activities.get(message.activity):
-                self._call_late_hooks(Attempt(activity, message.work, self._around).abandon_unseen)
+                self._call_late_hooks(
+                    Execution(activity, message.work, self._around).report_remote_timeout
+                )
             case protocol.Ping():
                 self._answer_ping()
             case protocol.Stop():
@@ -211,7 +213,7 @@ class Worker:
             job = self._plain.get()
             activity = self._app.activities[job.activity]
             for work in job.runs():
-                job.attempt = Attempt(activity, work, self._around)
+                job.attempt = Execution(activity, work, self._around)
                 job.add(job.attempt.run())
                 _refuse_forked_copy()
             self._finish(job)
@@ -223,7 +225,7 @@ class Worker:
 
     async def _run_async(self, job: _Job) -> None:
         for work in job.runs():
-            job.attempt = Attempt(self._app.activities[job.activity], work, self._around)
+            job.attempt = Execution(self._app.activities[job.activity], work, self._around)
             # A task each, so that context variables do not leak from one run to the next.
             job.add(await asyncio.create_task(job.attempt.run_async()))
         self._finish(job)

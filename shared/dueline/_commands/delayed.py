@@ -24,7 +24,7 @@ _FROM_THE_QUEUE = ("x-delivery-count", "x-acquired-count")
 _NUMBER = re.compile(r"[+-]?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE][+-]?[0-9]{1,2})?")
 
 
-class Published(msgspec.Struct, omit_defaults=True):
+class DelayedMessage(msgspec.Struct, omit_defaults=True):
     """All of a message but its body, in JSON's options. Every header is a typed one."""
 
     exchange: str
@@ -56,7 +56,7 @@ class Published(msgspec.Struct, omit_defaults=True):
         steady = msgspec.structs.replace(self, unread_headers=b"")
         return msgspec.json.encode(steady, order="deterministic")
 
-    def kept(self) -> str:
+    def envelope_json(self) -> str:
         """What is stored beside the body of a rejected message: the rest of a `message`."""
         fields = msgspec.to_builtins(self._envelope(self.exchange, self.headers))
         if self.unread_headers:

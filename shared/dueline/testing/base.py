@@ -34,7 +34,7 @@ Tolerated = type[BaseException] | tuple[type[BaseException], ...]
 class Call:
     """An attempt that is ready to be made, and what came of it."""
 
-    def __init__(self, activity: Activity[Any, Any], work: Work, around: _attempt.Surroundings):
+    def __init__(self, activity: Activity[Any, Any], work: Work, around: _attempt.ExecutionContext):
         self.is_async = activity.is_async
         self.outcome: Outcome | None = None
         self.errors: list[BaseException] = []
@@ -42,7 +42,7 @@ class Call:
         watched = dataclasses.replace(
             around, failed=self.errors.append, hook_failed=self.hook_errors.append
         )
-        self._attempt = _attempt.Attempt(activity, work, watched)
+        self._attempt = _attempt.Execution(activity, work, watched)
 
     def make(self) -> None:
         self.outcome = self._attempt.run()
@@ -52,7 +52,7 @@ class Call:
 
 
 class Base:
-    _around: _attempt.Surroundings
+    _around: _attempt.ExecutionContext
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class Base:
     def _open(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
         cluster = self._cluster
         with transport.capturing(self.client._route):
-            self._around = _attempt.Surroundings(
+            self._around = _attempt.ExecutionContext(
                 self._app.hooks, self.client, loop, now_us=lambda: cluster.now_us
             )
             self._is_open = True
