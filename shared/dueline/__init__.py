@@ -3,6 +3,9 @@
 The public API is the names in `__all__`, and the module `dueline.testing`. No other module is.
 """
 
+from dueline._base.durations import Duration
+from dueline._base.times import Time
+from dueline._model.recurrence.repeat import DstFold, DstGap, Misfire, Overlap
 from dueline.activity import Activity, RetryOption
 from dueline.app import App
 from dueline.client import AsyncClient, Client, Receipt
@@ -10,7 +13,6 @@ from dueline.client.call import Fields
 from dueline.client.guard import GuardOptions
 from dueline.client.methods import IfExists
 from dueline.client.repeat import RepeatOptions
-from dueline.durations import Duration
 from dueline.errors import (
     DuelineError,
     NoAnswer,
@@ -21,9 +23,7 @@ from dueline.errors import (
     Unconfirmed,
 )
 from dueline.move import Move
-from dueline.recurrence.repeat import DstFold, DstGap, Misfire, Overlap
 from dueline.run import Fail, RetryAfter, Run, Signal
-from dueline.times import Time
 from dueline.workflow import Workflow
 
 __all__ = [
