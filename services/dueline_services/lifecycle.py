@@ -18,8 +18,8 @@ from dueline_services.monitoring.options import MonitorOptions
 
 log = logging.getLogger("dueline")
 
-Work = Coroutine[Any, Any, object]
-Role = Callable[[asyncio.Event], Work]
+AnyCoroutine = Coroutine[Any, Any, object]
+Role = Callable[[asyncio.Event], AnyCoroutine]
 """Runs until the event is set, then drains."""
 
 _LONGEST_PAUSE_S = 1.0
@@ -27,7 +27,7 @@ _QUICK_FAILURE_S = 10
 _REPEAT_COMPLAINT_S = 30
 
 
-class Life:
+class Lifecycle:
     """Runs one session after another. A session owns its connections, and raises if it loses one.
 
     Starting afresh is the only recovery there is, so every restart exercises it.
@@ -50,22 +50,27 @@ class Life:
         self._ready_at, self._complaint = time.monotonic(), ("", 0.0)
         log.info("%s ready%s", self.name, detail)
 
-    async def live(
-        self, session: Callable[["Life"], Work], *, owes: Callable[[], bool] = lambda: False
+    async def run(
+        self,
+        session: Callable[["Lifecycle"], AnyCoroutine],
+        *,
+        has_unsent: Callable[[], bool] = lambda: False,
     ) -> None:
-        """While it `owes` the servers something, it reconnects even after a stop."""
+        """Run sessions until a stop, and after the stop for as long as `has_unsent()`."""
         metrics.RECONNECTS.expect(self._role)
         with metrics.READY.reading(
             lambda: {(self._role,): self.is_ready and not self.stopping.is_set()}
         ):
-            await self._live(session, owes)
+            await self._run_sessions(session, has_unsent)
 
-    async def _live(self, session: Callable[["Life"], Work], owes: Callable[[], bool]) -> None:
+    async def _run_sessions(
+        self, session: Callable[["Lifecycle"], AnyCoroutine], has_unsent: Callable[[], bool]
+    ) -> None:
         pause_s = 0.05
-        while not self.stopping.is_set() or owes():
+        while not self.stopping.is_set() or has_unsent():
             began = time.monotonic()
             try:
-                await together(session(self), self._cut_short(owes))
+                await race(session(self), self._cut_short(has_unsent))
             except Exception as error:
                 if isinstance(error, SetupError) and not self._was_ever_ready:
                     raise
@@ -76,13 +81,13 @@ class Life:
                     self.quick_failures = self.quick_failures + 1 if was_quick else 0
             self.is_ready = False
             pause_s = 0.05 if time.monotonic() - began > 5 else min(pause_s * 2, _LONGEST_PAUSE_S)
-            interruption = asyncio.Event() if owes() else self.stopping
+            interruption = asyncio.Event() if has_unsent() else self.stopping
             await wait_for(interruption, pause_s * random.uniform(0.5, 1))
         log.info("%s stopped", self.name)
 
-    async def _cut_short(self, owes: Callable[[], bool]) -> None:
+    async def _cut_short(self, has_unsent: Callable[[], bool]) -> None:
         await self.stopping.wait()
-        while not self.is_ready and owes():
+        while not self.is_ready and has_unsent():
             await asyncio.sleep(0.05)
         if self.is_ready:
             await wait_for(asyncio.Event(), self._drain_s)
@@ -101,14 +106,14 @@ class Life:
             log.error("%s met a bug and starts afresh", self.name, exc_info=error)
 
 
-class Tasks:
+class BackgroundTasks:
     """Tasks that end with their session. Unlike a task group, it takes more while one fails."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[object]] = set()
         self._errors: asyncio.Queue[BaseException] = asyncio.Queue()
 
-    def start(self, work: Work) -> None:
+    def start(self, work: AnyCoroutine) -> None:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._on_done)
@@ -126,7 +131,7 @@ class Tasks:
             self._errors.put_nowait(error)
 
 
-async def together(*work: Work) -> None:
+async def race(*work: AnyCoroutine) -> None:
     """Run all until the first returns or raises; then cancel the others."""
     tasks = [asyncio.create_task(each) for each in work]
     try:
@@ -194,4 +199,4 @@ async def _run(roles: tuple[Role, ...]) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
-    await together(run_all(), impatient.wait())
+    await race(run_all(), impatient.wait())

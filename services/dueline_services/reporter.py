@@ -30,9 +30,9 @@ class _Entry:
 class Reporter:
     """It outlives a connection: what was not confirmed goes out on the next one."""
 
-    def __init__(self, names: Names, crowd: int) -> None:
-        """Fewer than `crowd` reports wait a moment for more: each message costs a disk sync."""
-        self._crowd = crowd
+    def __init__(self, names: Names, min_batch: int) -> None:
+        """Fewer than `min_batch` reports wait a moment for more: each message costs a disk sync."""
+        self._min_batch = min_batch
         self._names = names
         self._entries: deque[_Entry] = deque()
         self._work = asyncio.Event()
@@ -75,7 +75,7 @@ class Reporter:
                 self.idle.set()
                 self._work.clear()
                 await self._work.wait()
-            await self._wait_for_crowd(sent_at + _BETWEEN_MESSAGES_S)
+            await self._wait_for_batch(sent_at + _BETWEEN_MESSAGES_S)
             sent_at, self._is_awaited = time.monotonic(), False
             count, body = self._next_message()
             await publisher.send(Message(self._names.outcomes, "", body))
@@ -84,8 +84,8 @@ class Reporter:
                 if then := self._entries.popleft().then:
                     then()
 
-    async def _wait_for_crowd(self, until: float) -> None:
-        while len(self._entries) < self._crowd and (left_s := until - time.monotonic()) > 0:
+    async def _wait_for_batch(self, until: float) -> None:
+        while len(self._entries) < self._min_batch and (left_s := until - time.monotonic()) > 0:
             if self._is_awaited:
                 return
             self._work.clear()

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from dueline_services.local import Servers
-from tests.chaos.sabotage import GUARDS
-from tests.chaos.storm import storm
+from tests.chaos.broken_guards import GUARDS
+from tests.chaos.scenario import run_chaos
 
 parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
 parser.add_argument("--seed", type=int, default=random.randrange(10**6))
@@ -26,6 +26,6 @@ with (
     contextlib.redirect_stdout(summary),
 ):
     seconds = min(arguments.minutes, 50) * 60
-    tally = storm(servers, logs, arguments.seed, seconds, broken_guard=arguments.guard)
+    tally = run_chaos(servers, logs, arguments.seed, seconds, broken_guard=arguments.guard)
 print(tally)
 sys.exit(1 if tally.lost or tally.early or tally.renamed else 0)

@@ -5,17 +5,19 @@ import time
 
 from tests.support.clock import FakeClock
 from tests.support.cluster import APP
-from tests.support.load import persist
+from tests.support.load import send_with_retries
 from tests.support.proxy import Proxy
 
-CREW = {"node": 3, "recorder": 2, "runner": 2}
+ROLE_COUNTS = {"node": 3, "recorder": 2, "runner": 2}
 
 
-class Havoc:
+class FaultInjector:
     def __init__(self, cluster, servers, chance):
         self._cluster, self._servers, self._chance = cluster, servers, chance
         self.load = None
-        self.roles = {kind: [self._start(kind) for _ in range(n)] for kind, n in CREW.items()}
+        self.roles = {
+            kind: [self._start(kind) for _ in range(n)] for kind, n in ROLE_COUNTS.items()
+        }
         for role in cluster.roles:
             role.wait_ready()
 
@@ -73,7 +75,7 @@ class Havoc:
         assert self._cluster.cli("recover").returncode == 0
 
     def poison(self, activity):
-        persist(self._cluster.client, [{"activity": activity, "payload": True}])
+        send_with_retries(self._cluster.client, [{"activity": activity, "payload": True}])
 
     def wrong_clock(self, kind):
         clock = FakeClock(self._cluster.folder, "+120")
@@ -97,7 +99,7 @@ class Havoc:
 
 
 FAULTS = [
-    *((how, kind) for how in ("stop", "kill", "freeze") for kind in CREW),
+    *((how, kind) for how in ("stop", "kill", "freeze") for kind in ROLE_COUNTS),
     ("black_hole", "DUELINE_DATABASE_URL"),
     ("black_hole", "DUELINE_AMQP_URL"),
     ("kill_server", "postgres"),

@@ -98,7 +98,7 @@ def test_an_async_iterable_keeps_its_order(running):
 
 
 def test_an_async_activity_has_an_async_client(cluster):
-    cluster.up("tests.apps.awaiting:app")
+    cluster.up("tests.apps.async_scheduling:app")
     cluster.client.schedule("hand_over", "next")
     cluster.wait_for_state("next", "succeeded")
 

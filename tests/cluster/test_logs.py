@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.cluster import Cluster
 
-APP = "tests.apps.talkative:app"
+APP = "tests.apps.logged:app"
 
 
 def talk(cluster, *flags, **environment):

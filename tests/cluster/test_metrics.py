@@ -16,11 +16,11 @@ import yaml
 
 from tests.support import docs
 from tests.support.cluster import Cluster, Role
+from tests.support.metrics_endpoint import Endpoint
 from tests.support.proxy import Proxy
-from tests.support.scrapes import Endpoint
 from tests.support.waiting import wait_until
 
-APP = "tests.apps.talkative:app"
+APP = "tests.apps.logged:app"
 ROLES = ["recorder", "node", "runner"]
 
 

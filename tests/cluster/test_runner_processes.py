@@ -13,7 +13,7 @@ from tests.support.cluster import APP, DUELINE, ROOT, Role
 from tests.support.waiting import sleep_until, wait_until
 
 VARIED = "tests.apps.varied:app"
-STUBBORN = "tests.apps.stubborn:app"
+HANGING = "tests.apps.hanging:app"
 
 
 @pytest.fixture
@@ -130,7 +130,7 @@ def test_a_pack_that_turns_out_slow_spreads_over_the_threads(cluster, gate):
 
 
 def test_hung_runs_never_use_up_a_runner_nor_overlap_their_retries(cluster, gate):
-    cluster.up(STUBBORN, "--threads", "3")
+    cluster.up(HANGING, "--threads", "3")
     hold(cluster, gate, "neighbour")
     [neighbour] = cluster.wait_for_starts(1)
     hung = [f"hung-{n}" for n in range(4)]
@@ -158,8 +158,8 @@ def test_hung_runs_never_use_up_a_runner_nor_overlap_their_retries(cluster, gate
 
 def test_a_run_that_freezes_its_process_times_out_and_its_neighbour_runs_again(cluster, gate):
     cluster.queues.add("loop")
-    cluster.start("runner", STUBBORN, "--queue", "loop")
-    cluster.up(STUBBORN)
+    cluster.start("runner", HANGING, "--queue", "loop")
+    cluster.up(HANGING)
     freezers = {"hogs": "default", "blocks_the_loop": "loop"}
     for queue in freezers.values():
         cluster.client.schedule("gated_async", {"gate": str(gate)}, id=queue, queue=queue)
@@ -219,7 +219,7 @@ def test_ctrl_c_lets_runs_finish_and_then_calls_on_stop_in_each_process(cluster)
 
 @pytest.mark.parametrize("how", ["second signal", "kill -9"])
 def test_an_abrupt_end_leaves_no_process_behind(cluster, how):
-    cluster.up(STUBBORN).client.schedule("hogs")
+    cluster.up(HANGING).client.schedule("hogs")
     [start] = cluster.wait_for_starts(1)
     if how == "kill -9":
         cluster.runner.kill()

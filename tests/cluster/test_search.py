@@ -12,7 +12,7 @@ from dueline_services.status import bulk
 from dueline_services.status import reader as reader_module
 from dueline_services.status.reader import Filter
 from tests.support.cluster import Cluster
-from tests.support.status import watching
+from tests.support.status import status_reader
 
 ROWS = 600
 BOTH = """(select id, state, activity, queue, tags, due_us from {ns}.schedules
@@ -42,7 +42,7 @@ def filled(servers, tmp_path_factory):
             (5, "parked = 'key', key = 'k'"),
         ):
             cluster.sql(f"update {{ns}}.schedules set {change} where mod(serial, 100) = {ending}")
-        with watching(cluster.settings) as cluster.reader:
+        with status_reader(cluster.settings) as cluster.reader:
             yield cluster
 
 
@@ -137,6 +137,6 @@ def test_a_bulk_retry_leaves_a_failure_whose_id_was_used_again(cluster):
     cluster.wait_for_counts(failed=2)
     client.schedule("quick", id="paid-since")
     cluster.wait_for_counts(failed=2, succeeded=1)
-    with watching(cluster.settings) as reader:
+    with status_reader(cluster.settings) as reader:
         targets = reader.targets(Filter(states=["failed"]), "retry")
     assert [command["id"] for command in targets] == ["unpaid"]

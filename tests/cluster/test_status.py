@@ -7,13 +7,13 @@ import pytest
 from dueline._base.settings import Settings
 from dueline_services.status.reader import Filter
 from tests.support.proxy import Proxy
-from tests.support.status import watching
+from tests.support.status import status_reader
 from tests.support.waiting import wait_until
 
 
 @pytest.fixture(scope="module")
 def reader(running):
-    with watching(running.settings) as reader:
+    with status_reader(running.settings) as reader:
         yield reader
 
 
@@ -26,7 +26,7 @@ def wait_for_why(reader, id, code):
 
 
 def test_a_healthy_cluster_has_no_warning_from_the_first_moment(running):
-    with watching(running.settings) as fresh:
+    with status_reader(running.settings) as fresh:
         until = time.monotonic() + 4  # silence begins to count after 3 s
         while time.monotonic() < until:
             assert fresh.warnings() == {}
@@ -128,7 +128,7 @@ def test_with_nothing_running_it_says_what_to_start(cluster):
 def test_a_server_that_hangs_is_named_and_found_again(running, server):
     with Proxy(running.settings.amqp_urls[0]) as broker, Proxy(running.database_url) as ledger:
         proxy = ledger if server == "PostgreSQL" else broker
-        with watching(Settings(running.settings.names, broker.url, ledger.url), 1.5) as reader:
+        with status_reader(Settings(running.settings.names, broker.url, ledger.url), 1.5) as reader:
             wait_until(lambda: (view := reader.overview())["nodes"] and not view["down"])
             sent = ledger.bytes_to_server
             time.sleep(1.2)

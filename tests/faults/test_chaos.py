@@ -1,19 +1,19 @@
 """A short storm, and proof that its checker can fail."""
 
-from tests.chaos.storm import storm
+from tests.chaos.scenario import run_chaos
 
 
 def test_a_short_storm_loses_nothing(own_servers, tmp_path):
-    storm(own_servers, tmp_path, seed=1, seconds=25).assert_none_lost()
+    run_chaos(own_servers, tmp_path, seed=1, seconds=25).assert_none_lost()
 
 
 def test_a_node_that_does_not_wait_for_the_due_time_is_caught(own_servers, tmp_path):
-    assert storm(own_servers, tmp_path, seed=1, seconds=0, broken_guard="due_time").early
+    assert run_chaos(own_servers, tmp_path, seed=1, seconds=0, broken_guard="due_time").early
 
 
 def test_a_node_that_does_not_resend_unconfirmed_claims_is_caught(own_servers, tmp_path):
     # Each kill finds claims in hand two times in three, so ten will not all miss.
-    tally = storm(
+    tally = run_chaos(
         own_servers,
         tmp_path,
         seed=1,

@@ -108,7 +108,7 @@ def test_a_node_that_hears_nothing_gives_up_its_shards(cluster, crew):
 
 def test_a_node_that_fails_at_every_dispatch_gives_up_its_shards(cluster, crew):
     [other] = crew(cluster, nodes=1).nodes
-    cluster.program = [sys.executable, "-m", "tests.chaos.sabotage", "publishing"]
+    cluster.program = [sys.executable, "-m", "tests.chaos.broken_guards", "publishing"]
     victim = cluster.start("node").wait_ready()
     cluster.wait_for_fair_shares([victim, other])
     with Load(cluster) as load:

@@ -7,7 +7,7 @@ import pytest
 
 from dueline._base.names import Names
 from dueline._broker import Message, channel, connect, topology
-from dueline_services.lifecycle import Life, together
+from dueline_services.lifecycle import Lifecycle, race
 
 QUEUE_PROCESS = """
     {{ok, Q}} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"{}">>)),
@@ -30,17 +30,17 @@ def test_a_role_names_the_queue_that_is_stuck_and_tries_again(own_servers, caplo
     names, ctl = Names("stuck"), own_servers.rabbitmq.ctl
     queue = names.work("default")
 
-    async def session(life):
+    async def session(lifecycle):
         async with await connect([own_servers.amqp_url], "test") as connection:
             consuming = await connection.channel()
-            await together(consuming.consume(queue, print, prefetch=1), consuming.watch())
-            life.stopping.set()
+            await race(consuming.consume(queue, print, prefetch=1), consuming.watch())
+            lifecycle.stopping.set()
 
     async def main():
         async with await connect([own_servers.amqp_url], "test") as connection:
             await topology.declare_work_queue(connection, names, "default")
         ctl("eval", QUEUE_PROCESS.format(queue, "suspend"))
-        role = asyncio.create_task(Life("runner", asyncio.Event()).live(session))
+        role = asyncio.create_task(Lifecycle("runner", asyncio.Event()).run(session))
         await until(lambda: caplog.messages)
         assert f"no answer to basic_consume {queue!r} in 2 s" in caplog.messages[0]
         await asyncio.to_thread(ctl, "eval", QUEUE_PROCESS.format(queue, "resume"))

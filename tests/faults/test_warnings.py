@@ -1,6 +1,6 @@
 """The warnings for faults that only real processes and servers show."""
 
-from tests.support.status import watching
+from tests.support.status import status_reader
 from tests.support.waiting import wait_until
 
 
@@ -10,7 +10,7 @@ def wait_for_warnings(reader, *codes):
 
 def test_an_alarm_is_the_only_warning_while_it_silences_everyone(exposed, own_servers):
     exposed.up(None)
-    with watching(exposed.settings) as reader:
+    with status_reader(exposed.settings) as reader:
         wait_until(lambda: reader.cluster()["nodes"])
         own_servers.rabbitmq.ctl("set_vm_memory_high_watermark", "0.000001")
         try:
@@ -25,7 +25,7 @@ def test_an_alarm_is_the_only_warning_while_it_silences_everyone(exposed, own_se
 
 def test_a_node_that_freezes_is_missed(cluster, crew):
     [node] = crew(cluster, nodes=1, runners=0).nodes
-    with watching(cluster.settings) as reader:
+    with status_reader(cluster.settings) as reader:
         node.freeze()
         cluster.client.schedule("quick", id="late", wait=True)
         wait_for_warnings(reader, "no_node")

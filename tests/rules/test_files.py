@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from dueline._base.names import Names
 from dueline_services.files.dates import standard_time
 from dueline_services.files.plan import Plan
-from dueline_services.files.reading import Problem, Reading, read_commands
-from dueline_services.files.writing import Csv, JsonLines
+from dueline_services.files.reading import Problem, ReadOptions, read_commands
+from dueline_services.files.writing import CsvWriter, JsonLinesWriter
 from tests.support.docs import read as read_page
 
 CLEAN = 'id,at,activity,payload,cron\nzoë – €,2040-01-25T09:00Z,a,"{""n"":1}",\n007,,b,,@daily\n'  # noqa: RUF001
@@ -28,7 +28,7 @@ LINES = "".join(json.dumps(command, ensure_ascii=False) + "\n" for command in CO
 
 def read(data, **options):
     data = data.encode() if isinstance(data, str) else data
-    return list(read_commands(io.BytesIO(data), Reading(Names(), 0, **options)))
+    return list(read_commands(io.BytesIO(data), ReadOptions(Names(), 0, **options)))
 
 
 def commands(data, **options):
@@ -188,7 +188,7 @@ def test_a_long_array_is_read_in_bounded_memory():
     command = json.dumps({"activity": "a", "payload": "x" * 5000})
     file = io.BytesIO(("[" + ",\n".join([command] * 4000) + "]").encode())
     tracemalloc.start()
-    lines = [result.line for result in read_commands(file, Reading(Names(), 0)) if result.text]
+    lines = [result.line for result in read_commands(file, ReadOptions(Names(), 0)) if result.text]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert lines == list(range(1, 4001))
@@ -202,14 +202,14 @@ def test_no_exported_cell_is_a_formula_and_each_reads_back(text):
         "body": text,
         "properties": {"type": text.replace("\0", "")[:60]},
     }
-    data = written(Csv, {"v": 1, "message": message})
+    data = written(CsvWriter, {"v": 1, "message": message})
     assert commands(data) == [{"v": 1, "message": message}]
     for separator in ",;\t":
         rows = csv.reader(io.StringIO(data.decode("utf-8-sig"), newline=""), delimiter=separator)
         assert not any(cell.startswith((*"=+-@",)) for row in rows for cell in row)
 
 
-@pytest.mark.parametrize("kind", [Csv, JsonLines])
+@pytest.mark.parametrize("kind", [CsvWriter, JsonLinesWriter])
 @pytest.mark.parametrize(
     "payload", [b"-1.50", b'{ "b": 1,\r\n "a": 1e2, "a": "\\u00e9" }', b'"=x"', b"1" * 30, b'""']
 )

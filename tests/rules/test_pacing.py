@@ -7,7 +7,7 @@ import pytest
 from dueline._base.names import Names
 from dueline._ledger.dispatch.claims import Claim
 from dueline._protocol.messages import PACK
-from dueline_services.lifecycle import Tasks
+from dueline_services.lifecycle import BackgroundTasks
 from dueline_services.node import run_publisher
 
 
@@ -23,7 +23,9 @@ def packs(known_size, runs):
 
     async def send():
         publisher = Publisher()
-        sender = run_publisher.RunPublisher(None, publisher, None, None, Names("test"), Tasks())
+        sender = run_publisher.RunPublisher(
+            None, publisher, None, None, Names("test"), BackgroundTasks()
+        )
         sender.learn({"a": known_size})
         publisher.sender = sender
         rest = ("run", 1, "id", 0, 0, 0, 0, "a", "q", None, "{}", b"null")

@@ -5,7 +5,7 @@ import asyncio
 from dueline._base import limits
 from dueline._base.names import Names
 from dueline._protocol.messages import REPORT, Kind, Moved, Outcome, Ticket
-from dueline_services.lifecycle import together
+from dueline_services.lifecycle import race
 from dueline_services.reporter import Reporter
 
 
@@ -17,10 +17,10 @@ def test_a_pack_of_large_moves_is_sent_in_messages_that_the_broker_takes():
             bodies.append(message.body)
 
     async def report():
-        reporter = Reporter(Names(), crowd=1)
+        reporter = Reporter(Names(), min_batch=1)
         outcomes = [Outcome(Ticket(n, "run", 1), Kind.SUCCEEDED, moved=moved) for n in range(12)]
         reporter.report(outcomes, then=lambda: acked_after.append(len(bodies)))
-        await together(reporter.run(Publisher()), reporter.idle.wait())
+        await race(reporter.run(Publisher()), reporter.idle.wait())
 
     asyncio.run(report())
     sent = [each.ticket.serial for body in bodies for each in REPORT.decode(body).outcomes]

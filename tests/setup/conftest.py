@@ -1,10 +1,10 @@
 import pytest
 
-from tests.support.secured import SecuredServers
+from tests.support.tls_servers import TlsServers
 
 
 @pytest.fixture(scope="session")
 def secured(tmp_path_factory):
     """One private pair for the tests that need TLS, users of their own, or pg_dump."""
-    with SecuredServers(tmp_path_factory.mktemp("secured")).running() as servers:
+    with TlsServers(tmp_path_factory.mktemp("secured")).running() as servers:
         yield servers

@@ -13,7 +13,7 @@ from dueline_services.cli.main import app
 from dueline_services.local import install_program
 from tests.support import docs
 from tests.support.cluster import ROOT
-from tests.support.scrapes import Endpoint
+from tests.support.metrics_endpoint import Endpoint
 
 ROLES = ["recorder", "node", "runner", "console"]
 KUBERNETES = "1.33"

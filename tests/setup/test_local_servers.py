@@ -88,7 +88,7 @@ def test_nothing_outlives_a_killed_owner(tmp_path: Path) -> None:
         assert owner.stdout
         assert owner.stdout.readline() == b"ready\n"
         family = descendants(owner.pid)
-        assert len(family) >= 6  # PostgreSQL, RabbitMQ, epmd, and a guardian for each
+        assert len(family) >= 6  # PostgreSQL, RabbitMQ, epmd, and a supervisor for each
         assert os.getsid(0) not in {os.getsid(pid) for pid in family}
         owner.kill()
     deadline = time.monotonic() + 40

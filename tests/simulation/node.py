@@ -3,7 +3,7 @@
 import asyncio
 
 from dueline.errors import Unavailable
-from dueline_services.lifecycle import together, wait_for
+from dueline_services.lifecycle import race, wait_for
 from dueline_services.node.dispatcher import Dispatcher
 from dueline_services.node.shard_balancer import ShardBalancer
 from tests.simulation.broker import Bus, RunSender
@@ -61,11 +61,11 @@ class Node:
             self._world.require(False, f"over the cap: {self.name} holds {len(self._queue)} timers")
 
     async def _live(self):
-        """Not `Life`, whose pauses come from the real clock and an unseeded generator."""
+        """Not `Lifecycle`, whose pauses come from the real clock and an unseeded generator."""
         while not self.stopping.is_set():
             self._hung_up = asyncio.Event()
             try:
-                await together(self._session(), self._watch(), self._cut_short())
+                await race(self._session(), self._watch(), self._cut_short())
             except Unavailable:
                 self._world.tell(f"{self.name} starts afresh")
             except Exception as error:
@@ -92,7 +92,7 @@ class Node:
             await sending.ask(lambda answer: answer(None))
 
         bus.listen(balancer.hear, dispatcher.hear)
-        await together(serve(), balancer.keep_beating(), dispatcher.run())
+        await race(serve(), balancer.keep_beating(), dispatcher.run())
 
     async def _watch(self):
         await self._hung_up.wait()

@@ -101,7 +101,9 @@ class Load:
     def recorded(self):
         """Hold the stream, with all that it has sent in the ledger."""
         with self._sending:
-            persist(self._cluster.client, [{"op": "get", "id": "behind them all"}], wait=True)
+            send_with_retries(
+                self._cluster.client, [{"op": "get", "id": "behind them all"}], wait=True
+            )
             yield
 
     def tally(self, timeout=90):
@@ -118,7 +120,7 @@ class Load:
                     for n in range(self._each_step)
                 }
                 with self._sending:
-                    persist(
+                    send_with_retries(
                         client, [self._command | {"id": id, "at": at} for id, at in dues.items()]
                     )
                 self.dues |= dues
@@ -126,7 +128,7 @@ class Load:
         self._ended_well = True
 
 
-def persist(client, commands, *, wait=False, tries=12):
+def send_with_retries(client, commands, *, wait=False, tries=12):
     try:
         return client.schedule_many(commands, wait=wait)
     except SendError as first:

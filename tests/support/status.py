@@ -7,7 +7,7 @@ import threading
 from dueline_services.status.reader import StatusReader
 
 
-class Watching:
+class SyncStatusReader:
     """Has the reader's methods, and waits for each."""
 
     def __init__(self, reader, run):
@@ -27,7 +27,7 @@ class Watching:
 
 
 @contextlib.contextmanager
-def watching(settings, patience_s=20):
+def status_reader(settings, patience_s=20):
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
@@ -37,7 +37,7 @@ def watching(settings, patience_s=20):
 
     reader = run(StatusReader(settings, patience_s=patience_s).__aenter__())
     try:
-        yield Watching(reader, run)
+        yield SyncStatusReader(reader, run)
     finally:
         run(reader.__aexit__())
         loop.call_soon_threadsafe(loop.stop)

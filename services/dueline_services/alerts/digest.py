@@ -12,7 +12,7 @@ _EXAMPLE_CHARACTERS = 300
 
 class Topic(enum.Enum):
     NODE_LOST = "node(s) lost"
-    CROWDED = "node(s) hold too many shards"
+    TOO_MANY_SHARDS = "node(s) hold too many shards"
     UNOWNED = "shard(s) have no owner"
     NO_RUNNER = "queue(s) have late runs and no runner"
     LATE = "run(s) started late"

@@ -10,8 +10,8 @@ from dueline._base.settings import Settings
 from dueline._broker import check_urls
 from dueline.errors import SetupError
 from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Namespace, with_options
+from dueline_services.cli.role_options import monitor_options
 from dueline_services.cli.roles import obey_sigterm_early, run_roles
-from dueline_services.cli.tuning import monitor_options
 from dueline_services.console.options import ConsoleOptions
 from dueline_services.monitoring.options import MonitorOptions
 

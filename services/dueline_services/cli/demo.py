@@ -16,8 +16,8 @@ from dueline._broker import Connection, Message, connect, topology
 from dueline._model.schedule import ENDED_STATES
 from dueline_services import lifecycle, logs
 from dueline_services.cli import demo_app
+from dueline_services.cli.local_cluster import cluster_roles, private_servers
 from dueline_services.cli.output import print_table
-from dueline_services.cli.private import cluster_roles, private_servers
 
 _PATIENCE_S = 60
 _EXPECTED = {
@@ -40,7 +40,7 @@ def demo() -> None:
         async def audience(stopping: asyncio.Event) -> None:
             try:
                 async with asyncio.timeout(_PATIENCE_S):
-                    await lifecycle.together(_show(settings), stopping.wait())
+                    await lifecycle.race(_show(settings), stopping.wait())
             except TimeoutError:
                 raise DuelineError(f"The demo did not finish in {_PATIENCE_S} s.") from None
             stopping.set()

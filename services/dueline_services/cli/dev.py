@@ -13,8 +13,8 @@ from dueline._base.settings import DEV_FILE, DEV_FOLDER, Settings
 from dueline.errors import SetupError
 from dueline_services import lifecycle, logs
 from dueline_services.cli.console import console_role, given_token
+from dueline_services.cli.local_cluster import cluster_roles, private_servers
 from dueline_services.cli.options import Namespace
-from dueline_services.cli.private import cluster_roles, private_servers
 from dueline_services.console.options import ConsoleOptions
 
 

@@ -24,7 +24,7 @@ from dueline_services.cli.options import (
     seconds,
     with_options,
 )
-from dueline_services.cli.tuning import (
+from dueline_services.cli.role_options import (
     Reconcile,
     alert_options,
     monitor_options,

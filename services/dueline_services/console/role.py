@@ -17,7 +17,7 @@ from dueline_services.console.forwarder import Forwarder
 from dueline_services.console.guards import Guards
 from dueline_services.console.options import ConsoleOptions
 from dueline_services.console.rendering import Renderer
-from dueline_services.lifecycle import together
+from dueline_services.lifecycle import race
 from dueline_services.monitoring import metrics
 from dueline_services.status.reader import StatusReader
 
@@ -45,7 +45,7 @@ class Console:
                 lambda: {("console",): not (reader.down or stopping.is_set())}
             ):
                 log.info("console ready at %s", self.address)
-                await together(server.serve(app, self._listener, stopping), self._watch_servers())
+                await race(server.serve(app, self._listener, stopping), self._watch_servers())
         log.info("console stopped")
 
     def _app(self, stopping: asyncio.Event) -> FastAPI:

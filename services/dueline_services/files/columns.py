@@ -12,23 +12,23 @@ from dueline._base.text import quoted, suggestion
 from dueline._commands import wire
 from dueline.errors import Rejected
 from dueline_services.files.dates import DateOrder, standard_time
-from dueline_services.files.entry import Fields
 from dueline_services.files.formulas import guard, unguard
 from dueline_services.files.json_files import as_json
+from dueline_services.files.raw_command import Fields
 
-Kind = Literal[
+CellKind = Literal[
     "text", "verbatim", "word", "time", "number", "list", "json", "json_or_text", "text_or_object"
 ]
 
 # Where a field's type does not tell.
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, CellKind] = {
     "op": "word",
     "at": "time",
     "repeat.until": "time",
     "repeat.next": "time",
     "message.body": "verbatim",
 }
-_OPEN_OBJECTS: dict[str, Kind] = {
+_OPEN_OBJECTS: dict[str, CellKind] = {
     "payload": "json_or_text",
     "headers": "text",
     "message.headers": "json_or_text",
@@ -39,9 +39,9 @@ _FRACTION = re.compile(r"\d+\.\d+")
 
 
 @dataclass(frozen=True)
-class Column:
+class CsvColumn:
     path: tuple[str, ...]
-    kind: Kind
+    kind: CellKind
 
     @property
     def name(self) -> str:
@@ -86,17 +86,17 @@ class Column:
         )
 
 
-def _columns(shape: inspect.StructType, above: tuple[str, ...] = ()) -> Iterator[Column]:
+def _columns(shape: inspect.StructType, above: tuple[str, ...] = ()) -> Iterator[CsvColumn]:
     for field in shape.fields:
         path = (*above, field.encode_name)
         types = field.type.types if isinstance(field.type, inspect.UnionType) else (field.type,)
-        yield Column(path, _KINDS.get(".".join(path)) or _kind({type(each) for each in types}))
+        yield CsvColumn(path, _KINDS.get(".".join(path)) or _kind({type(each) for each in types}))
         for each in types:
             if isinstance(each, inspect.StructType):
                 yield from _columns(each, path)
 
 
-def _kind(types: set[type]) -> Kind:
+def _kind(types: set[type]) -> CellKind:
     types.discard(inspect.NoneType)
     if types == {inspect.StrType}:
         return "text"
@@ -128,7 +128,7 @@ _BY_HEADING = {
 }
 
 
-def find_column(heading: str) -> Column | None:
+def find_column(heading: str) -> CsvColumn | None:
     """Case, spaces and hyphens do not matter, except in a key that is the user's own."""
     if column := _BY_HEADING.get(_plain(heading)):
         return column
@@ -136,7 +136,7 @@ def find_column(heading: str) -> Column | None:
     for name, kind in _OPEN_OBJECTS.items():
         if heading.lower().startswith(f"{name}."):
             key = heading[len(name) + 1 :]
-            return Column(
+            return CsvColumn(
                 (*name.split("."), *(key.split(".") if name == "payload" else [key])), kind
             )
     return None

@@ -9,27 +9,27 @@ from typing import TextIO
 from dueline._base import limits
 from dueline._base.text import quoted
 from dueline.errors import Rejected
-from dueline_services.files.columns import Column, find_column, unknown_column
+from dueline_services.files.columns import CsvColumn, find_column, unknown_column
 from dueline_services.files.dates import DateOrder
-from dueline_services.files.entry import Entry, Fields
+from dueline_services.files.raw_command import Fields, RawCommand
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 30
 
 
-def read_csv(file: TextIO, order: DateOrder | None) -> Iterator[Entry]:
+def read_csv(file: TextIO, order: DateOrder | None) -> Iterator[RawCommand]:
     csv.field_size_limit(limits.MESSAGE_BYTES)
     if (found := _find_headings(file)) is None:
         advice = (
             "This is not JSON, and has no row of CSV headings. "
             "Name the columns after a command's fields, such as `id,at,activity`."
         )
-        yield Entry(1, Rejected("missing_field", advice))
+        yield RawCommand(1, Rejected("missing_field", advice))
         return
     line, separator, headings = found
     columns = [find_column(heading) for heading in headings]
     if problems := list(_check_headings(headings, columns)):
-        yield from (Entry(line, problem) for problem in problems)
+        yield from (RawCommand(line, problem) for problem in problems)
         return
     file.seek(0)
     yield from _above_headings(islice(file, line - 1), separator, columns, order)
@@ -44,12 +44,12 @@ def read_csv(file: TextIO, order: DateOrder | None) -> Iterator[Entry]:
             if (cells := next(rows, None)) is None:
                 return
             if cells != headings and (fields := _fields(cells, columns, order)):
-                yield Entry(start, fields)
+                yield RawCommand(start, fields)
         except Rejected as error:
-            yield Entry(start, error)
+            yield RawCommand(start, error)
         except csv.Error as error:
             advice = 'Close each quote, and write one inside a cell as "".'
-            yield Entry(start, Rejected("invalid_text", f"This is not CSV: {error}. {advice}"))
+            yield RawCommand(start, Rejected("invalid_text", f"This is not CSV: {error}. {advice}"))
 
 
 def _find_headings(file: TextIO) -> tuple[int, str, list[str]] | None:
@@ -68,18 +68,18 @@ def _find_headings(file: TextIO) -> tuple[int, str, list[str]] | None:
 
 
 def _above_headings(
-    lines: Iterable[str], separator: str, columns: list[Column | None], order: DateOrder | None
-) -> Iterator[Entry]:
+    lines: Iterable[str], separator: str, columns: list[CsvColumn | None], order: DateOrder | None
+) -> Iterator[RawCommand]:
     """Those that may be commands and not titles, as after a sort that moved the headings down."""
     for number, line in enumerate(lines, 1):
         with contextlib.suppress(Rejected, csv.Error):
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             fields = _fields(cells, columns, order)
             if fields.keys() & {"op", "at", "delay", "repeat"}:  # any word passes for an activity
-                yield Entry(number, fields, above_headings=True)
+                yield RawCommand(number, fields, above_headings=True)
 
 
-def _check_headings(headings: list[str], columns: list[Column | None]) -> Iterator[Rejected]:
+def _check_headings(headings: list[str], columns: list[CsvColumn | None]) -> Iterator[Rejected]:
     seen: dict[tuple[str, ...], str] = {}
     for heading, column in zip(headings, columns, strict=True):
         if column is None:
@@ -95,7 +95,7 @@ def _check_headings(headings: list[str], columns: list[Column | None]) -> Iterat
             seen[column.path] = heading
 
 
-def _fields(cells: list[str], columns: list[Column | None], order: DateOrder | None) -> Fields:
+def _fields(cells: list[str], columns: list[CsvColumn | None], order: DateOrder | None) -> Fields:
     fields: Fields = {}
     if not "".join(cells).strip():
         return fields
@@ -119,7 +119,7 @@ def _fields(cells: list[str], columns: list[Column | None], order: DateOrder | N
     return fields
 
 
-def _put(fields: Fields, column: Column, value: object) -> None:
+def _put(fields: Fields, column: CsvColumn, value: object) -> None:
     *above, name = column.path
     for each in above:
         fields = fields.setdefault(each, {})

@@ -11,7 +11,7 @@ from dueline._base import limits
 from dueline._commands import wire
 from dueline._commands.explain import explain
 from dueline.errors import Rejected
-from dueline_services.files.entry import PAYLOAD_TEXT, Entry, Fields
+from dueline_services.files.raw_command import PAYLOAD_TEXT, Fields, RawCommand
 
 _BLOCK = 256 * limits.KIB
 _SPACE = re.compile(r"\s*")
@@ -20,13 +20,13 @@ _fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _scanner = json.JSONDecoder(parse_int=str, strict=False)
 
 
-def read_lines(lines: Iterable[str]) -> Iterator[Entry]:
+def read_lines(lines: Iterable[str]) -> Iterator[RawCommand]:
     for number, line in enumerate(lines, 1):
         if line.strip():
             yield _entry(number, line)
 
 
-def read_document(file: TextIO) -> Iterator[Entry]:
+def read_document(file: TextIO) -> Iterator[RawCommand]:
     """One array, or objects that span lines. Nothing can be read beyond a break in the syntax."""
     text = _Window(file)
     try:
@@ -43,7 +43,7 @@ def read_document(file: TextIO) -> Iterator[Entry]:
         if text.peek():
             raise _broken("something follows the array")
     except Rejected as error:
-        yield Entry(text.line, error)
+        yield RawCommand(text.line, error)
 
 
 def write_line(command: Fields) -> bytes:
@@ -62,20 +62,20 @@ def as_json(text: str) -> msgspec.Raw | None:
         return None
 
 
-def _entry(line: int, text: str) -> Entry:
+def _entry(line: int, text: str) -> RawCommand:
     data = text.encode(errors="surrogateescape")
     try:
         fields: Fields = _fields.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        return Entry(line, explain(error, data, wire.Head))
+        return RawCommand(line, explain(error, data, wire.Head))
     if PAYLOAD_TEXT in fields:
         given = _scanner.decode(bytes(fields.pop(PAYLOAD_TEXT)).decode(errors="surrogateescape"))
         payload = as_json(given) if isinstance(given, str) else None
         if payload is None or "payload" in fields:
             advice = f"`{PAYLOAD_TEXT}` must be a string that holds JSON, in place of `payload`."
-            return Entry(line, Rejected("invalid_field", advice))
+            return RawCommand(line, Rejected("invalid_field", advice))
         fields["payload"] = payload
-    return Entry(line, fields)
+    return RawCommand(line, fields)
 
 
 def _broken(cause: str) -> Rejected:
@@ -105,7 +105,7 @@ class _Window:
         self._at += found
         return found
 
-    def entry(self) -> Entry:
+    def entry(self) -> RawCommand:
         self.peek()
         end = self._end_of_value()
         entry = _entry(self.line, self._text[self._at : end])

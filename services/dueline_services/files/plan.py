@@ -13,19 +13,19 @@ import msgspec
 
 from dueline._base import limits
 from dueline._commands import Create, Pause
-from dueline_services.files.reading import Checked
+from dueline_services.files.reading import CheckedCommand
 
 _BATCH_COMMANDS = 1_000
 _BATCH_BYTES = limits.MIB // 2
 
 
-class Chunk(msgspec.Struct, array_like=True, gc=False):
+class PlannedCommand(msgspec.Struct, array_like=True, gc=False):
     line: int
     text: bytes
     needs_id: bool
 
 
-_steps = msgspec.msgpack.Decoder(list[Chunk])
+_steps = msgspec.msgpack.Decoder(list[PlannedCommand])
 
 
 class Plan:
@@ -35,30 +35,32 @@ class Plan:
         self._scratch = scratch
         self._digest = hashlib.sha256(name.encode(errors="surrogateescape"))
         self._stored_sizes: list[int] = []
-        self._batch: list[Chunk] = []
+        self._batch: list[PlannedCommand] = []
         self._batch_bytes = 0
         self._just_created: str | None = None
 
-    def add(self, checked: Checked) -> None:
+    def add(self, checked: CheckedCommand) -> None:
         line, text, command = checked
         is_full = len(self._batch) >= _BATCH_COMMANDS or self._batch_bytes >= _BATCH_BYTES
         # One message is one transaction. Parted from its pause, an overdue schedule would run.
         if is_full and not (isinstance(command, Pause) and command.id == self._just_created):
             self._store()
         self._just_created = command.id if isinstance(command, Create) else None
-        self._batch.append(Chunk(line, text, isinstance(command, Create) and command.id is None))
+        self._batch.append(
+            PlannedCommand(line, text, isinstance(command, Create) and command.id is None)
+        )
         self._batch_bytes += len(text)
         self._digest.update(text)
         self.count += 1
 
-    def batches(self) -> Iterator[list[Chunk]]:
+    def batches(self) -> Iterator[list[PlannedCommand]]:
         """The commands as they were read."""
         self._store()
         self._scratch.seek(0)
         for size in self._stored_sizes:
             yield _steps.decode(zlib.decompress(self._scratch.read(size)))
 
-    def messages(self) -> Iterator[tuple[str, list[Chunk]]]:
+    def messages(self) -> Iterator[tuple[str, list[PlannedCommand]]]:
         """Each with its message id. Every schedule in them has an id."""
         for number, steps in enumerate(self.batches()):
             for position, step in enumerate(steps):

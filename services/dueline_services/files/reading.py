@@ -18,7 +18,7 @@ from dueline.errors import Rejected
 from dueline_services.files import json_files
 from dueline_services.files.csv_files import read_csv
 from dueline_services.files.dates import DateOrder
-from dueline_services.files.entry import Entry, Fields
+from dueline_services.files.raw_command import Fields, RawCommand
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
 _SAMPLE = 64 * limits.KIB
@@ -34,7 +34,7 @@ _ABOVE_HEADINGS = "This command is above the row of headings. Move the headings 
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How to read a file."""
 
     names: Names
@@ -43,7 +43,7 @@ class Reading:
     date_order: DateOrder | None = None
 
 
-class Checked(NamedTuple):
+class CheckedCommand(NamedTuple):
     line: int
     text: bytes
     command: Command
@@ -71,7 +71,7 @@ class Problems:
         return "\n".join([*self._shown, *([f"... and {more:,} more."] if more else [])])
 
 
-def read_commands(file: IO[bytes], reading: Reading) -> Iterator[Checked | Problem]:
+def read_commands(file: IO[bytes], reading: ReadOptions) -> Iterator[CheckedCommand | Problem]:
     """The file must be seekable. It is closed afterwards."""
     # The first block that is not ASCII: a long file may have its only accent near the end.
     blocks = iter(lambda: file.read(_SAMPLE), b"")
@@ -85,9 +85,9 @@ def read_commands(file: IO[bytes], reading: Reading) -> Iterator[Checked | Probl
             for line, fields, above_headings in _entries(text, reading.date_order):
                 result = _check(line, fields, reading)
                 if above_headings:
-                    if isinstance(result, Checked):
+                    if isinstance(result, CheckedCommand):
                         yield Problem(line, _ABOVE_HEADINGS)
-                elif is_1252 and isinstance(result, Checked) and _holds_utf8(result.text):
+                elif is_1252 and isinstance(result, CheckedCommand) and _holds_utf8(result.text):
                     yield Problem(line, _MIXED)
                 else:
                     yield result
@@ -100,7 +100,7 @@ def _holds_utf8(text: bytes) -> bool:
     return bool(_SURELY_UTF8.search(text.decode().encode("cp1252", "replace")))
 
 
-def _entries(text: io.TextIOWrapper, order: DateOrder | None) -> Iterator[Entry]:
+def _entries(text: io.TextIOWrapper, order: DateOrder | None) -> Iterator[RawCommand]:
     blocks = iter(lambda: text.read(_SAMPLE), "")
     start = next((block.lstrip() for block in blocks if not block.isspace()), "")
     text.seek(0)
@@ -111,7 +111,7 @@ def _entries(text: io.TextIOWrapper, order: DateOrder | None) -> Iterator[Entry]
     return read_csv(text, order)
 
 
-def _check(line: int, fields: Fields | Rejected, reading: Reading) -> Checked | Problem:
+def _check(line: int, fields: Fields | Rejected, reading: ReadOptions) -> CheckedCommand | Problem:
     if isinstance(fields, Rejected):
         return Problem(line, fields.message)
     is_timed = any(fields.get(name, _NULL) != _NULL for name in ("at", "repeat"))
@@ -123,7 +123,7 @@ def _check(line: int, fields: Fields | Rejected, reading: Reading) -> Checked | 
             raise too_large(
                 "The command", len(text), limits.MESSAGE_BYTES - limits.MIB, "Split it."
             )
-        return Checked(line, text, parse_command(text, reading.names, reading.now_us))
+        return CheckedCommand(line, text, parse_command(text, reading.names, reading.now_us))
     except UnicodeEncodeError:
         return Problem(line, "This line is not in the encoding of the others. Save it as UTF-8.")
     except Rejected as error:

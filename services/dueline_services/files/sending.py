@@ -7,19 +7,24 @@ from dataclasses import dataclass, field
 from dueline.client.request import Request
 from dueline.client.sender import Sender
 from dueline.errors import DuelineError, NoAnswer, SendError, Unconfirmed
-from dueline_services.files.plan import Chunk, Plan
+from dueline_services.files.plan import Plan, PlannedCommand
 from dueline_services.files.reading import Problems
 
 
 @dataclass
-class Report:
+class ImportSummary:
     outcomes: Counter[str] = field(default_factory=Counter)
     rejected: Problems = field(default_factory=Problems)
     unanswered: bool = False
 
 
 async def send(
-    plan: Plan, sender: Sender, report: Report, progress: Callable[[int, int], None], *, wait: bool
+    plan: Plan,
+    sender: Sender,
+    report: ImportSummary,
+    progress: Callable[[int, int], None],
+    *,
+    wait: bool,
 ) -> None:
     """One message at a time, so that what was accepted is always the start of the file."""
     try:
@@ -46,7 +51,9 @@ async def send(
         await sender.close()
 
 
-def _stopped(error: SendError, accepted: int, steps: list[Chunk], total: int) -> DuelineError:
+def _stopped(
+    error: SendError, accepted: int, steps: list[PlannedCommand], total: int
+) -> DuelineError:
     doubtful = len(steps) if isinstance(error, Unconfirmed) else 0
     text = f"The import stopped at line {steps[0].line}. {error._cause}\n"
     text += f"Of {total:,} commands, the first {accepted:,} were accepted"

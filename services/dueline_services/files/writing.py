@@ -18,11 +18,11 @@ from typing import IO
 import msgspec
 
 from dueline_services.files.columns import COLUMNS, to_cells
-from dueline_services.files.entry import Fields
 from dueline_services.files.json_files import write_line
+from dueline_services.files.raw_command import Fields
 
 
-class JsonLines:
+class JsonLinesWriter:
     def __init__(self, scratch: IO[bytes]) -> None:
         self._scratch = scratch
 
@@ -34,7 +34,7 @@ class JsonLines:
         shutil.copyfileobj(self._scratch, file)
 
 
-class Csv:
+class CsvWriter:
     """It has only the columns that some command uses."""
 
     def __init__(self, scratch: IO[bytes]) -> None:

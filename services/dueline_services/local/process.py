@@ -26,7 +26,7 @@ def environment(prefix: Path) -> dict[str, str]:
 
 
 class Process:
-    """Runs a command under a guardian, in its own session, out of reach of a terminal's Ctrl-C."""
+    """Runs a command under supervisor.py, in its own session, where Ctrl-C does not reach it."""
 
     def __init__(
         self,
@@ -38,9 +38,9 @@ class Process:
         pass_fds: Sequence[int] = (),
         lock: BinaryIO | None = None,
     ) -> None:
-        """`options` go to Popen. The guardian holds `lock` for as long as the command runs."""
+        """`options` go to Popen. The supervisor holds `lock` for as long as the command runs."""
         self._log = log
-        orders = {
+        spec = {
             "parent": os.getpid(),
             "stop_signal": stop_signal,
             "popen": {"args": command, "pass_fds": pass_fds, **options},
@@ -49,21 +49,21 @@ class Process:
             if output.tell() > _MAX_LOG_BYTES:
                 output.truncate(0)
             self._log_start = log.stat().st_size
-            self._guardian = subprocess.Popen(
-                [sys.executable, "-I", Path(__file__).with_name("guardian.py")],
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-I", Path(__file__).with_name("supervisor.py")],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 pass_fds=[*pass_fds, lock.fileno()] if lock else pass_fds,
                 start_new_session=True,
             )
-        assert self._guardian.stdin
-        with self._guardian.stdin as pipe:
-            pipe.write(json.dumps(orders).encode())
+        assert self._supervisor.stdin
+        with self._supervisor.stdin as pipe:
+            pipe.write(json.dumps(spec).encode())
 
     @property
     def running(self) -> bool:
-        return self._guardian.poll() is None
+        return self._supervisor.poll() is None
 
     def wait_until(self, ready: Callable[[], bool], title: str) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -75,12 +75,12 @@ class Process:
             time.sleep(0.05)
 
     def stop(self) -> None:
-        self._guardian.send_signal(signal.SIGTERM)
-        self._guardian.wait()
+        self._supervisor.send_signal(signal.SIGTERM)
+        self._supervisor.wait()
 
     def kill(self) -> None:
-        self._guardian.send_signal(signal.SIGUSR1)
-        self._guardian.wait()
+        self._supervisor.send_signal(signal.SIGUSR1)
+        self._supervisor.wait()
 
     def _failure(self, what: str) -> SetupError:
         text = self._log.read_bytes()[self._log_start :].decode(errors="replace")

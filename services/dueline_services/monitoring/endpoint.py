@@ -100,7 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _page(self, path: str) -> tuple[int, bytes]:
         if path == "/metrics":
-            return 200, self.server.ask_loop(exposition.Snapshot).text()
+            return 200, self.server.ask_loop(exposition.Scrape).text()
         if path == "/healthz":
             return self.server.ask_loop(lambda: (200, b"ok\n"))
         if path == "/readyz":

@@ -15,7 +15,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _PROCESS = ProcessCollector(registry=None)
 
 
-class Snapshot:
+class Scrape:
     def __init__(self) -> None:
         """Call this on the loop."""
         every = metrics.ALL

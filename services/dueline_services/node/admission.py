@@ -7,7 +7,7 @@ from typing import NoReturn
 from dueline._base.durations import MILLISECOND, SECOND
 from dueline._ledger import Ledger
 from dueline._ledger.dispatch import parking, queues
-from dueline_services.lifecycle import together, wait_for
+from dueline_services.lifecycle import race, wait_for
 from dueline_services.node.dispatcher import Dispatcher
 
 # In time for the claim, which comes a little later.
@@ -26,7 +26,7 @@ class Admission:
         self._may_sweep = asyncio.Event()
 
     async def run(self) -> None:
-        await together(self._admit_when_due(), self._sweep())
+        await race(self._admit_when_due(), self._sweep())
 
     async def _admit_when_due(self) -> NoReturn:
         while True:

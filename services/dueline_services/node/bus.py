@@ -17,7 +17,7 @@ from dueline._protocol.messages import (
     RollCall,
     Unreadable,
 )
-from dueline_services.lifecycle import together, wait_for
+from dueline_services.lifecycle import race, wait_for
 
 log = logging.getLogger("dueline")
 
@@ -95,9 +95,7 @@ class BrokerBus:
         standby_rounds = _STANDBY_ROUNDS
         while True:
             self._recorders_busy.clear()
-            await together(
-                self._send_barrier(), wait_for(self._barrier_passed, _BARRIER_PATIENCE_S)
-            )
+            await race(self._send_barrier(), wait_for(self._barrier_passed, _BARRIER_PATIENCE_S))
             if self._barrier_passed.is_set():
                 return True
             standby_rounds -= True not in self._recorders_busy

@@ -9,7 +9,7 @@ from dueline._base.durations import MILLISECOND, SECOND
 from dueline._ledger.dispatch.claims import Claim, DueSeries
 from dueline._ledger.dispatch.ticking import Advance
 from dueline._protocol.messages import Timer
-from dueline_services.lifecycle import together, wait_for
+from dueline_services.lifecycle import race, wait_for
 from dueline_services.monitoring import metrics
 from dueline_services.node import ticker
 from dueline_services.node.clock import LedgerClock
@@ -70,7 +70,7 @@ class Dispatcher:
             metrics.TIMERS.reading(lambda: len(self._queue)),
             metrics.STALLED.reading(lambda: self.stalled_s),
         ):
-            await together(self._load(), self._claim(), self._tick(), self._send(), self._mark())
+            await race(self._load(), self._claim(), self._tick(), self._send(), self._mark())
 
     def serve(self, epochs: Mapping[int, int], slots: Collection[int]) -> None:
         """Work on these shards from now on, loading them afresh. Bind to their changes first."""

@@ -15,7 +15,7 @@ from dueline._ledger import Ledger, schema
 from dueline._ledger.dispatch import recovery
 from dueline._protocol.messages import Change
 from dueline_services.alerts import Alerter, AlertOptions
-from dueline_services.lifecycle import Life, Tasks, together
+from dueline_services.lifecycle import BackgroundTasks, Lifecycle, race
 from dueline_services.monitoring import metrics
 from dueline_services.node.admission import Admission
 from dueline_services.node.bus import BrokerBus
@@ -41,9 +41,9 @@ class Node:
     async def __call__(self, stopping: asyncio.Event) -> None:
         metrics.DISPATCHES.expect()
         async with Alerter(self._alerts, self._settings.names) as self._alerter:
-            await Life(f"node {self._id}", stopping).live(self._session)
+            await Lifecycle(f"node {self._id}", stopping).run(self._session)
 
-    async def _session(self, life: Life) -> None:
+    async def _session(self, lifecycle: Lifecycle) -> None:
         names, urls = self._settings.names, self._settings.amqp_urls
         async with contextlib.AsyncExitStack() as stack:
             claiming = await stack.enter_async_context(await self._ledger())
@@ -59,9 +59,9 @@ class Node:
 
             listening, gossiping = await receiving.channel(), await sending.publisher()
             working, reporting = await sending.publisher(), await sending.publisher()
-            ledger, reporter = PostgresLedger(claiming, chores), Reporter(names, crowd=16)
+            ledger, reporter = PostgresLedger(claiming, chores), Reporter(names, min_batch=16)
             bus = BrokerBus(listening, gossiping, names)
-            tasks = Tasks()
+            tasks = BackgroundTasks()
             stack.callback(tasks.cancel)
             runs = RunPublisher(sending, working, messages, reporter, names, tasks)
             dispatcher = Dispatcher(ledger, runs, self._options.memory_cap)
@@ -78,14 +78,14 @@ class Node:
                 await bus.pass_barrier()
                 # A node that fails as soon as it works would otherwise take its shards back
                 # each time, before anyone had missed it.
-                if life.quick_failures >= 2:
-                    pause_s = self._options.takeover_s * 2 ** min(life.quick_failures, 6)
+                if lifecycle.quick_failures >= 2:
+                    pause_s = self._options.takeover_s * 2 ** min(lifecycle.quick_failures, 6)
                     await balancer.stand_back(pause_s)
-                await balancer.serve(life.stopping, on_ready=life.ready)
+                await balancer.serve(lifecycle.stopping, on_ready=lifecycle.ready)
                 await gossiping.round_trip()  # so that the others hear of the hand-over
 
             await bus.listen(balancer.hear, on_change)
-            await together(
+            await race(
                 serve(),
                 balancer.keep_beating(),
                 dispatcher.run(),

@@ -23,7 +23,7 @@ from dueline._ledger.dispatch.claims import Claim
 from dueline._model.options import Envelope, decode_options
 from dueline._model.retry import resolve
 from dueline._protocol.messages import PACK, Kind, Outcome, Pack, Ticket, Work
-from dueline_services.lifecycle import Tasks, wait_for
+from dueline_services.lifecycle import BackgroundTasks, wait_for
 from dueline_services.node.message_publisher import MessagePublisher, message_for
 from dueline_services.reporter import Reporter
 
@@ -51,7 +51,7 @@ class RunPublisher:
         messages: MessagePublisher,
         reporter: Reporter,
         names: Names,
-        tasks: Tasks,
+        tasks: BackgroundTasks,
     ) -> None:
         self._connection = connection
         self._publisher = publisher

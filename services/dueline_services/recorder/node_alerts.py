@@ -87,7 +87,7 @@ class NodeAlerts:
         for beat in beats:
             if most is not None and len(beat.shards) > most:
                 text = f"{beat.node} holds {len(beat.shards)} shards, over {most}"
-                troubles[Topic.CROWDED, beat.node] = beat.takeover_s, text
+                troubles[Topic.TOO_MANY_SHARDS, beat.node] = beat.takeover_s, text
         return troubles
 
 

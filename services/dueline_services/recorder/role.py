@@ -11,7 +11,7 @@ from dueline._ledger.dispatch import ownership
 from dueline._protocol.messages import Presence
 from dueline.errors import DuelineError
 from dueline_services.alerts import Alerter, AlertOptions
-from dueline_services.lifecycle import Life, together
+from dueline_services.lifecycle import Lifecycle, race
 from dueline_services.recorder import counting
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.commands import CommandIntake
@@ -38,9 +38,9 @@ class Recorder:
     async def __call__(self, stopping: asyncio.Event) -> None:
         counting.begin()
         async with Alerter(self.alerts, self.settings.names) as self._alerter:
-            await Life("recorder", stopping).live(self._session)
+            await Lifecycle("recorder", stopping).run(self._session)
 
-    async def _session(self, life: Life) -> None:
+    async def _session(self, lifecycle: Lifecycle) -> None:
         names, urls = self.settings.names, self.settings.amqp_urls
         async with contextlib.AsyncExitStack() as stack:
             # The ledger first. While it is down, commands wait in the broker, in order.
@@ -85,11 +85,11 @@ class Recorder:
 
             async def record() -> None:
                 async with asyncio.TaskGroup() as group:
-                    group.create_task(relay.run(life.stopping))
+                    group.create_task(relay.run(lifecycle.stopping))
                     group.create_task(record_commands())
                     group.create_task(settling.run())
                     group.create_task(relay_expired(expired, publisher, names))
-                    await life.stopping.wait()
+                    await lifecycle.stopping.wait()
                     for inbox in (commands, outcomes, expired):
                         inbox.stop()
                 for inbox in (commands, outcomes, expired):
@@ -97,8 +97,8 @@ class Recorder:
                 await housekeeper.write_tally()
 
             watching = await receiving.channel()
-            life.ready()
-            await together(
+            lifecycle.ready()
+            await race(
                 record(),
                 *(inbox.channel.watch() for inbox in (commands, outcomes, expired)),
                 watch_nodes(

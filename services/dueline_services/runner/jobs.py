@@ -15,20 +15,20 @@ from dueline._model.retry import resolve
 from dueline._protocol.messages import Kind, Outcome, Pace, Pack, Work
 from dueline._rules.outcomes import ALONE_AFTER_INTERRUPTIONS
 from dueline_services.reporter import Reporter
-from dueline_services.runner import counting, protocol
-from dueline_services.runner.child import Child
+from dueline_services.runner import activity_metrics, protocol
 from dueline_services.runner.options import RunnerOptions
 from dueline_services.runner.pool import Pool
-from dueline_services.runner.protocol import Progress, Stuck
+from dueline_services.runner.protocol import JobOutcomes, OverdueStack
+from dueline_services.runner.worker_process import WorkerProcess
 
 log = logging.getLogger("dueline")
 
 # A pack is taken back early if one run is to blame, and later even if it is just a busy machine.
 _RECALLS = (0.03, 0.025), (0.1, 0)
-_HOARDING_S = 1
+_SURPLUS_AFTER_S = 1
 # A plain function that has only just overrun may return, which spares its process.
 _HUNG_AFTER_S = 2
-_HUNG_STOP_PATIENCE_S = 4
+_HUNG_STOP_TIMEOUT_S = 4
 
 
 @dataclass(eq=False)
@@ -38,9 +38,9 @@ class _Job:
     unfinished: dict[int, Work]
     ack: Callable[[], None] | None  # None once the ledger, not the broker, vouches for it
     since: float
-    child: Child | None = None
+    worker: WorkerProcess | None = None
     timers: list[asyncio.TimerHandle] = field(default_factory=list)
-    hung_at: str | None = None  # its stack, or "" while that is not known
+    hung_stack: str | None = None  # its stack, or "" while that is not known
 
     def outcomes(self, kind: Kind, error: str | None = None) -> list[Outcome]:
         return [Outcome(work.ticket, kind, error=error) for work in self.unfinished.values()]
@@ -70,8 +70,8 @@ class Jobs:
             return 0
         leased = sum(
             job.ack is None
-            and job.child is not None
-            and not (job.child.retiring or job.child.alone)
+            and job.worker is not None
+            and not (job.worker.retiring or job.worker.isolated)
             for job in self._running.values()
         )
         return self._options.slots - leased
@@ -90,7 +90,7 @@ class Jobs:
         else:
             suspect = any(work.interruptions >= ALONE_AFTER_INTERRUPTIONS for work in pack.runs)
             self._waiting[suspect].append(job)
-            self.on_room()
+            self.on_free_slot()
 
     def drain(self) -> None:
         """Start nothing more."""
@@ -120,75 +120,77 @@ class Jobs:
                 while waiting and waiting[0].since < long_ago:
                     self._give_back(waiting.popleft())
             if not self._waiting[True]:
-                self._pool.dismiss_idle_spares()
+                self._pool.stop_idle_isolated()
 
-    async def avoid_hoarding(self) -> NoReturn:
+    async def give_back_surplus(self) -> NoReturn:
         """Each queue has a prefetch of its own, so more can arrive than there is room for."""
         while True:
-            await asyncio.sleep(_HOARDING_S / 2)
-            waiting, long_ago = self._waiting[False], self._loop.time() - _HOARDING_S
+            await asyncio.sleep(_SURPLUS_AFTER_S / 2)
+            waiting, long_ago = self._waiting[False], self._loop.time() - _SURPLUS_AFTER_S
             if waiting and max(waiting[0].since, self._last_start) < long_ago:
                 self._saturated = True
                 while waiting:
                     self._give_back(waiting.popleft())
 
-    def on_room(self) -> None:
-        if self._saturated and self._pool.roomiest(alone=False):
+    def on_free_slot(self) -> None:
+        if self._saturated and self._pool.least_busy(isolated=False):
             self._saturated = False
-        for alone, waiting in self._waiting.items():
-            while waiting and (child := self._pool.roomiest(alone=alone)):
-                self._start(waiting.popleft(), child)
+        for isolated, waiting in self._waiting.items():
+            while waiting and (worker := self._pool.least_busy(isolated=isolated)):
+                self._start(waiting.popleft(), worker)
 
-    def on_news(self, news: Progress | Stuck) -> None:
-        if job := self._running.get(news.job):
-            if isinstance(news, Stuck):
-                job.hung_at = news.stack
+    def on_job_message(self, message: JobOutcomes | OverdueStack) -> None:
+        if job := self._running.get(message.job):
+            if isinstance(message, OverdueStack):
+                job.hung_stack = message.stack
             else:
-                self._settle(job, news.outcomes, news.pace)
+                self._settle(job, message.outcomes, message.pace)
 
-    def on_exit(self, child: Child, how: str) -> None:
+    def on_exit(self, worker: WorkerProcess, how: str) -> None:
         """Only now, with the process gone, may a hung run be tried again."""
-        for job in [self._running[number] for number in child.jobs]:
-            if job.hung_at is not None and len(job.unfinished) == 1:
-                if not job.hung_at:
-                    self._pool.tell_any(protocol.Lost(job.activity, *job.unfinished.values()))
+        for job in [self._running[number] for number in worker.jobs]:
+            if job.hung_stack is not None and len(job.unfinished) == 1:
+                if not job.hung_stack:
+                    self._pool.send_to_any(
+                        protocol.CallErrorHooks(job.activity, *job.unfinished.values())
+                    )
                 self._settle(job, [self._timeout_outcome(job)])
             else:
-                kind = Kind.CRASHED if child.alone else Kind.INTERRUPTED
+                kind = Kind.CRASHED if worker.isolated else Kind.INTERRUPTED
                 self._settle(job, job.outcomes(kind, f"Its process {how}."))
-        self.on_room()
+        self.on_free_slot()
 
-    def _start(self, job: _Job, child: Child) -> None:
-        job.child, self._last_start = child, self._loop.time()
-        child.jobs.add(job.number)
+    def _start(self, job: _Job, worker: WorkerProcess) -> None:
+        job.worker, self._last_start = worker, self._loop.time()
+        worker.jobs.add(job.number)
         self._running[job.number] = job
         self.idle.clear()
-        child.tell(protocol.Start(job.number, Pack(job.activity, list(job.unfinished.values()))))
+        worker.send(protocol.Start(job.number, Pack(job.activity, list(job.unfinished.values()))))
         if len(job.unfinished) > 1:
             for after_s, if_slow_s in _RECALLS:
                 recall = protocol.Recall(job.number, if_slow_s)
-                job.timers.append(self._loop.call_later(after_s, child.tell, recall))
-        self._watch_timeout(job, child)
+                job.timers.append(self._loop.call_later(after_s, worker.send, recall))
+        self._watch_timeout(job, worker)
 
     def _settle(self, job: _Job, outcomes: list[Outcome], pace: Pace | None = None) -> None:
-        child = job.child
-        assert child
+        worker = job.worker
+        assert worker
         for outcome in outcomes:
             job.unfinished.pop(outcome.ticket.serial, None)
         known = job.activity in self._pool.activities
-        counting.settled(
+        activity_metrics.count(
             job.activity if known else None, outcomes, None if job.unfinished else pace
         )
         self._reporter.report(outcomes, pace=pace, then=None if job.unfinished else job.ack)
         while job.timers:
             job.timers.pop().cancel()
         if job.unfinished:
-            self._watch_timeout(job, child)
+            self._watch_timeout(job, worker)
             return
         del self._running[job.number]
-        child.jobs.remove(job.number)
-        self._stop_if_spent(child)
-        self.on_room()
+        worker.jobs.remove(job.number)
+        self._stop_if_only_hung(worker)
+        self.on_free_slot()
         if not self._running:
             self.idle.set()
 
@@ -206,32 +208,32 @@ class Jobs:
         known = self._pool.activities.get(job.activity)
         return work.options.timeout_us or (known.timeout_us if known else None)
 
-    def _watch_timeout(self, job: _Job, child: Child) -> None:
+    def _watch_timeout(self, job: _Job, worker: WorkerProcess) -> None:
         timeouts = [self._timeout_us(job, work) or 0 for work in job.unfinished.values()]
         if all(timeouts):
             wait_s = max(timeouts) / SECOND + _HUNG_AFTER_S
-            job.timers.append(self._loop.call_later(wait_s, self._on_hung, job, child))
+            job.timers.append(self._loop.call_later(wait_s, self._on_hung, job, worker))
 
-    def _on_hung(self, job: _Job, child: Child) -> None:
-        log.warning("%s is past its timeout; replacing worker %d", job.activity, child.pid)
-        job.hung_at = ""
-        child.tell(protocol.Overdue(job.number))
-        self._pool.retire(child)
-        for number in child.jobs:  # so that the broker gives the new worker something to do
+    def _on_hung(self, job: _Job, worker: WorkerProcess) -> None:
+        log.warning("%s is past its timeout; replacing worker %d", job.activity, worker.pid)
+        job.hung_stack = ""
+        worker.send(protocol.Overdue(job.number))
+        self._pool.retire(worker)
+        for number in worker.jobs:  # so that the broker gives the new worker something to do
             if self._running[number].ack:
                 self._lease(self._running[number])
-        self._stop_if_spent(child)
+        self._stop_if_only_hung(worker)
 
-    def _stop_if_spent(self, child: Child) -> None:
+    def _stop_if_only_hung(self, worker: WorkerProcess) -> None:
         """Its healthy runs finish first."""
-        if child.retiring and all(self._running[n].hung_at is not None for n in child.jobs):
-            child.stop(_HUNG_STOP_PATIENCE_S)
+        if worker.retiring and all(self._running[n].hung_stack is not None for n in worker.jobs):
+            worker.stop(_HUNG_STOP_TIMEOUT_S)
 
     def _timeout_outcome(self, job: _Job) -> Outcome:
         [work] = job.unfinished.values()
         known = self._pool.activities.get(job.activity)
         error = timed_out(self._timeout_us(job, work) or 0)
-        text = f"Stack (most recent call last):\n{job.hung_at}" if job.hung_at else ""
+        text = f"Stack (most recent call last):\n{job.hung_stack}" if job.hung_stack else ""
         return Outcome(
             work.ticket,
             Kind.FAILED,

@@ -10,80 +10,80 @@ from dueline._protocol.messages import Outcome, Pace, Pack, Work
 LENGTH = struct.Struct("!I")
 
 
-class Message(msgspec.Struct, tag=True, array_like=True, gc=False):
+class _Frame(msgspec.Struct, tag=True, array_like=True, gc=False):
     pass
 
 
-class Start(Message):
+class Start(_Frame):
     """Run this pack's runs, one after another."""
 
     job: int
     pack: Pack
 
 
-class Recall(Message):
+class Recall(_Frame):
     """The pack is slow after all. Give back the runs that have not started."""
 
     job: int
     if_slow_s: float = 0  # only if the attempt in progress has lasted this long
 
 
-class Overdue(Message):
+class Overdue(_Frame):
     """The run is long past its timeout, and this process will be replaced."""
 
     job: int
 
 
-class Lost(Message):
+class CallErrorHooks(_Frame):
     """This run timed out in a process too stuck to call the `on_error` hooks. Call them here."""
 
     activity: str
     work: Work
 
 
-class Ping(Message):
+class Ping(_Frame):
     """Answer if any healthy run could still finish in this process."""
 
 
-class Stop(Message):
+class Stop(_Frame):
     pass
 
 
-class ActivityInfo(Message):
+class ActivityInfo(_Frame):
     queue: str
     retry: Retry | None
     timeout_us: int | None
 
 
-class Hello(Message):
+class Ready(_Frame):
     activities: dict[str, ActivityInfo]
     declaration: bytes | None
 
 
-class Broken(Message):
+class StartFailed(_Frame):
     reason: str
     wrong_call: bool
 
 
-class Progress(Message):
+class JobOutcomes(_Frame):
     job: int
     outcomes: list[Outcome]
     pace: Pace | None
 
 
-class Stuck(Message):
+class OverdueStack(_Frame):
     """Where an overdue run is."""
 
     job: int
     stack: str
 
 
-class Pong(Message):
+class Pong(_Frame):
     pass
 
 
-ToWorker = Start | Recall | Overdue | Lost | Ping | Stop
-FromWorker = Hello | Broken | Progress | Stuck | Pong
+ToWorker = Start | Recall | Overdue | CallErrorHooks | Ping | Stop
+FromWorker = Ready | StartFailed | JobOutcomes | OverdueStack | Pong
 TO_WORKER = msgspec.msgpack.Decoder(ToWorker)
 FROM_WORKER = msgspec.msgpack.Decoder(FromWorker)
 

@@ -11,14 +11,14 @@ from dueline._base.settings import Settings
 from dueline._broker import Message, Publisher, connect, topology
 from dueline._protocol.messages import RunnerBeat
 from dueline.errors import Unavailable
-from dueline_services.lifecycle import Life, together
+from dueline_services.lifecycle import Lifecycle, race
 from dueline_services.monitoring import metrics
 from dueline_services.reporter import Reporter
-from dueline_services.runner.intake import Intake
+from dueline_services.runner.consumers import Consumers
+from dueline_services.runner.heartbeat import send_heartbeats
 from dueline_services.runner.jobs import Jobs
 from dueline_services.runner.options import RunnerOptions
 from dueline_services.runner.pool import Pool
-from dueline_services.runner.presence import keep_beating
 
 log = logging.getLogger("dueline")
 
@@ -34,30 +34,32 @@ class Runner:
 
     async def __call__(self, stopping: asyncio.Event) -> None:
         self._pool = Pool(self._options, self._settings.environment())
-        self._reporter = Reporter(self._settings.names, crowd=self._options.slots // 4)
+        self._reporter = Reporter(self._settings.names, min_batch=self._options.slots // 4)
         self._jobs = Jobs(self._options, self._pool, self._reporter)
         with (
             metrics.THREADS.reading(lambda: self._options.slots),
             metrics.THREADS_BUSY.reading(lambda: self._jobs.busy),
         ):
-            await together(
+            await race(
                 self._pool.run(self._jobs),
                 self._work(stopping),
                 self._jobs.keep_leases(),
-                self._jobs.avoid_hoarding(),
+                self._jobs.give_back_surplus(),
             )
 
     async def _work(self, stopping: asyncio.Event) -> None:
-        await together(self._pool.started.wait(), stopping.wait())
+        await race(self._pool.started.wait(), stopping.wait())
         # No limit on draining: a clean stop must not make anything run twice.
-        await together(
-            Life("runner", stopping, drain_s=None).live(self._session, owes=self._owes),
+        await race(
+            Lifecycle("runner", stopping, drain_s=None).run(
+                self._session, has_unsent=self._has_unsent
+            ),
             self._give_up_on_reports(stopping),
         )
         self._pool.close()
         await asyncio.Event().wait()  # until the pool has closed
 
-    def _owes(self) -> bool:
+    def _has_unsent(self) -> bool:
         return not (self._jobs.idle.is_set() and self._reporter.idle.is_set())
 
     async def _give_up_on_reports(self, stopping: asyncio.Event) -> None:
@@ -67,7 +69,7 @@ class Runner:
         await asyncio.sleep(_LAST_REPORTS_S)
         log.warning("RabbitMQ has not taken the last outcomes; those runs will repeat")
 
-    async def _session(self, life: Life) -> None:
+    async def _session(self, lifecycle: Lifecycle) -> None:
         names, urls = self._settings.names, self._settings.amqp_urls
         queues = self._queues()
         async with contextlib.AsyncExitStack() as stack:
@@ -82,24 +84,24 @@ class Runner:
                     "Check the namespace, or run `dueline migrate`."
                 )
             publisher, channel = await sending.publisher(), await receiving.channel()
-            intake = Intake(receiving, channel, names, queues, self._jobs, self._reporter)
+            consumers = Consumers(receiving, channel, names, queues, self._jobs, self._reporter)
 
             async def consume() -> None:
-                if not life.stopping.is_set():
-                    await intake.subscribe()
+                if not lifecycle.stopping.is_set():
+                    await consumers.subscribe()
                     await self._declare(publisher)
-                life.ready(
+                lifecycle.ready(
                     f": queues {', '.join(queues)}; "
                     f"{self._options.processes} process(es) of {self._options.threads} thread(s)"
                 )
-                await intake.run(life.stopping)
+                await consumers.run(lifecycle.stopping)
                 await self._jobs.idle.wait()
                 await self._reporter.idle.wait()
                 await channel.round_trip()  # so that the last acks count
 
-            await together(
+            await race(
                 consume(),
-                keep_beating(sending, names, self._beat),
+                send_heartbeats(sending, names, self._beat),
                 self._reporter.run(publisher),
                 channel.watch(),
                 publisher.watch(),

@@ -23,21 +23,21 @@ from dueline._protocol.messages import Kind, Outcome, Pace, Pack, Work
 from dueline.errors import SetupError, WrongCall
 from dueline_services import logs
 from dueline_services.runner import protocol, signals
-from dueline_services.runner.loading import in_brief, load_app
+from dueline_services.runner.app_loader import describe_error, load_app
 from dueline_services.runner.protocol import (
     ActivityInfo,
-    Broken,
     FromWorker,
-    Hello,
+    JobOutcomes,
+    OverdueStack,
     Pong,
-    Progress,
-    Stuck,
+    Ready,
+    StartFailed,
 )
 
 log = logging.getLogger("dueline")
 
-_ERROR_HOOK_PATIENCE_S = 2
-_ATEXIT_PATIENCE_S = 3
+_ERROR_HOOK_TIMEOUT_S = 2
+_ATEXIT_TIMEOUT_S = 3
 
 
 class _Job:
@@ -76,12 +76,12 @@ class _Job:
             while True:
                 self.add(outcome_of(self._unstarted.popleft()))
 
-    def progress(self) -> Progress:
+    def take_outcomes(self) -> JobOutcomes:
         with self._lock:
             outcomes, self._outcomes = self._outcomes, []
         took_us = int((time.monotonic() - self._since) * SECOND)
         pace = Pace(self.activity, self._attempts, took_us) if self._attempts else None
-        return Progress(self.number, outcomes, pace)
+        return JobOutcomes(self.number, outcomes, pace)
 
 
 class Worker:
@@ -104,19 +104,19 @@ class Worker:
 
     def run(self) -> None:
         # First, so that a runner that dies is noticed even while a hook hangs.
-        threading.Thread(target=self._read_orders, name="dueline-orders", daemon=True).start()
+        threading.Thread(target=self._read_messages, name="dueline-messages", daemon=True).start()
         for hook in self._app.hooks.on_start:
             try:
                 self._call(hook)
             except BaseException as error:
-                raise SetupError(f"An on_start hook failed: {in_brief(error)}") from None
+                raise SetupError(f"An on_start hook failed: {describe_error(error)}") from None
         for number in range(self._threads):
             threading.Thread(target=self._run_plain, name=f"dueline-{number}", daemon=True).start()
         known = {
             name: ActivityInfo(activity.queue, activity.retry, activity.timeout_us)
             for name, activity in self._app.activities.items()
         }
-        self._say(Hello(known, self._app._declaration()))
+        self._send(Ready(known, self._app._declaration()))
         self._complete(self._until_stopped())
         for hook in reversed(self._app.hooks.on_stop):
             try:
@@ -140,21 +140,21 @@ class Worker:
 
     async def _until_stopped(self) -> None:
         await self._stop.wait()
-        deadline = time.monotonic() + _ERROR_HOOK_PATIENCE_S
+        deadline = time.monotonic() + _ERROR_HOOK_TIMEOUT_S
         while time.monotonic() < deadline and any(each.is_alive() for each in self._late_hooks):
             await asyncio.sleep(0.01)
 
-    def _read_orders(self) -> None:
+    def _read_messages(self) -> None:
         stream = self._link.makefile("rb")
         with contextlib.suppress(OSError):
             while len(head := stream.read(protocol.LENGTH.size)) == protocol.LENGTH.size:
                 (length,) = protocol.LENGTH.unpack(head)
                 if len(body := stream.read(length)) < length:
                     break
-                self._obey(protocol.TO_WORKER.decode(body))
+                self._handle(protocol.TO_WORKER.decode(body))
         os.killpg(_PID, signal.SIGKILL)  # the runner is gone, and its runs will be sent elsewhere
 
-    def _obey(self, message: protocol.ToWorker) -> None:
+    def _handle(self, message: protocol.ToWorker) -> None:
         match message:
             case protocol.Start():
                 self._start(_Job(message.job, message.pack))
@@ -162,12 +162,10 @@ class Worker:
                 self._recall(job, message.if_slow_s)
             case protocol.Overdue() if (job := self._jobs.get(message.job)) and job.attempt:
                 job.overdue = True
-                self._say(Stuck(message.job, job.attempt.stack()))
+                self._send(OverdueStack(message.job, job.attempt.stack()))
                 self._call_late_hooks(job.attempt.report_timeout)
-            case protocol.Lost() if activity := self._app.activities.get(message.activity):
-                self._call_late_hooks(
-                    Execution(activity, message.work, self._around).report_remote_timeout
-                )
+            case protocol.CallErrorHooks(name, work) if activity := self._app.activities.get(name):
+                self._call_late_hooks(Execution(activity, work, self._around).report_remote_timeout)
             case protocol.Ping():
                 self._answer_ping()
             case protocol.Stop():
@@ -176,7 +174,7 @@ class Worker:
     def _recall(self, job: _Job, if_slow_s: float) -> None:
         if (job.attempt.elapsed_s if job.attempt else 0) >= if_slow_s:
             job.give_back(lambda work: Outcome(work.ticket, Kind.RETURNED))
-            self._say(job.progress())
+            self._send(job.take_outcomes())
 
     def _call_late_hooks(self, call: Callable[[], None]) -> None:
         thread = threading.Thread(target=call, daemon=True)
@@ -189,7 +187,7 @@ class Worker:
             not (job.overdue or self._app.activities[job.activity].is_async)
             for job in list(self._jobs.values())
         ):
-            self._say(Pong())
+            self._send(Pong())
         self._loop_turned.clear()
         self._loop.call_soon_threadsafe(self._loop_turned.set)
 
@@ -200,7 +198,7 @@ class Worker:
                 self._unknown.add(job.activity)
                 log.warning("unknown activity %r: its runs will be tried again later", job.activity)
             job.give_back(lambda work: unknown_activity(work, job.activity))
-            self._say(job.progress())
+            self._send(job.take_outcomes())
             return
         self._jobs[job.number] = job
         if activity.is_async:
@@ -232,9 +230,9 @@ class Worker:
 
     def _finish(self, job: _Job) -> None:
         del self._jobs[job.number]
-        self._say(job.progress())
+        self._send(job.take_outcomes())
 
-    def _say(self, message: FromWorker) -> None:
+    def _send(self, message: FromWorker) -> None:
         data = protocol.frame(message)
         with self._sending, contextlib.suppress(OSError):
             self._link.sendall(data)
@@ -251,7 +249,7 @@ def _refuse_forked_copy() -> None:
 
 def _run_exit_handlers() -> None:
     """Libraries flush in them. Not for long: multiprocessing's waits for every child."""
-    limit = threading.Timer(_ATEXIT_PATIENCE_S, _exit, [0])
+    limit = threading.Timer(_ATEXIT_TIMEOUT_S, _exit, [0])
     limit.daemon = True
     limit.start()
     atexit._run_exitfuncs()
@@ -276,7 +274,7 @@ def main(descriptor: str, app_name: str, threads: str) -> None:
         logs.configure()
         Worker(link, app, int(threads)).run()
     except SetupError as error:
-        link.sendall(protocol.frame(Broken(str(error), isinstance(error, WrongCall))))
+        link.sendall(protocol.frame(StartFailed(str(error), isinstance(error, WrongCall))))
         _exit(1)
     _run_exit_handlers()
     _exit(0)

@@ -11,7 +11,7 @@ from dueline._broker import Connection, Delivery, Message, check_urls, connect, 
 from dueline._broker.channel import QueueDepth
 from dueline._protocol.messages import GOSSIP, RUNNER_BEAT, RollCall, Unreadable
 from dueline.errors import DuelineError, SetupError, Unavailable
-from dueline_services.lifecycle import together, wait_for
+from dueline_services.lifecycle import race, wait_for
 from dueline_services.status.members import Heard, Members
 
 _PROBE_EVERY_S = 1
@@ -80,7 +80,7 @@ class BrokerLink:
             self._members = Members(time.monotonic())
             self._listening, self._probing, self.problem = listening, probing, None
             self._tried.set()
-            await together(channel.watch(), self._probe(probing))
+            await race(channel.watch(), self._probe(probing))
 
     async def _probe(self, connection: Connection) -> NoReturn:
         """The broker tells of an alarm only to those who publish."""

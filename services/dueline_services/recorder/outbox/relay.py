@@ -13,7 +13,7 @@ from dueline._ledger import Ledger
 from dueline._ledger.record import outbox
 from dueline._ledger.record.outbox import Entry
 from dueline.errors import Unavailable
-from dueline_services.lifecycle import together
+from dueline_services.lifecycle import race
 from dueline_services.recorder.outbox.listener import Listener
 
 log = logging.getLogger("dueline")
@@ -45,7 +45,7 @@ class Relay:
             if not entries or entries[0].number > backlog_end:
                 self.caught_up.set()
             if not entries:
-                await together(self._listener.wait(), stopping.wait())
+                await race(self._listener.wait(), stopping.wait())
         self.caught_up.set()
 
     async def _relay_oldest(self) -> list[Entry]:

@@ -24,7 +24,7 @@ def load_app(name: str) -> App:
             raise WrongCall(
                 f"There is no module `{module_name}` in this folder or on Python's path."
             ) from None
-        raise SetupError(f"Importing `{module_name}` failed: {in_brief(error)}") from None
+        raise SetupError(f"Importing `{module_name}` failed: {describe_error(error)}") from None
     app = getattr(module, attribute, None)
     if not isinstance(app, App):
         found = [
@@ -41,7 +41,7 @@ def load_app(name: str) -> App:
     return app
 
 
-def in_brief(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """The error and its place, on one line."""
     if isinstance(error, DuelineError):
         return storable(str(error))

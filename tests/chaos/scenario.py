@@ -5,28 +5,28 @@ import random
 import sys
 import time
 
-from tests.chaos.faults import FAULTS, Havoc
+from tests.chaos.faults import FAULTS, FaultInjector
 from tests.support.cluster import Cluster
 from tests.support.load import Load
 
 
-def storm(servers, folder, seed, seconds, *, faults=FAULTS, broken_guard=None, patience=90):
+def run_chaos(servers, folder, seed, seconds, *, faults=FAULTS, broken_guard=None, patience=90):
     """Return the tally. The seed fixes the faults and their lengths, but not the races."""
     chance = random.Random(seed)
     with contextlib.closing(Cluster(servers.amqp_url, servers.database_url, folder)) as cluster:
         if broken_guard:
-            cluster.program = [sys.executable, "-m", "tests.chaos.sabotage", broken_guard]
-        havoc = Havoc(cluster.migrate(), servers, chance)
+            cluster.program = [sys.executable, "-m", "tests.chaos.broken_guards", broken_guard]
+        injector = FaultInjector(cluster.migrate(), servers, chance)
         with Load(cluster, rate=100, activity="nap", payload=0.02) as load:
-            havoc.load, began = load, time.monotonic()
+            injector.load, began = load, time.monotonic()
             while time.monotonic() < began + seconds:
                 name, target = chance.choice(faults)
                 print(f"{time.monotonic() - began:6.1f} s  {name} {target}", file=sys.stderr)
-                getattr(havoc, name)(target)
+                getattr(injector, name)(target)
                 time.sleep(chance.uniform(0, 2))
         tally = load.tally(patience)
-        assert all(role.running for roles in havoc.roles.values() for role in roles), (
+        assert all(role.running for roles in injector.roles.values() for role in roles), (
             "a role exited"
         )
-        cluster.wait_for_fair_shares(havoc.roles["node"])
+        cluster.wait_for_fair_shares(injector.roles["node"])
         return tally

@@ -17,7 +17,7 @@ log = logging.getLogger("dueline")
 _LOOK_AGAIN_S = 0.25
 
 
-class Intake:
+class Consumers:
     def __init__(
         self,
         connection: Connection,

@@ -21,7 +21,6 @@ from dueline._base.text import quoted
 from dueline._base.times import parse_zone
 from dueline.errors import DuelineError, SendError, WrongCall
 from dueline_services.cli.looking import ask
-from dueline_services.cli.ops import Wait
 from dueline_services.cli.options import (
     AmqpUrl,
     Command,
@@ -33,16 +32,17 @@ from dueline_services.cli.options import (
 )
 from dueline_services.cli.output import print_json
 from dueline_services.cli.progress import progress_bar
+from dueline_services.cli.schedules import Wait
 from dueline_services.files.dates import DateOrder
 
 if TYPE_CHECKING:
     from dueline_services.files.plan import Plan
-    from dueline_services.files.reading import Reading
+    from dueline_services.files.reading import ReadOptions
 
 _STANDARD_STREAM = Path("-")
 
 
-class Format(StrEnum):
+class ExportFormat(StrEnum):
     JSONL = "jsonl"
     CSV = "csv"
 
@@ -70,7 +70,7 @@ def import_(
     """Send the commands in a file: JSON Lines, a JSON array, CSV, or a client's spool."""
     from dueline.client import spool
     from dueline_services.files.plan import Plan
-    from dueline_services.files.reading import Reading
+    from dueline_services.files.reading import ReadOptions
 
     settings = Settings.find(amqp_url, namespace=namespace)
     zone = None if timezone is None else str(parse_zone(timezone, "--timezone"))
@@ -83,7 +83,7 @@ def import_(
         return
     with tempfile.TemporaryFile() as scratch:
         plan = Plan(scratch, label)
-        _check(file, Reading(settings.names, time.time_ns() // 1000, zone, date_order), plan)
+        _check(file, ReadOptions(settings.names, time.time_ns() // 1000, zone, date_order), plan)
         if dry_run:
             _print_commands(step.text for steps in plan.batches() for step in steps)
         else:
@@ -95,7 +95,7 @@ def export(
         Path, typer.Argument(metavar="[FILE]", help="Standard output if absent.")
     ] = _STANDARD_STREAM,
     format: Annotated[
-        Format | None, typer.Option(help="By default jsonl, or csv if FILE ends in .csv.")
+        ExportFormat | None, typer.Option(help="By default jsonl, or csv if FILE ends in .csv.")
     ] = None,
     runs_out: Annotated[
         bool, typer.Option(help="Include runs that are out, which an import will start afresh.")
@@ -105,17 +105,19 @@ def export(
     namespace: Namespace = None,
 ) -> None:
     """Write the live schedules as the commands that would make them again."""
-    from dueline_services.files.gathering import gather
-    from dueline_services.files.writing import Csv, JsonLines, destination
+    from dueline_services.files.exporting import export_ledger
+    from dueline_services.files.writing import CsvWriter, JsonLinesWriter, destination
 
     if file.is_dir() or not file.parent.is_dir():
         raise WrongCall(f"Cannot write {quoted(str(file))}. Name a file in a folder that exists.")
     settings = Settings.find(amqp_url, database_url, namespace)
-    is_csv = format is Format.CSV if format else file.suffix.lower() == ".csv"
+    is_csv = format is ExportFormat.CSV if format else file.suffix.lower() == ".csv"
     with tempfile.TemporaryFile() as scratch:
-        writer = Csv(scratch) if is_csv else JsonLines(scratch)
+        writer = CsvWriter(scratch) if is_csv else JsonLinesWriter(scratch)
         with progress_bar("Exporting") as show:
-            counts = ask(settings, lambda it: gather(it, writer.add, show, runs_out=runs_out))
+            counts = ask(
+                settings, lambda it: export_ledger(it, writer.add, show, runs_out=runs_out)
+            )
         with destination(None if file == _STANDARD_STREAM else file) as target:
             writer.copy_to(target)
     _note(f"Exported {_counted(counts.written, 'schedule')}.")
@@ -137,7 +139,7 @@ def schema() -> None:
     print_json(command_schema())
 
 
-def _check(path: Path, reading: "Reading", plan: "Plan") -> None:
+def _check(path: Path, reading: "ReadOptions", plan: "Plan") -> None:
     from dueline_services.files.reading import Problem, Problems, read_commands
 
     problems = Problems()
@@ -175,10 +177,10 @@ def _seekable(path: Path) -> Iterator[IO[bytes]]:
 def _send(plan: "Plan", settings: Settings, deadline_s: float, *, wait: bool) -> None:
     from dueline._broker import check_urls
     from dueline.client.sender import Sender
-    from dueline_services.files.sending import Report, send
+    from dueline_services.files.sending import ImportSummary, send
 
     check_urls(settings.amqp_urls)
-    sender, report = Sender(settings.amqp_urls, settings.names, deadline_s), Report()
+    sender, report = Sender(settings.amqp_urls, settings.names, deadline_s), ImportSummary()
     try:
         with progress_bar("Sending") as show:
             asyncio.run(send(plan, sender, report, show, wait=wait))

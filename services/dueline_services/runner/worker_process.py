@@ -13,10 +13,10 @@ from dueline_services.runner import protocol
 from dueline_services.runner.protocol import FromWorker, ToWorker
 
 
-class Child:
-    def __init__(self, slots: int, *, alone: bool) -> None:
+class WorkerProcess:
+    def __init__(self, slots: int, *, isolated: bool) -> None:
         self.slots = slots
-        self.alone = alone  # for runs that may have killed their process before
+        self.isolated = isolated  # for runs that may have killed their process before
         self.ready = False
         self.retiring = False
         self.stopped = False
@@ -31,7 +31,7 @@ class Child:
         return self.slots - len(self.jobs) if self.ready and not self.retiring else 0
 
     async def run(
-        self, app: str, environment: Mapping[str, str], hear: Callable[[FromWorker], None]
+        self, app: str, environment: Mapping[str, str], on_message: Callable[[FromWorker], None]
     ) -> str:
         """Start it, pass on all that it says, and return how it ended."""
         ours, theirs = socket.socketpair()
@@ -49,7 +49,7 @@ class Child:
                 )
             self.pid = self._process.pid
             _kill_on_hang_up(lifeline.fileno(), self.pid)
-            reading = asyncio.create_task(self._read(ours, hear))
+            reading = asyncio.create_task(self._read(ours, on_message))
             try:
                 code = await self._process.wait()
                 self.ready = False
@@ -67,16 +67,16 @@ class Child:
             return f"was killed by signal {-code} ({signal.strsignal(-code)})"
         return f"exited with code {code}"
 
-    def tell(self, message: ToWorker) -> None:
+    def send(self, message: ToWorker) -> None:
         if self._writer and not self._writer.is_closing():
             self._writer.write(protocol.frame(message))
 
-    def stop(self, patience_s: float) -> None:
+    def stop(self, timeout_s: float) -> None:
         """Let it run its `on_stop` hooks, but not for ever."""
         if not self.stopped:
             self.stopped = self.retiring = True
-            self.tell(protocol.Stop())
-            asyncio.get_running_loop().call_later(patience_s, self.kill)
+            self.send(protocol.Stop())
+            asyncio.get_running_loop().call_later(timeout_s, self.kill)
 
     def kill(self) -> None:
         if self._process and self._process.returncode is None:
@@ -86,14 +86,14 @@ class Child:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
 
-    async def _read(self, link: socket.socket, hear: Callable[[FromWorker], None]) -> None:
+    async def _read(self, link: socket.socket, on_message: Callable[[FromWorker], None]) -> None:
         reader, self._writer = await asyncio.open_connection(sock=link)
         if self.stopped:
-            self.tell(protocol.Stop())
+            self.send(protocol.Stop())
         with contextlib.suppress(asyncio.IncompleteReadError, OSError):
             while True:
                 (length,) = protocol.LENGTH.unpack(await reader.readexactly(protocol.LENGTH.size))
-                hear(protocol.FROM_WORKER.decode(await reader.readexactly(length)))
+                on_message(protocol.FROM_WORKER.decode(await reader.readexactly(length)))
         self.ready = False
 
 

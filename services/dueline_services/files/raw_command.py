@@ -10,7 +10,7 @@ PAYLOAD_TEXT = "payload_text"
 """In JSON Lines, a string that stands in for a payload whose own JSON spans several lines."""
 
 
-class Entry(NamedTuple):
+class RawCommand(NamedTuple):
     """A command's fields, or why they could not be read."""
 
     line: int

@@ -15,7 +15,7 @@ _EVERY_S = 1
 _AFTER_REFUSAL_S = 60
 
 
-async def keep_beating(
+async def send_heartbeats(
     connection: Connection, names: Names, beat: Callable[[], RunnerBeat]
 ) -> NoReturn:
     publisher = await connection.publisher()

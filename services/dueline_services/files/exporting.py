@@ -6,25 +6,25 @@ from dataclasses import dataclass
 from dueline._commands.exports import queue_commands, to_commands
 from dueline._ledger import Ledger
 from dueline._ledger.read.exporting import snapshot
-from dueline_services.files.entry import Fields
+from dueline_services.files.raw_command import Fields
 
 
 @dataclass
-class Counts:
+class ExportCounts:
     read: int = 0
     written: int = 0
     moving: int = 0  # runs of tasks that are out
     out: int = 0  # whether or not they were written
 
 
-async def gather(
+async def export_ledger(
     ledger: Ledger,
     write: Callable[[Fields], None],
     progress: Callable[[int, int], None],
     *,
     runs_out: bool,
-) -> Counts:
-    counts = Counts()
+) -> ExportCounts:
+    counts = ExportCounts()
     async with snapshot(ledger) as taken:
         for queue in await taken.queues():
             for command in queue_commands(*queue):

@@ -10,7 +10,7 @@ from dueline_services.monitoring import metrics
 _UNKNOWN = "(unknown)"
 
 
-def begin(activities: Iterable[str]) -> None:
+def expect(activities: Iterable[str]) -> None:
     metrics.WORKERS_LOST.expect()
     metrics.ACTIVITY_OUTCOMES.expect(_UNKNOWN, Kind.DEFERRED.value)
     for activity in activities:
@@ -18,7 +18,7 @@ def begin(activities: Iterable[str]) -> None:
             metrics.ACTIVITY_OUTCOMES.expect(activity, kind.value)
 
 
-def settled(activity: str | None, outcomes: list[Outcome], pace: Pace | None) -> None:
+def count(activity: str | None, outcomes: list[Outcome], pace: Pace | None) -> None:
     """The runs of a pack are timed together, so each counts as their mean."""
     label, counts = activity or _UNKNOWN, metrics.ACTIVITY_OUTCOMES.counts
     for kind, alike in itertools.groupby(outcomes, attrgetter("kind")):

@@ -1,6 +1,6 @@
 """A script that runs one server, and ends it when told to or when its own parent dies.
 
-SIGTERM stops the server cleanly; SIGUSR1 kills all its processes. The guardian exits only once
+SIGTERM stops the server cleanly; SIGUSR1 kills all its processes. The supervisor exits only once
 they are gone. It runs outside the package, so it imports only the standard library.
 """
 
@@ -17,12 +17,12 @@ _GRACE_SECONDS = 30
 
 
 def main() -> int:
-    orders = json.load(sys.stdin)
+    spec = json.load(sys.stdin)
     received: set[int] = set()
     for number in (signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, lambda number, _frame: received.add(number))
     try:
-        server = subprocess.Popen(stdin=subprocess.DEVNULL, **orders["popen"])
+        server = subprocess.Popen(stdin=subprocess.DEVNULL, **spec["popen"])
     except OSError as error:
         print(error)
         return 1
@@ -32,12 +32,12 @@ def main() -> int:
             server.wait(seconds)
         return server.returncode is None
 
-    while not received and os.getppid() == orders["parent"] and runs_on(0.05):
+    while not received and os.getppid() == spec["parent"] and runs_on(0.05):
         pass
     deadline = time.monotonic() + _GRACE_SECONDS
     while signal.SIGUSR1 not in received and time.monotonic() < deadline and runs_on(0):
         # Repeated, because a server that is still starting can miss it.
-        server.send_signal(orders["stop_signal"])
+        server.send_signal(spec["stop_signal"])
         runs_on(1)
     if runs_on(0):
         _kill_family(server.pid)

@@ -19,7 +19,7 @@ host    all all        {LOOPBACK}/32 scram-sha-256
 """
 
 
-class SecuredServers:
+class TlsServers:
     """`amqp_url` and `database_url` are the administrator's, without TLS."""
 
     def __init__(self, folder):
