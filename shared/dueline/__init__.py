@@ -11,8 +11,8 @@ from dueline.app import App
 from dueline.client import AsyncClient, Client, Receipt
 from dueline.client.call import Fields
 from dueline.client.guard import GuardOptions
+from dueline.client.keywords import RepeatOptions
 from dueline.client.methods import IfExists
-from dueline.client.repeat import RepeatOptions
 from dueline.errors import (
     DuelineError,
     NoAnswer,

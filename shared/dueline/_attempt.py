@@ -27,6 +27,7 @@ from dueline._protocol.messages import Kind, Moved, Outcome, Work
 from dueline.activity import Activity
 from dueline.app import Hooks
 from dueline.client import Client
+from dueline.client.route import wall_clock_us
 from dueline.move import BadMove, read_move
 from dueline.run import Fail, RetryAfter, Run, Signal
 
@@ -40,25 +41,23 @@ current_run: ContextVar[Run[Any] | None] = ContextVar("dueline_run", default=Non
 """The run whose activity or hook is executing, for its log lines."""
 
 
-def _wall_clock_us() -> int:
-    return time.time_ns() // 1000
-
-
 @dataclass(frozen=True)
 class ExecutionContext:
     hooks: Hooks
     client: Client
     loop: asyncio.AbstractEventLoop
-    now_us: Callable[[], int] = _wall_clock_us
+    now_us: Callable[[], int] = wall_clock_us
     # For a test, which wants the errors themselves.
     failed: Callable[[BaseException], None] = lambda _: None
     hook_failed: Callable[[BaseException], None] = lambda _: None
 
-    def finish(self, result: object) -> object:
+    def await_result(self, result: object) -> object:
         """From a thread: if a call gave an awaitable, see it through on the process's loop."""
         if not inspect.isawaitable(result):
             return result
-        value, error = asyncio.run_coroutine_threadsafe(_end_of(result), self.loop).result()
+        value, error = asyncio.run_coroutine_threadsafe(
+            _result_or_error(result), self.loop
+        ).result()
         if error:
             raise error
         return value
@@ -80,16 +79,16 @@ def unknown_activity(work: Work, name: str) -> Outcome:
 
 
 class Execution:
-    def __init__(self, activity: Activity[Any, Any], work: Work, around: ExecutionContext) -> None:
+    def __init__(self, activity: Activity[Any, Any], work: Work, context: ExecutionContext) -> None:
         self._activity = activity
         self._work = work
-        self._around = around
+        self._context = context
         self._policy = _policy(work.options.retry, activity.retry)
         self._timeout_us = work.options.timeout_us or activity.timeout_us
-        self._started_us = around.now_us()
+        self._started_us = context.now_us()
         self._began = time.monotonic()
         self._thread = threading.get_ident()
-        self._error_told = False
+        self._error_hooks_called = False
         self._run: Run[Any] = Run(
             None,
             work.ticket.run_id,
@@ -100,7 +99,7 @@ class Execution:
             work.tags,
             work.options.headers,
             activity.name,
-            around.client,
+            context.client,
         )
         self._moved: Moved | None = None
         if edge := work.options.edge:
@@ -113,35 +112,35 @@ class Execution:
         return time.monotonic() - self._began
 
     def run(self) -> Outcome:
-        outside = current_run.set(self._run)
+        token = current_run.set(self._run)
         try:
             self._read_payload()
-            if self._around.hooks.around:
-                with self._wrapped():
+            if self._context.hooks.around:
+                with self._around_hooks():
                     self._call()
             else:
                 self._call()
         except BaseException as error:  # SystemExit too: it would only end this thread
-            self._tell(error)
+            self._call_error_hooks(error)
             return self._failure(error)
         else:
             return self._success()
         finally:
-            current_run.reset(outside)
+            current_run.reset(token)
 
     async def run_async(self) -> Outcome:
-        outside = current_run.set(self._run)
+        token = current_run.set(self._run)
         try:
             self._read_payload()
-            with self._wrapped():
+            with self._around_hooks():
                 self._accept(await self._await_in_time())
         except BaseException as error:
-            await self._tell_async(error)
+            await self._call_error_hooks_async(error)
             return self._failure(error)
         else:
             return self._success()
         finally:
-            current_run.reset(outside)
+            current_run.reset(token)
 
     def stack(self) -> str:
         frame = sys._current_frames().get(self._thread)
@@ -149,9 +148,9 @@ class Execution:
 
     def report_timeout(self) -> None:
         """It will never return, so its hooks hear of the timeout now."""
-        outside = current_run.set(self._run)
-        self._tell(timed_out(self._timeout_us or 0))
-        current_run.reset(outside)
+        token = current_run.set(self._run)
+        self._call_error_hooks(timed_out(self._timeout_us or 0))
+        current_run.reset(token)
 
     def report_remote_timeout(self) -> None:
         """Likewise, for an attempt that was made in another process."""
@@ -161,11 +160,11 @@ class Execution:
 
     def _call(self) -> None:
         result = self._activity.function(self._run)
-        self._accept(None if result is None else self._around.finish(result))
+        self._accept(None if result is None else self._context.await_result(result))
 
-    def _wrapped(self) -> contextlib.AbstractContextManager[object]:
+    def _around_hooks(self) -> contextlib.AbstractContextManager[object]:
         with contextlib.ExitStack() as stack:
-            for hook in self._around.hooks.around:
+            for hook in self._context.hooks.around:
                 stack.enter_context(contextlib.contextmanager(hook)(self._run))
             return stack.pop_all()
 
@@ -203,19 +202,19 @@ class Execution:
                 return self._failure(error)
         return Outcome(self._work.ticket, Kind.SUCCEEDED, self._started_us, moved=self._moved)
 
-    def _untold_hooks(self) -> list[Callable[[Run[Any], BaseException], object]]:
-        told, self._error_told = self._error_told, True
-        return [] if told else self._around.hooks.on_error
+    def _error_hooks_once(self) -> list[Callable[[Run[Any], BaseException], object]]:
+        called, self._error_hooks_called = self._error_hooks_called, True
+        return [] if called else self._context.hooks.on_error
 
-    def _tell(self, error: BaseException) -> None:
-        for hook in self._untold_hooks():
+    def _call_error_hooks(self, error: BaseException) -> None:
+        for hook in self._error_hooks_once():
             try:
-                self._around.finish(hook(self._run, error))
+                self._context.await_result(hook(self._run, error))
             except BaseException as hook_error:
                 self._hook_failed(hook_error)
 
-    async def _tell_async(self, error: BaseException) -> None:
-        for hook in self._untold_hooks():
+    async def _call_error_hooks_async(self, error: BaseException) -> None:
+        for hook in self._error_hooks_once():
             try:
                 # Not awaited from the executor: the hook may itself need a thread of it.
                 result = await asyncio.to_thread(hook, self._run, error)
@@ -226,10 +225,10 @@ class Execution:
 
     def _hook_failed(self, error: BaseException) -> None:
         log.exception("an on_error hook failed for run %s", self._run.id)
-        self._around.hook_failed(error)
+        self._context.hook_failed(error)
 
     def _failure(self, error: BaseException) -> Outcome:
-        self._around.failed(error)
+        self._context.failed(error)
         text, summary = _describe(error)
         log.warning(
             "attempt %d of %s (id %r, run %s) failed: %s",
@@ -265,7 +264,7 @@ def _describe(error: BaseException) -> tuple[str, str]:
     return storable("".join(lines)), storable(summary, 500)
 
 
-async def _end_of(awaitable: Awaitable[object]) -> tuple[object, BaseException | None]:
+async def _result_or_error(awaitable: Awaitable[object]) -> tuple[object, BaseException | None]:
     try:
         return await awaitable, None
     except BaseException as error:

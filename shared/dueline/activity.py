@@ -8,11 +8,10 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from dueline._base.durations import Duration, parse_span
+from dueline._base.durations import Duration, optional_span
 from dueline._base.text import check_name
-from dueline._commands import parse_retry, payloads, wire
-from dueline._commands.explain import explain
-from dueline._commands.fields import check_queue
+from dueline._commands import payloads, wire
+from dueline._commands.fields import check_queue, parse_retry
 from dueline._model.retry import Retry
 from dueline.errors import Rejected, SetupError
 from dueline.run import Run
@@ -43,8 +42,8 @@ class Activity(Generic[P, R]):
         try:
             self.name = check_name(name, "name")
             self.queue = check_queue(queue)
-            self.retry = None if retry is None else _retry(retry)
-            self.timeout_us = None if timeout is None else parse_span(timeout, "timeout")
+            self.retry = None if retry is None else _parse_retry(retry)
+            self.timeout_us = optional_span(timeout, "timeout")
         except Rejected as error:
             raise SetupError(f"The activity `{name}` is set up wrongly. {error}") from None
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -96,9 +95,5 @@ def _globals(function: Callable[..., Any]) -> dict[str, Any]:
     return getattr(owner, "__globals__", {})
 
 
-def _retry(option: RetryOption) -> Retry:
-    text = payloads.encode({"retry": option})
-    try:
-        return parse_retry(msgspec.json.decode(text, type=_Options).retry)
-    except msgspec.ValidationError as error:
-        raise explain(error, text, _Options) from None
+def _parse_retry(option: RetryOption) -> Retry:
+    return parse_retry(payloads.convert({"retry": option}, _Options).retry)

@@ -15,7 +15,7 @@ from dueline._base.times import Time
 from dueline._commands import payloads
 from dueline._commands.parse import check_version, parse_declared
 from dueline.activity import Activity, RetryOption
-from dueline.client.repeat import RepeatOptions, repeat_field
+from dueline.client.keywords import RepeatOptions, command_fields
 from dueline.errors import Rejected, SetupError
 from dueline.run import Run
 from dueline.workflow import Workflow
@@ -143,6 +143,7 @@ class App:
         **repeat: Unpack[RepeatOptions],
     ) -> None:
         """Declare a repeating schedule, which runners register. `id` defaults to its name."""
+        arguments = dict(locals())
         known = self.activities.get(activity) if isinstance(activity, str) else activity
         if known is not None and not isinstance(known, Activity):
             raise SetupError("`app.schedule` needs a function that has `@app.activity`, or a name.")
@@ -151,22 +152,8 @@ class App:
         if id in self._declared:
             raise SetupError(f"Two schedules are declared as `{id}`. Give each an `id` of its own.")
         try:
-            fields = {
-                "id": id,
-                "activity": name,
-                "payload": payload,
-                "at": at,
-                "delay": delay,
-                "timezone": timezone,
-                "queue": queue or (known and known.queue),
-                "key": key,
-                "tags": tags,
-                "headers": headers,
-                "retry": retry,
-                "timeout": timeout,
-                "expires": expires,
-                "repeat": repeat_field(repeat),
-            }
+            fields = command_fields(arguments)
+            fields |= {"id": id, "activity": name, "queue": queue or (known and known.queue)}
             given = {field: value for field, value in fields.items() if value is not None}
             text = payloads.encode(given, sort=True)
             parse_declared(text, Names())
@@ -189,12 +176,12 @@ class App:
 
     def on_start(self, hook: ProcessHook) -> ProcessHook:
         """Call `hook()` in each runner process, before it takes any run. It may be async."""
-        self.hooks.on_start.append(_taking(hook, "on_start"))
+        self.hooks.on_start.append(_checked_hook(hook, "on_start"))
         return hook
 
     def on_stop(self, hook: ProcessHook) -> ProcessHook:
         """Call `hook()` in each runner process, after its last run. It may be async."""
-        self.hooks.on_stop.append(_taking(hook, "on_stop"))
+        self.hooks.on_stop.append(_checked_hook(hook, "on_stop"))
         return hook
 
     def around(self, hook: AroundHook) -> AroundHook:
@@ -205,16 +192,16 @@ class App:
         is_generator: bool = inspect.isgeneratorfunction(hook)
         if not is_generator:
             raise SetupError("An `around` hook must be a plain generator: give it one `yield`.")
-        self.hooks.around.append(_taking(hook, "around", "run"))
+        self.hooks.around.append(_checked_hook(hook, "around", "run"))
         return hook
 
     def on_error(self, hook: ErrorHook) -> ErrorHook:
         """Call `hook(run, error)` after each failed attempt. It may be async."""
-        self.hooks.on_error.append(_taking(hook, "on_error", "run", "error"))
+        self.hooks.on_error.append(_checked_hook(hook, "on_error", "run", "error"))
         return hook
 
 
-def _taking(hook: Callable[..., R], kind: str, *arguments: str) -> Callable[..., R]:
+def _checked_hook(hook: Callable[..., R], kind: str, *arguments: str) -> Callable[..., R]:
     if kind != "around" and (inspect.isgeneratorfunction(hook) or inspect.isasyncgenfunction(hook)):
         raise SetupError(f"An `{kind}` hook cannot be a generator: its body would never run.")
     try:

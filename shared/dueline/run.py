@@ -52,7 +52,7 @@ class Run(Generic[P]):
     @property
     def async_client(self) -> "AsyncClient":
         """The same as `client`, for an `async def` activity."""
-        return self.client._async_twin
+        return self.client._async_client
 
 
 class Fail(DuelineError):

@@ -3,12 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import msgspec
-
 from dueline._base.durations import Duration
 from dueline._base.text import check_name
 from dueline._commands import payloads, wire
-from dueline._commands.explain import explain
 from dueline._commands.workflow import graph_to_wire, parse_edge, parse_graph
 from dueline._model.graph import Edge, Graph
 from dueline._model.graph_checks import check_edge
@@ -28,7 +25,7 @@ class Workflow:
         try:
             self.name, self.start = check_name(name, "name"), check_name(start, "start")
         except Rejected as error:
-            raise self._wrong(error, name) from None
+            raise _setup_error(error, name) from None
         self._register = register
         self._edges: list[Edge] = []
 
@@ -61,11 +58,11 @@ class Workflow:
             fields = {"activity": activity.name, "queue": activity.queue, "retry": retry} | given
             try:
                 for stage in [source] if isinstance(source, str) else list(source) or [""]:
-                    edge = _read_edge(fields | {"source": stage})
+                    edge = parse_edge(payloads.convert(fields | {"source": stage}, wire.Edge))
                     check_edge(edge, self._edges)
                     self._edges.append(edge)
             except Rejected as error:
-                raise self._wrong(error, self.name) from None
+                raise _setup_error(error, self.name) from None
             return activity
 
         return add
@@ -79,17 +76,9 @@ class Workflow:
         try:
             parse_graph(definition)
         except Rejected as error:
-            raise self._wrong(error, self.name) from None
+            raise _setup_error(error, self.name) from None
         return definition
 
-    @staticmethod
-    def _wrong(error: Rejected, name: str) -> SetupError:
-        return SetupError(f"The workflow `{name}` is set up wrongly. {error}")
 
-
-def _read_edge(fields: dict[str, Any]) -> Edge:
-    text = payloads.encode(fields)
-    try:
-        return parse_edge(msgspec.json.decode(text, type=wire.Edge))
-    except msgspec.ValidationError as error:
-        raise explain(error, text, wire.Edge) from None
+def _setup_error(error: Rejected, name: str) -> SetupError:
+    return SetupError(f"The workflow `{name}` is set up wrongly. {error}")

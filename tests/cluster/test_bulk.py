@@ -11,10 +11,17 @@ import pytest
 
 from dueline import AsyncClient, Client, NotSent, Receipt, Rejected, SetupError, Unconfirmed
 from dueline._base.names import Names
+from dueline._base.settings import Settings
 from dueline.client import call, receipts
+from dueline.client.route import Route
 from tests.cluster.test_client import client_of, connected, python, unique
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
+
+
+def in_memory(kind, apply):
+    settings = Settings(Names(), None, None)
+    return kind._from_route(Route(settings, now_us=lambda: 10**15, apply_in_memory=apply))
 
 
 def command(id, **more):
@@ -46,9 +53,7 @@ def sink(request):
 
         def send(self, commands, **options):
             kind = Client if request.param == "plain" else AsyncClient
-            result = kind._over(Names(), lambda: 10**15, self.answer).schedule_many(
-                commands, **options
-            )
+            result = in_memory(kind, self.answer).schedule_many(commands, **options)
             return result if kind is Client else asyncio.run(result)
 
     return Sink()
@@ -118,7 +123,7 @@ def test_memory_does_not_grow_with_the_commands(bare_cluster):
                     print(sys.getallocatedblocks())
                 yield {"activity": "quick"}
 
-        client = Client._over(Names(), lambda: 10**15, lambda request: None)
+        client = in_memory(Client, lambda request: None)
         print(len(client.schedule_many(commands())))
         """,
     )

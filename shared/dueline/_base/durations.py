@@ -69,6 +69,10 @@ def parse_span(value: object, field: str, *, allow_zero: bool = False) -> int:
     return micros
 
 
+def optional_span(value: object, field: str, *, allow_zero: bool = False) -> int | None:
+    return None if value is None else parse_span(value, field, allow_zero=allow_zero)
+
+
 def calendar_step(value: object, field: str) -> tuple[int, int] | None:
     """Months and days, if `value` is written in nothing but whole days, weeks, months and years."""
     if not isinstance(value, str) or len(value) > _MAX_CHARACTERS or "-" in value:

@@ -1,5 +1,6 @@
 """Instants, as people write them and as whole microseconds since 1970 in UTC."""
 
+import bisect
 import functools
 import re
 import zoneinfo
@@ -88,13 +89,12 @@ def local_instant(wall: datetime, zone: tzinfo) -> int:
     # In a gap the two readings lie on either side of the change, which is on a whole second.
     before, after = second // SECOND, -(-first // SECOND)
     old_offset = datetime.fromtimestamp(before, zone).utcoffset()
-    while after - before > 1:
-        middle = (before + after) // 2
-        if datetime.fromtimestamp(middle, zone).utcoffset() == old_offset:
-            before = middle
-        else:
-            after = middle
-    return after * SECOND
+    index = bisect.bisect_left(
+        range(before, after),
+        True,
+        key=lambda seconds: datetime.fromtimestamp(seconds, zone).utcoffset() != old_offset,
+    )
+    return (before + index) * SECOND
 
 
 def _from_seconds(seconds: float, field: str) -> int:

@@ -11,9 +11,6 @@ import pika.exceptions
 
 from dueline.errors import Unavailable
 
-NOT_FOUND = 404
-FORBIDDEN = 403
-
 _CALL_TIMEOUT_S = 20
 
 
@@ -24,14 +21,8 @@ class ChannelClosed(Unavailable):
         super().__init__(f"RabbitMQ said: {text}")
         self.code = code
         self.text = text
-
-    @property
-    def not_found(self) -> bool:
-        return self.code == NOT_FOUND
-
-    @property
-    def forbidden(self) -> bool:
-        return self.code == FORBIDDEN
+        self.not_found = code == 404
+        self.forbidden = code == 403
 
 
 @dataclass(slots=True)
@@ -47,21 +38,27 @@ class Delivery:
     type: str | bytes | None
     exchange: str | bytes
     routing_key: str | bytes
-    _given: Any
+    _pika_properties: Any
 
     @property
     def properties(self) -> dict[str, Any]:
         """All but the headers. Those that were not set are None."""
-        return {name: value for name, value in vars(self._given).items() if name != "headers"}
+        return {
+            name: value for name, value in vars(self._pika_properties).items() if name != "headers"
+        }
 
     @property
     def headers(self) -> dict[str | bytes, Any]:
-        return self._given.headers or {}
+        return self._pika_properties.headers or {}
 
     @property
     def header_fields(self) -> bytes:
         """The headers as they came. Only a role has them: see `deep_headers`."""
-        return b"" if self._given.headers is None else bytes(self._given.headers.fields)
+        return (
+            b""
+            if self._pika_properties.headers is None
+            else bytes(self._pika_properties.headers.fields)
+        )
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ class QueueDepth:
     consumers: int
 
 
-class Owner(Protocol):
+class ChannelOwner(Protocol):
     """The connection, as its channels see it."""
 
     blocked: bool
@@ -80,7 +77,7 @@ class Owner(Protocol):
 
 
 class Channel:
-    def __init__(self, connection: Owner) -> None:
+    def __init__(self, connection: ChannelOwner) -> None:
         self._connection = connection
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[Unavailable] = self._loop.create_future()
@@ -99,7 +96,7 @@ class Channel:
         return self._pika.is_open
 
     async def opened(self) -> None:
-        await self._answer(self._open_ok, "channel_open")
+        await self._await_reply(self._open_ok, "channel_open")
 
     async def watch(self) -> NoReturn:
         """Raise once the channel is closed, or the broker has cancelled one of its consumers."""
@@ -203,9 +200,9 @@ class Channel:
         reply = self._loop.create_future()
         method(*args, **kwargs, callback=reply.set_result)
         names = [repr(each) for each in args if isinstance(each, str) and each]
-        return await self._answer(reply, " ".join([method.__name__, *names]))
+        return await self._await_reply(reply, " ".join([method.__name__, *names]))
 
-    async def _answer(self, reply: "asyncio.Future[Any]", call: str) -> Any:
+    async def _await_reply(self, reply: "asyncio.Future[Any]", call: str) -> Any:
         """A broken queue never answers, and its channel can then not even be closed."""
         silent_s = 0  # counted in steps, so that time spent frozen is not held against the broker
         while not (reply.done() or self.closed.done()):

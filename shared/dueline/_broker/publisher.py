@@ -2,12 +2,13 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import pika
 import pika.spec
 
-from dueline._broker.channel import Channel, Owner
+from dueline._broker.channel import Channel, ChannelOwner
 from dueline.errors import Unavailable
 
 _PERSISTENT = 2
@@ -61,7 +62,7 @@ class _Waiting:
 
 
 class Publisher(Channel):
-    def __init__(self, connection: Owner) -> None:
+    def __init__(self, connection: ChannelOwner) -> None:
         super().__init__(connection)
         self._waiting: dict[int, _Waiting] = {}
         self._published = 0
@@ -100,14 +101,8 @@ class Publisher(Channel):
 
     def _on_confirm(self, frame: Any) -> None:
         last = frame.method.delivery_tag
-        tags = [last]
-        if frame.method.multiple:
-            tags = []
-            for tag in self._waiting:
-                if tag > last:
-                    break
-                tags.append(tag)
-        for tag in tags:
+        up_to_last = takewhile(lambda tag: tag <= last, self._waiting)
+        for tag in list(up_to_last) if frame.method.multiple else [last]:
             waiting = self._waiting.pop(tag, None)
             if waiting is None or waiting.confirm.done():
                 continue
@@ -127,8 +122,8 @@ class Publisher(Channel):
                 not waiting.returned
                 and message.mandatory
                 and message.body == body
-                and _unbroken(message.routing_key) == _unbroken(method.routing_key)
-                and _unbroken(message.exchange) == _unbroken(method.exchange)
+                and _as_routed(message.routing_key) == _as_routed(method.routing_key)
+                and _as_routed(message.exchange) == _as_routed(method.exchange)
                 and message.properties.get("headers", {}).get("x-dueline-run-id") == run_id
             ):
                 waiting.returned = True
@@ -142,6 +137,6 @@ class Publisher(Channel):
         self._waiting.clear()
 
 
-def _unbroken(name: str | bytes) -> bytes:
+def _as_routed(name: str | bytes) -> bytes:
     """RabbitMQ drops line breaks from some names."""
     return (name.encode() if isinstance(name, str) else name).translate(None, b"\r\n")

@@ -1,7 +1,7 @@
 """Checks on the fields that several kinds of command share."""
 
 from dueline._base import limits
-from dueline._base.durations import parse_span
+from dueline._base.durations import MILLISECOND, optional_span, parse_span
 from dueline._base.text import check_name, check_one_line, quoted
 from dueline._commands import wire
 from dueline._model.retry import Retry
@@ -20,11 +20,16 @@ def parse_retry(given: int | wire.RetryPolicy) -> Retry:
             f"`retry.attempts` is {quoted(policy.attempts)}. It counts the first attempt too, "
             f"so it must be from 1 to {limits.ATTEMPTS:,}.",
         )
-    backoff, cap = (
-        None if value is None else parse_span(value, f"retry.{field}", allow_zero=True)
-        for field, value in (("backoff", policy.backoff), ("max_backoff", policy.max_backoff))
-    )
-    return Retry(policy.attempts, backoff, cap)
+    backoff_us = optional_span(policy.backoff, "retry.backoff", allow_zero=True)
+    max_backoff_us = optional_span(policy.max_backoff, "retry.max_backoff", allow_zero=True)
+    return Retry(policy.attempts, backoff_us, max_backoff_us)
+
+
+def parse_every(value: object, field: str) -> int:
+    every_us = parse_span(value, field)
+    if every_us < 100 * MILLISECOND:
+        raise Rejected("invalid_duration", f"`{field}` is {quoted(value)}. Make it at least 100ms.")
+    return every_us
 
 
 def check_tags(tags: list[str]) -> list[str]:

@@ -1,34 +1,21 @@
 """Check one command's JSON. The client and the recorder both call this, so they always agree."""
 
 import hashlib
+from collections.abc import Callable
 
 import msgspec
 from packaging.version import InvalidVersion, Version
 
 from dueline._base import limits
-from dueline._base.durations import parse_duration, parse_span
+from dueline._base.durations import optional_span, parse_duration
 from dueline._base.names import DEFAULT_QUEUE, Names
 from dueline._base.text import check_name, quoted, suggestion
 from dueline._base.times import check_range, parse_time, parse_zone
-from dueline._commands import wire
+from dueline._commands import model, wire
 from dueline._commands.explain import explain
 from dueline._commands.fields import check_queue, check_tags, optional_name, parse_retry
 from dueline._commands.message import parse_message
-from dueline._commands.model import (
-    Cancel,
-    CancelTag,
-    Command,
-    ControlQueue,
-    Create,
-    Declare,
-    Due,
-    Get,
-    Pause,
-    Reschedule,
-    Resume,
-    RetryRun,
-    Trigger,
-)
+from dueline._commands.model import Command, Create
 from dueline._commands.rate import parse_rate
 from dueline._commands.repeat import parse_repeat
 from dueline._commands.values import check_headers, check_payload
@@ -40,11 +27,11 @@ _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _head = msgspec.json.Decoder(wire.Head)
 _schedule = msgspec.json.Decoder(wire.Schedule)
 _decoders = {op: msgspec.json.Decoder(shape) for op, shape in wire.OPS.items()}
-_ONLY_AN_ID: dict[type[wire.Op], type[Get | Pause | Resume | Trigger]] = {
-    wire.Get: Get,
-    wire.Pause: Pause,
-    wire.Resume: Resume,
-    wire.Trigger: Trigger,
+_ID_ONLY_OPS: dict[str, Callable[[str], Command]] = {
+    "get": model.Get,
+    "pause": model.Pause,
+    "resume": model.Resume,
+    "trigger": model.Trigger,
 }
 
 
@@ -62,7 +49,7 @@ def parse_command(text: bytes, names: Names, now_us: int) -> Command:
             return _create(_schedule.decode(text), names, now_us)
         op = _op(head)
         shape = wire.OPS[op]
-        return _check(_decoders[op].decode(text), names, now_us)
+        return _check(op, _decoders[op].decode(text), names, now_us)
     except _UNREADABLE as error:
         raise explain(error, text, shape) from None
 
@@ -90,7 +77,7 @@ def _op(head: wire.Head) -> str:
     return head.op
 
 
-def _check(command: wire.Op, names: Names, now_us: int) -> Command:
+def _check(op: str, command: wire.Op, names: Names, now_us: int) -> Command:
     match command:
         case wire.Schedule():
             return _create(command, names, now_us)
@@ -98,32 +85,27 @@ def _check(command: wire.Op, names: Names, now_us: int) -> Command:
             return _cancel(command)
         case wire.Reschedule():
             return _reschedule(command, now_us)
-        case wire.Retry():
-            return RetryRun(check_name(command.id, "id"), optional_name(command.run_id, "run_id"))
-        case wire.Get() | wire.Pause() | wire.Resume() | wire.Trigger():
-            return _ONLY_AN_ID[type(command)](check_name(command.id, "id"))
+        case wire.Retry(id=id, run_id=run_id):
+            return model.RetryRun(check_name(id, "id"), optional_name(run_id, "run_id"))
         case wire.Start():
             return _start(command, now_us)
         case wire.Signal():
             return parse_signal(command)
         case wire.Declare():
             return _declare(command, names)
-        case wire.PauseQueue() | wire.ResumeQueue() | wire.LimitQueue():
-            return _control(command)
+        case wire.LimitQueue(queue=queue, rate=rate):
+            return model.ControlQueue(check_queue(queue), rate=parse_rate(rate))
+        case wire.OnlyId():
+            return _ID_ONLY_OPS[op](check_name(command.id, "id"))
+        case wire.OnlyQueue():
+            return model.ControlQueue(check_queue(command.queue), paused=op == "pause_queue")
     raise AssertionError(f"no check for {type(command)}")
 
 
-def _reschedule(command: wire.Reschedule, now_us: int) -> Reschedule:
+def _reschedule(command: wire.Reschedule, now_us: int) -> model.Reschedule:
     if not (due := _due(command, now_us)):
         raise Rejected("missing_field", "`reschedule` needs `at` or `delay`. Give one.")
-    return Reschedule(check_name(command.id, "id"), due)
-
-
-def _control(command: wire.PauseQueue | wire.ResumeQueue | wire.LimitQueue) -> ControlQueue:
-    queue = check_queue(command.queue)
-    if isinstance(command, wire.LimitQueue):
-        return ControlQueue(queue, rate=None if command.rate is None else parse_rate(command.rate))
-    return ControlQueue(queue, paused=isinstance(command, wire.PauseQueue))
+    return model.Reschedule(check_name(command.id, "id"), due)
 
 
 def _start(command: wire.Start, now_us: int) -> Create:
@@ -142,13 +124,13 @@ def _start(command: wire.Start, now_us: int) -> Create:
     )
 
 
-def _cancel(command: wire.Cancel) -> Cancel | CancelTag:
+def _cancel(command: wire.Cancel) -> model.Cancel | model.CancelTag:
     if command.id is not None and command.tag is not None:
         raise Rejected("conflicting_fields", "`cancel` has both `id` and `tag`. Keep one.")
     if command.id is not None:
-        return Cancel(check_name(command.id, "id"))
+        return model.Cancel(check_name(command.id, "id"))
     if command.tag is not None:
-        return CancelTag(check_name(command.tag, "tag"))
+        return model.CancelTag(check_name(command.tag, "tag"))
     raise Rejected("missing_field", "`cancel` needs an `id` or a `tag`. Give one.")
 
 
@@ -192,7 +174,7 @@ def _create(command: wire.Schedule, names: Names, now_us: int) -> Create:
     )
 
 
-def _declare(command: wire.Declare, names: Names) -> Declare:
+def _declare(command: wire.Declare, names: Names) -> model.Declare:
     if command.version is not None:
         check_version(command.version, command.app)
     schedules = {}
@@ -206,7 +188,7 @@ def _declare(command: wire.Declare, names: Names) -> Declare:
         text = bytes(raw)
         schedule = parse_declared(text, names)
         schedules[schedule.id or ""] = hashlib.sha256(text).hexdigest()[:32], schedule
-    return Declare(optional_name(command.app, "app"), command.version, schedules, graphs)
+    return model.Declare(optional_name(command.app, "app"), command.version, schedules, graphs)
 
 
 def parse_declared(text: bytes, names: Names) -> Create:
@@ -254,18 +236,18 @@ def _options(command: wire.Schedule, envelope: Envelope | None) -> RunOptions:
     return RunOptions(
         headers=command.headers or {},
         retry=None if retry is None else parse_retry(retry),
-        timeout_us=None if timeout is None else parse_span(timeout, "timeout"),
-        expires_us=None if expires is None else parse_span(expires, "expires"),
+        timeout_us=optional_span(timeout, "timeout"),
+        expires_us=optional_span(expires, "expires"),
         message=envelope,
     )
 
 
-def _due(command: wire.Timed, now_us: int) -> Due | None:
+def _due(command: wire.Timed, now_us: int) -> model.Due | None:
     zone = None if command.timezone is None else parse_zone(command.timezone)
     if command.delay is None:
-        return None if command.at is None else Due(parse_time(command.at, "at", zone))
+        return None if command.at is None else model.Due(parse_time(command.at, "at", zone))
     if command.at is not None:
         raise Rejected("conflicting_fields", "Both `at` and `delay` are given. Keep one.")
     delay_us = max(parse_duration(command.delay, "delay"), 0)
     check_range(now_us + delay_us, "delay", command.delay)
-    return Due(None, delay_us)
+    return model.Due(None, delay_us)

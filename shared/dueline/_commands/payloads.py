@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from dueline._base import limits
 from dueline._base.text import lone_surrogate
-from dueline._commands.explain import not_finite, too_deep
+from dueline._commands.explain import explain, not_finite, too_deep
 from dueline._commands.values import leaves
 from dueline.errors import Rejected
+
+S = TypeVar("S", bound=msgspec.Struct)
 
 
 def _dump(value: Any) -> Any:
@@ -70,6 +72,15 @@ def encode(value: object, *, sort: bool = False) -> bytes:
             "Use JSON data, a dataclass, a msgspec Struct or a Pydantic model.",
         ) from None
     return text
+
+
+def convert(fields: Mapping[str, object], shape: type[S]) -> S:
+    """Read a decorator's options through JSON, so that they meet the same checks as a command."""
+    text = encode(fields)
+    try:
+        return msgspec.json.decode(text, type=shape)
+    except msgspec.ValidationError as error:
+        raise explain(error, text, shape) from None
 
 
 def decoder(annotation: Any) -> "msgspec.json.Decoder[Any]":

@@ -18,8 +18,10 @@ class Rate(msgspec.Struct, frozen=True):
     gap_us: int  # between one run and the next
 
 
-def parse_rate(value: float | str) -> Rate:
-    """A bare number counts runs a second."""
+def parse_rate(value: float | str | None) -> Rate | None:
+    """A bare number counts runs a second. None means no limit."""
+    if value is None:
+        return None
     parts = _RATE.fullmatch(str(value).strip())
     if not parts or not Fraction(parts[1]):
         raise _unreadable(value)

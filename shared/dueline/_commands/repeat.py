@@ -1,27 +1,19 @@
 """Checks on `repeat`, and the way back from a series to its command."""
 
-import math
 from datetime import UTC, tzinfo
 from typing import Any
 
-from dueline._base.durations import (
-    DAY,
-    HOUR,
-    MILLISECOND,
-    calendar_step,
-    format_duration,
-    parse_span,
-)
+from dueline._base.durations import DAY, HOUR, calendar_step, format_duration, parse_span
 from dueline._base.text import check_text, quoted, suggestion
 from dueline._base.times import format_time, parse_time
 from dueline._commands import wire
+from dueline._commands.fields import parse_every
 from dueline._model.recurrence import Repeat, Ticks
 from dueline._model.recurrence.cron import NICKNAMES
 from dueline._model.recurrence.zones import offset_us
 from dueline._model.series import Series
 from dueline.errors import Rejected
 
-_LEAST_EVERY_US = 100 * MILLISECOND
 _MOST_CATCH_UP = 10_000
 _MOST_TIMES = 2**53
 _FACTORS = 1.001, 1000
@@ -33,7 +25,7 @@ def parse_repeat(
     given: wire.Repeat, zone: tzinfo | None, at: object, at_us: int | None, now_us: int
 ) -> Repeat:
     """Its start is left open: that is fixed when it is recorded."""
-    fields: dict[str, Any] = _rhythm(given)
+    fields: dict[str, Any] = _frequency(given)
     for name in ("misfire", "overlap", "dst_gap", "dst_fold"):
         if policy := getattr(given, name):
             fields[name] = policy
@@ -58,18 +50,18 @@ def parse_repeat(
 
 def repeat_to_wire(series: Series) -> dict[str, Any]:
     """The fields of a command whose ticks are the ones that this series has left."""
-    repeat, usual = series.repeat, Repeat()
+    repeat, defaults = series.repeat, Repeat()
     assert series.upcoming_us is not None
-    fields = _rhythm_to_wire(repeat) | {"next": format_time(series.upcoming_us)}
+    fields = _frequency_to_wire(repeat) | {"next": format_time(series.upcoming_us)}
     if repeat.times:
         fields["times"] = repeat.times - series.ran
     if repeat.until_us is not None:
         fields["until"] = format_time(repeat.until_us)
     for name in ("misfire", "max_catch_up", "overlap", "dst_gap", "dst_fold"):
-        if (value := getattr(repeat, name)) != getattr(usual, name):
+        if (value := getattr(repeat, name)) != getattr(defaults, name):
             fields[name] = value
     for name in ("jitter", "grace"):
-        if (micros := getattr(repeat, f"{name}_us")) != getattr(usual, f"{name}_us"):
+        if (micros := getattr(repeat, f"{name}_us")) != getattr(defaults, f"{name}_us"):
             fields[name] = format_duration(micros)
     at = format_time(repeat.start_us)
     if repeat.first_wall_us is not None:  # only a time without an offset can lie in a gap
@@ -77,7 +69,7 @@ def repeat_to_wire(series: Series) -> dict[str, Any]:
     return {"at": at, "timezone": repeat.timezone, "repeat": fields}
 
 
-def _rhythm_to_wire(repeat: Repeat) -> dict[str, Any]:
+def _frequency_to_wire(repeat: Repeat) -> dict[str, Any]:
     if repeat.cron:
         return {"cron": repeat.cron}
     if not repeat.every_us:
@@ -104,7 +96,7 @@ def _wall_asked_for(at: object) -> int | None:
     return None
 
 
-def _rhythm(given: wire.Repeat) -> dict[str, Any]:
+def _frequency(given: wire.Repeat) -> dict[str, Any]:
     if given.cron is None and given.every is None:
         raise Rejected("missing_field", "`repeat` needs `every` or `cron`. Give one.")
     if given.cron is not None:
@@ -119,11 +111,7 @@ def _rhythm(given: wire.Repeat) -> dict[str, Any]:
         raise Rejected("missing_field", "`repeat.max_every` limits growing gaps. Give a `factor`.")
     if not grows and (step := calendar_step(given.every, "repeat.every")):
         return {"months": step[0], "days": step[1]}
-    every_us = parse_span(given.every, "repeat.every")
-    if every_us < _LEAST_EVERY_US:
-        raise Rejected(
-            "invalid_duration", f"`repeat.every` is {quoted(given.every)}. Make it at least 100ms."
-        )
+    every_us = parse_every(given.every, "repeat.every")
     return {"every_us": every_us} | (_growth(given, every_us) if grows else {})
 
 
@@ -141,7 +129,7 @@ def _growth(given: wire.Repeat, every_us: int) -> dict[str, Any]:
 
 
 def _in_range(number: float, name: str, least: float, most: float) -> float:
-    if not least <= number <= most or math.isnan(number):
+    if not least <= number <= most:  # also true of NaN
         raise Rejected(
             "invalid_field",
             f"`repeat.{name}` is {quoted(number)}. It must be from {least:,} to {most:,}.",

@@ -147,25 +147,12 @@ class Reschedule(Timed, kw_only=True):
     id: str
 
 
-class Retry(Op, kw_only=True):
+class OnlyId(Op, kw_only=True):
     id: str
+
+
+class Retry(OnlyId, kw_only=True):
     run_id: str | None = None
-
-
-class Get(Op, kw_only=True):
-    id: str
-
-
-class Pause(Op, kw_only=True):
-    id: str
-
-
-class Resume(Op, kw_only=True):
-    id: str
-
-
-class Trigger(Op, kw_only=True):
-    id: str
 
 
 class Declare(Op, kw_only=True):
@@ -184,23 +171,17 @@ class Start(Timed, kw_only=True):
     position: Position | None = None
 
 
-class Signal(Op, kw_only=True):
-    id: str
+class Signal(OnlyId, kw_only=True):
     name: str
     payload: msgspec.Raw = msgspec.Raw(b"null")
     stage: str | None = None
 
 
-class PauseQueue(Op, kw_only=True):
+class OnlyQueue(Op, kw_only=True):
     queue: str
 
 
-class ResumeQueue(Op, kw_only=True):
-    queue: str
-
-
-class LimitQueue(Op, kw_only=True):
-    queue: str
+class LimitQueue(OnlyQueue, kw_only=True):
     rate: int | float | str | None = None
 
 
@@ -209,15 +190,15 @@ OPS: dict[str, type[Op]] = {
     "cancel": Cancel,
     "reschedule": Reschedule,
     "retry": Retry,
-    "get": Get,
-    "pause": Pause,
-    "resume": Resume,
-    "trigger": Trigger,
+    "get": OnlyId,
+    "pause": OnlyId,
+    "resume": OnlyId,
+    "trigger": OnlyId,
     "start": Start,
     "signal": Signal,
     "declare": Declare,
-    "pause_queue": PauseQueue,
-    "resume_queue": ResumeQueue,
+    "pause_queue": OnlyQueue,
+    "resume_queue": OnlyQueue,
     "limit_queue": LimitQueue,
 }
 NESTED: dict[str, type[Shape]] = {

@@ -3,12 +3,12 @@
 import msgspec
 
 from dueline._base import limits
-from dueline._base.durations import MILLISECOND, format_duration, parse_span
+from dueline._base.durations import format_duration, optional_span
 from dueline._base.names import DEFAULT_QUEUE
-from dueline._base.text import check_name, quoted
+from dueline._base.text import check_name
 from dueline._base.times import format_time, parse_time
 from dueline._commands import wire
-from dueline._commands.fields import check_queue, optional_name, parse_retry
+from dueline._commands.fields import check_queue, optional_name, parse_every, parse_retry
 from dueline._commands.model import Position, SendSignal
 from dueline._commands.values import check_payload
 from dueline._model.graph import Edge, Graph
@@ -16,8 +16,6 @@ from dueline._model.graph_checks import check_graph, check_room
 from dueline._model.retry import Retry
 from dueline._model.task import SentSignal, Task
 from dueline.errors import Rejected
-
-_LEAST_EVERY_US = 100 * MILLISECOND
 
 
 def parse_graph(given: wire.Workflow) -> Graph:
@@ -33,14 +31,9 @@ def parse_graph(given: wire.Workflow) -> Graph:
 
 def parse_edge(given: wire.Edge) -> Edge:
     targets = [given.target] if isinstance(given.target, str) else given.target or []
-    after_us, every_us, timeout_us = (
-        None if (value := getattr(given, field)) is None else parse_span(value, field)
-        for field in ("after", "every", "timeout")
-    )
-    if every_us is not None and every_us < _LEAST_EVERY_US:
-        raise Rejected(
-            "invalid_duration", f"`every` is {quoted(given.every)}. Make it at least 100ms."
-        )
+    after_us = optional_span(given.after, "after")
+    every_us = None if given.every is None else parse_every(given.every, "every")
+    timeout_us = optional_span(given.timeout, "timeout")
     return Edge(
         check_name(given.source, "source"),
         check_name(given.activity, "activity"),
@@ -84,10 +77,10 @@ def graph_to_wire(graph: Graph) -> wire.Workflow:
 
 def parse_signal(given: wire.Signal) -> SendSignal:
     signal = wire.Sent(given.name, bytes(given.payload).decode(), given.stage)
-    return SendSignal(check_name(given.id, "id"), _sent(signal))
+    return SendSignal(check_name(given.id, "id"), _parse_sent(signal))
 
 
-def _sent(given: wire.Sent) -> SentSignal:
+def _parse_sent(given: wire.Sent) -> SentSignal:
     payload = check_payload((given.payload_json or "null").encode()).decode()
     return SentSignal(check_name(given.name, "name"), payload, optional_name(given.stage, "stage"))
 
@@ -96,15 +89,15 @@ def parse_position(given: wire.Position, workflow: str) -> Position:
     graph = parse_graph(given.graph)
     edges = graph.leaving(given.stage)
     task = Task(workflow, parse_time(given.entered_at, "position.entered_at"), stage=given.stage)
-    task.signals = [_sent(each) for each in given.signals or ()]
+    task.signals = [_parse_sent(each) for each in given.signals or ()]
     check_room(task.signals)
     fits = graph.name == workflow and bool(edges)
     if given.fired:
-        task.fired = fired = _sent(given.fired)
+        task.fired = fired = _parse_sent(given.fired)
         fits &= fired.stage in (None, given.stage) and fired.name in [e.on for e in edges.values()]
     else:
         task.times = {
-            number: parse_time(getattr(given, _time_of(edge)), f"position.{_time_of(edge)}")
+            number: parse_time(getattr(given, _time_field(edge)), f"position.{_time_field(edge)}")
             for number, edge in edges.items()
             if edge.needs_no_signal
         }
@@ -118,7 +111,7 @@ def parse_position(given: wire.Position, workflow: str) -> Position:
 
 def position_to_wire(task: Task, graph: Graph) -> wire.Position:
     assert task.stage is not None
-    times = {_time_of(graph.edges[number]): format_time(at) for number, at in task.times.items()}
+    times = {_time_field(graph.edges[number]): format_time(at) for number, at in task.times.items()}
     return wire.Position(
         graph=graph_to_wire(graph),
         stage=task.stage,
@@ -130,5 +123,5 @@ def position_to_wire(task: Task, graph: Graph) -> wire.Position:
     )
 
 
-def _time_of(edge: Edge) -> str:
+def _time_field(edge: Edge) -> str:
     return "untimed_at" if edge.is_untimed else "after_at"

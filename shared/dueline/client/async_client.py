@@ -18,9 +18,9 @@ from typing import Any, Self, Unpack
 from dueline._base.durations import Duration
 from dueline.activity import Activity
 from dueline.client.call import Call, Fields
-from dueline.client.guard import GuardOptions, cancelling, check_call
-from dueline.client.methods import Methods
-from dueline.client.route import Route, Routed
+from dueline.client.guard import GuardOptions, cancelling, guard_call
+from dueline.client.methods import CommandMethods
+from dueline.client.route import BaseClient, Route
 from dueline.client.sender import Transport
 from dueline.client.session import submit_async
 from dueline.errors import SendError
@@ -29,7 +29,7 @@ from dueline.receipt import Receipt
 Sending = Coroutine[Any, Any, Receipt]
 
 
-class AsyncClient(Routed, Methods[Sending]):
+class AsyncClient(BaseClient, CommandMethods[Sending]):
     """`Client`, with methods to await. Tasks can share it; each event loop gets a connection."""
 
     async def schedule_many(
@@ -40,7 +40,7 @@ class AsyncClient(Routed, Methods[Sending]):
         session: object = None,
     ) -> Sequence[Receipt]:
         """As `Client.schedule_many`, from a plain or an async iterable."""
-        return await self._finish(Call(self._route, commands, wait, session, many=True), session)
+        return await self._complete(Call(self._route, commands, wait, session, many=True), session)
 
     @contextlib.asynccontextmanager
     async def guard(
@@ -52,14 +52,14 @@ class AsyncClient(Routed, Methods[Sending]):
         **options: Unpack[GuardOptions],
     ) -> AsyncIterator[Receipt]:
         """As `Client.guard`, for `async with`."""
-        [check] = await self._finish(check_call(self._route, activity, payload, after, options))
+        [check] = await self._complete(guard_call(self._route, activity, payload, after, options))
         yield check
         with cancelling(check) as id:
             await self.cancel(id, wait=False)
 
     async def resend(self, error: SendError) -> Sequence[Receipt]:
         """As `Client.resend`."""
-        return await self._finish(Call.behind(error, self._route))
+        return await self._complete(Call.from_error(error, self._route))
 
     async def close(self) -> None:
         """Close this event loop's connection. A later call opens another."""
@@ -72,8 +72,8 @@ class AsyncClient(Routed, Methods[Sending]):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _follow(self, route: Route) -> None:
-        super()._follow(route)
+    def _set_route(self, route: Route) -> None:
+        super()._set_route(route)
         self._transports: dict[asyncio.AbstractEventLoop, tuple[Transport, object]] = {}
 
     async def _transport(self) -> Transport:
@@ -82,24 +82,24 @@ class AsyncClient(Routed, Methods[Sending]):
             for other in list(self._transports):
                 if other.is_closed():
                     self._transports.pop(other, None)
-            keeper = _closing_with_the_loop(self._route.transport())
+            keeper = _closed_with_the_loop(self._route.transport())
             self._transports[loop] = await anext(keeper), keeper
         return self._transports[loop][0]
 
     async def _send(
         self, wait: bool | None, session: object = None, /, **fields: object
     ) -> Receipt:
-        return (await self._finish(Call(self._route, [fields], wait, session), session))[0]
+        return (await self._complete(Call(self._route, [fields], wait, session), session))[0]
 
-    async def _finish(self, call: Call, session: object = None) -> Sequence[Receipt]:
+    async def _complete(self, call: Call, session: object = None) -> Sequence[Receipt]:
         with call.accounting():
             await call.read_async(1)
             while call.ready:
                 request, answer = call.ready[0], None
-                if self._route.answerer:
-                    answer = self._route.answerer(request)
+                if self._route.apply_in_memory:
+                    answer = self._route.apply_in_memory(request)
                 elif session is not None:  # no reading ahead: the commands may come from it
-                    await submit_async(session, self._names, request.body)
+                    await submit_async(session, self._route.names, request.body)
                 else:
                     sending = asyncio.create_task((await self._transport()).send(request))
                     try:
@@ -113,7 +113,7 @@ class AsyncClient(Routed, Methods[Sending]):
         return call.result()
 
 
-async def _closing_with_the_loop(transport: Transport) -> AsyncGenerator[Transport, None]:
+async def _closed_with_the_loop(transport: Transport) -> AsyncGenerator[Transport, None]:
     """asyncio ends a generator when its loop shuts down, or when it is collected."""
     try:
         yield transport
@@ -131,6 +131,6 @@ def _as_coroutine_function(method: Callable[..., Sending]) -> Callable[..., Send
 
 
 # So that mocks and frameworks see them as async, and every error comes at the `await`.
-for _name, _method in inspect.getmembers(Methods, inspect.isfunction):
+for _name, _method in inspect.getmembers(CommandMethods, inspect.isfunction):
     if not _name.startswith("_"):
         setattr(AsyncClient, _name, _as_coroutine_function(_method))

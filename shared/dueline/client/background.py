@@ -16,7 +16,7 @@ from dueline.client.sender import Transport
 _inherited: list[object] = []
 
 
-class _Thread:
+class _LoopThread:
     def __init__(self, sender: Transport) -> None:
         self.sender = sender
         # Unlike epoll, poll keeps nothing in the kernel that a fork would share.
@@ -33,14 +33,14 @@ class _Thread:
         self.loop.close()
 
 
-class Background:
+class BackgroundSender:
     """Starts when first used, and again after `close` or a fork."""
 
     def __init__(self, make_sender: Callable[[], Transport]) -> None:
         self._make_sender = make_sender
         # By process id: a lock that another thread held at the fork would never be released.
         self._locks: dict[int, threading.Lock] = {}
-        self._threads: dict[int, _Thread] = {}
+        self._threads: dict[int, _LoopThread] = {}
 
     @contextlib.contextmanager
     def sending(self, request: Request) -> Iterator[Callable[[], bytes | None]]:
@@ -49,7 +49,7 @@ class Background:
         with self._locks.setdefault(pid, threading.Lock()):
             if pid not in self._threads:
                 _inherited.extend(self._threads.values())
-                self._threads = {pid: _Thread(self._make_sender())}
+                self._threads = {pid: _LoopThread(self._make_sender())}
             running = self._threads[pid]
             call = asyncio.run_coroutine_threadsafe(running.sender.send(request), running.loop)
             running.calls.add(call)

@@ -22,7 +22,7 @@ from typing import Any
 from dueline._base import limits
 from dueline._commands import Command
 from dueline.client.receipts import ReceiptLog
-from dueline.client.request import Request, check, exchange_of
+from dueline.client.request import Request, encode_checked, exchange_of
 from dueline.client.route import Route
 from dueline.errors import DuelineError, Rejected, SendError, WrongCall
 from dueline.receipt import Receipt
@@ -64,7 +64,7 @@ class Call:
         self._filling = self._new_request()
         self._read = 0
         self._fixed_now_us: int | None = None
-        self._fault: Exception | None = None  # raised once all that came before it is sent
+        self._source_error: Exception | None = None  # raised once all that came before it is sent
         self._first_rejected: int | None = None
         self._unchecked: Collection[Fields] | None = None
         self._source: Iterator[Fields] | AsyncIterator[Fields] | None = None
@@ -78,7 +78,7 @@ class Call:
             self._source = iter(commands)
 
     @classmethod
-    def behind(cls, error: SendError, route: Route) -> "Call":
+    def from_error(cls, error: SendError, route: Route) -> "Call":
         """The call that raised `error`, or as much of it as survives a pickle."""
         if isinstance(error._call, Call):
             return error._call
@@ -87,7 +87,7 @@ class Call:
         call._log.extend(list(error.receipts))
         call.ready.extend(each for each in error.unfinished if each.ids)
         if len(call.ready) < len(error.unfinished):
-            call._many, call._fault = True, WrongCall(_REST_IS_GONE)
+            call._many, call._source_error = True, WrongCall(_REST_IS_GONE)
         return call
 
     @property
@@ -106,7 +106,7 @@ class Call:
             try:
                 self._take(await anext(self._source))
             except Exception as error:
-                self._end(error)
+                self._end_of_source(error)
             if self._read % _BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
 
@@ -122,9 +122,9 @@ class Call:
         self.ready.popleft()
 
     def result(self) -> Sequence[Receipt]:
-        if self._fault:
+        if self._source_error:
             with self.accounting():
-                raise self._fault
+                raise self._source_error
         if self._first_rejected is None:
             return self._log.so_far()
         receipt = self._log.read(self._first_rejected)
@@ -140,7 +140,7 @@ class Call:
         try:
             yield
         except BaseException as error:
-            self._account(error)
+            self._annotate(error)
             raise
 
     def _reading(self, requests: int) -> Iterator[None]:
@@ -152,7 +152,7 @@ class Call:
             try:
                 self._take(next(self._source))
             except Exception as error:
-                self._end(error)
+                self._end_of_source(error)
             if self._read % _BETWEEN_PAUSES == 0:
                 yield
 
@@ -174,14 +174,14 @@ class Call:
         if has_more:
             self._source = itertools.islice(commands, self._read, None)
         else:
-            self._seal()
+            self._close_request()
         if self.ready:  # so that a missing one is found before anything is sent
             self.ready[0].exchanges = exchanges
 
     def _check(self, given: Fields, position: int) -> tuple[bytes, Command]:
         try:
-            route = self._route
-            return check(given, route.names, self._fixed_now_us or route.now_us(), route.new_id)
+            now_us = self._fixed_now_us or self._route.now_us()
+            return encode_checked(given, self._route.names, now_us, self._route.new_id)
         except Rejected as error:
             if self._many:
                 error.position, error.message = position, f"Command {position}: {error}"
@@ -192,11 +192,11 @@ class Call:
 
     def _pack(self, text: bytes, command: Command) -> None:
         if not self._filling.has_room(text):
-            self._seal()
+            self._close_request()
         self._filling.add(text, command)
         self._read += 1
 
-    def _seal(self) -> None:
+    def _close_request(self) -> None:
         if self._filling.texts:
             self.ready.append(self._filling)
             self._filling = self._new_request()
@@ -204,29 +204,31 @@ class Call:
     def _new_request(self) -> Request:
         return Request(self._wait, may_spool=self._may_spool)
 
-    def _end(self, cause: Exception) -> None:
+    def _end_of_source(self, cause: Exception) -> None:
         self._source = None
-        self._seal()
+        self._close_request()
         if not isinstance(cause, StopIteration | StopAsyncIteration):
-            self._fault = cause
+            self._source_error = cause
 
-    def _account(self, error: BaseException) -> None:
-        accepted = doubted = self._log.count
+    def _annotate(self, error: BaseException) -> None:
+        accepted = maybe_sent = self._log.count
         if self.ready and self._unchecked is None:
             head = self.ready[0]
             if head.accepted:
-                accepted = doubted = accepted + len(head.ids)
+                accepted = maybe_sent = accepted + len(head.ids)
             # Ctrl-C may come just before the sender's thread publishes.
             elif head.perhaps_accepted or not isinstance(error, DuelineError):
-                doubted += len(head.ids)
-        summary = _summary(accepted, doubted)
-        if isinstance(error, SendError) and error is not self._fault:
+                maybe_sent += len(head.ids)
+        summary = _summary(accepted, maybe_sent)
+        if isinstance(error, SendError) and error is not self._source_error:
             error.receipts = self._log.so_far()
             error._call = self
             error.unfinished = [each for each in (*self.ready, self._filling) if each.ids]
-            if self._source is not None or self._fault:  # an empty one stands for what is unread
+            if (
+                self._source is not None or self._source_error
+            ):  # an empty one stands for what is unread
                 error.unfinished.append(self._new_request())
-            error.accepted, error.unconfirmed = accepted, range(accepted, doubted)
+            error.accepted, error.unconfirmed = accepted, range(accepted, maybe_sent)
             if self._many:
                 error.args = (f"{error} {summary}",)
         elif self._many and isinstance(error, Rejected):
@@ -235,10 +237,10 @@ class Call:
             error.add_note(f"schedule_many: {summary}")
 
 
-def _summary(accepted: int, doubted: int) -> str:
-    if not doubted:
+def _summary(accepted: int, maybe_sent: int) -> str:
+    if not maybe_sent:
         return "Nothing was sent."
     parts = [f"Commands 0 to {accepted - 1} were accepted."] if accepted else []
-    if doubted > accepted:
-        parts.append(f"Commands {accepted} to {doubted - 1} may have been accepted.")
+    if maybe_sent > accepted:
+        parts.append(f"Commands {accepted} to {maybe_sent - 1} may have been accepted.")
     return " ".join([*parts, "No later one was sent."])

@@ -9,17 +9,17 @@ from typing import Any, Self, Unpack
 from dueline._base.durations import Duration
 from dueline.activity import Activity
 from dueline.client.async_client import AsyncClient
-from dueline.client.background import Background
+from dueline.client.background import BackgroundSender
 from dueline.client.call import Call, Fields
-from dueline.client.guard import GuardOptions, cancelling, check_call
-from dueline.client.methods import Methods
-from dueline.client.route import Route, Routed
+from dueline.client.guard import GuardOptions, cancelling, guard_call
+from dueline.client.methods import CommandMethods
+from dueline.client.route import BaseClient, Route
 from dueline.client.session import submit
 from dueline.errors import SendError, WrongCall
 from dueline.receipt import Receipt
 
 
-class Client(Routed, Methods[Receipt]):
+class Client(BaseClient, CommandMethods[Receipt]):
     """Sends commands to RabbitMQ. One is enough for a program: it is safe across threads and fork.
 
     A call keeps trying, on each URL in turn, until `deadline` has passed. Then it raises `NotSent`,
@@ -35,7 +35,7 @@ class Client(Routed, Methods[Receipt]):
         A list is checked whole before any of it is sent. An iterator is sent as it is read.
         """
         call = Call(self._route, commands, wait, session, many=True, prefer_plain=True)
-        return self._finish(call, session)
+        return self._complete(call, session)
 
     @contextlib.contextmanager
     def guard(
@@ -47,14 +47,14 @@ class Client(Routed, Methods[Receipt]):
         **options: Unpack[GuardOptions],
     ) -> Iterator[Receipt]:
         """Run `activity` after a time, unless the block ends cleanly first."""
-        [check] = self._finish(check_call(self._route, activity, payload, after, options))
+        [check] = self._complete(guard_call(self._route, activity, payload, after, options))
         yield check
         with cancelling(check) as id:
             self.cancel(id, wait=False)
 
     def resend(self, error: SendError) -> Sequence[Receipt]:
         """Finish the call that raised `error`. Within a day, nothing is applied twice."""
-        return self._finish(Call.behind(error, self._route))
+        return self._complete(Call.from_error(error, self._route))
 
     def close(self) -> None:
         """Close the connection. A later call opens another."""
@@ -66,29 +66,29 @@ class Client(Routed, Methods[Receipt]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _follow(self, route: Route) -> None:
-        super()._follow(route)
-        self._background = Background(route.transport)
+    def _set_route(self, route: Route) -> None:
+        super()._set_route(route)
+        self._background = BackgroundSender(route.transport)
         weakref.finalize(self, self._background.close, wait=False).atexit = False
 
     @functools.cached_property
-    def _async_twin(self) -> AsyncClient:
-        return AsyncClient._on(self._route)
+    def _async_client(self) -> AsyncClient:
+        return AsyncClient._from_route(self._route)
 
     def _send(self, wait: bool | None, session: object = None, /, **fields: object) -> Receipt:
-        return self._finish(Call(self._route, [fields], wait, session), session)[0]
+        return self._complete(Call(self._route, [fields], wait, session), session)[0]
 
-    def _finish(self, call: Call, session: object = None) -> Sequence[Receipt]:
+    def _complete(self, call: Call, session: object = None) -> Sequence[Receipt]:
         if call.is_async:
             raise WrongCall("`Client` cannot read an async iterable. Use `AsyncClient`.")
         with call.accounting():
             call.read(1)
             while call.ready:
                 request, answer = call.ready[0], None
-                if self._route.answerer:
-                    answer = self._route.answerer(request)
+                if self._route.apply_in_memory:
+                    answer = self._route.apply_in_memory(request)
                 elif session is not None:
-                    submit(session, self._names, request.body)
+                    submit(session, self._route.names, request.body)
                 else:
                     with self._background.sending(request) as result:
                         call.read(2)

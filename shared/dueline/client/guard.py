@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypedDict
 
 from dueline._base.durations import Duration, parse_span
-from dueline._base.text import suggestion
 from dueline.activity import RetryOption
 from dueline.client.call import Call
+from dueline.client.keywords import check_keywords
 from dueline.client.route import Route
-from dueline.errors import Rejected, SendError
+from dueline.errors import SendError
 from dueline.receipt import Receipt
 
 log = logging.getLogger("dueline.client")
@@ -26,13 +26,11 @@ class GuardOptions(TypedDict, total=False):
     timeout: Duration | None
 
 
-def check_call(
+def guard_call(
     route: Route, activity: object, payload: object, after: Duration, options: Mapping[str, Any]
 ) -> Call:
     """Never spooled: the check must outlive this machine."""
-    for name in options.keys() - GuardOptions.__annotations__.keys():
-        advice = suggestion(name, {*GuardOptions.__annotations__, "after", "payload"})
-        raise Rejected("unknown_field", f"`{name}` is not a keyword of `guard`. {advice}")
+    check_keywords(options, GuardOptions, {"after", "payload"}, "`guard`")
     parse_span(after, "after")
     fields = {**options, "activity": activity, "payload": payload, "delay": after}
     # An earlier guard's check under this id could run before the block commits, and find nothing.

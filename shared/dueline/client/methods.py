@@ -7,15 +7,17 @@ from typing import Any, Generic, Literal, TypeVar, Unpack
 from dueline._base.durations import Duration
 from dueline._base.times import Time
 from dueline.activity import Activity, RetryOption
-from dueline.client.repeat import RepeatOptions, repeat_field
+from dueline.client.keywords import RepeatOptions, command_fields
 from dueline.client.request import message_target
 from dueline.workflow import Workflow
 
 IfExists = Literal["keep", "replace"]
 R = TypeVar("R")
 
+_IN_THE_MESSAGE = "exchange", "routing_key", "body", "headers", "properties"
 
-class Methods(ABC, Generic[R]):
+
+class CommandMethods(ABC, Generic[R]):
     """`R` is a receipt, or a coroutine that gives one."""
 
     @abstractmethod
@@ -44,25 +46,7 @@ class Methods(ABC, Generic[R]):
         **repeat: Unpack[RepeatOptions],
     ) -> R:
         """Run an activity `at` a time, after a `delay`, or now. `every` or `cron` repeats it."""
-        return self._send(
-            wait,
-            session,
-            activity=activity,
-            payload=payload,
-            id=id,
-            at=at,
-            delay=delay,
-            timezone=timezone,
-            if_exists=if_exists,
-            queue=queue,
-            key=key,
-            tags=tags,
-            headers=dict(headers) if isinstance(headers, Mapping) else headers,
-            retry=retry,
-            timeout=timeout,
-            expires=expires,
-            repeat=repeat_field(repeat),
-        )
+        return self._send(wait, session, **command_fields(locals()))
 
     def send_later(
         self,
@@ -86,21 +70,9 @@ class Methods(ABC, Generic[R]):
         **repeat: Unpack[RepeatOptions],
     ) -> R:
         """Publish a message later. With `wait`, its exchange must exist now."""
-        return self._send(
-            wait,
-            session,
-            message=message_target(exchange, routing_key, body, headers, properties),
-            id=id,
-            at=at,
-            delay=delay,
-            timezone=timezone,
-            if_exists=if_exists,
-            key=key,
-            tags=tags,
-            retry=retry,
-            expires=expires,
-            repeat=repeat_field(repeat),
-        )
+        fields = command_fields(locals(), left_out=_IN_THE_MESSAGE)
+        message = message_target(exchange, routing_key, body, headers, properties)
+        return self._send(wait, session, message=message, **fields)
 
     def start(
         self,
@@ -117,19 +89,7 @@ class Methods(ABC, Generic[R]):
         session: object = None,
     ) -> R:
         """Start a task, which carries `payload` through the workflow's stages."""
-        return self._send(
-            wait,
-            session,
-            op="start",
-            workflow=workflow,
-            payload=payload,
-            id=id,
-            at=at,
-            delay=delay,
-            timezone=timezone,
-            tags=tags,
-            headers=dict(headers) if isinstance(headers, Mapping) else headers,
-        )
+        return self._send(wait, session, op="start", **command_fields(locals()))
 
     def signal(
         self,
@@ -142,9 +102,7 @@ class Methods(ABC, Generic[R]):
         session: object = None,
     ) -> R:
         """Fire a task's edge, now or when it reaches a stage that has one for `name`."""
-        return self._send(
-            wait, session, op="signal", id=id, name=name, payload=payload, stage=stage
-        )
+        return self._send(wait, session, op="signal", **command_fields(locals()))
 
     def cancel(
         self,
@@ -168,9 +126,7 @@ class Methods(ABC, Generic[R]):
         session: object = None,
     ) -> R:
         """Move a schedule whose run has not gone out."""
-        return self._send(
-            wait, session, op="reschedule", id=id, at=at, delay=delay, timezone=timezone
-        )
+        return self._send(wait, session, op="reschedule", **command_fields(locals()))
 
     def pause(self, id: str, *, wait: bool | None = None, session: object = None) -> R:
         """Hold a schedule until it is resumed. A run that is out finishes."""

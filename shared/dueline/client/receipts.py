@@ -94,8 +94,6 @@ class StoredReceipts(Sequence[Receipt]):
             return NotImplemented
         return len(self) == len(other) and all(a == b for a, b in zip(self, other, strict=True))
 
-    __hash__ = None  # type: ignore[assignment]
-
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self[:],)
 

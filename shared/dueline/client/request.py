@@ -23,8 +23,11 @@ from dueline.workflow import Workflow
 _CHUNK_COMMANDS = 1_000
 _CHUNK_BYTES = limits.MIB
 
-
 _answers = msgspec.json.Decoder(list[Receipt] | Receipt)
+
+
+def random_id() -> str:
+    return secrets.token_hex(16)
 
 
 @dataclass
@@ -32,7 +35,7 @@ class Request:
     """One AMQP message, and how far it has got."""
 
     wait: bool
-    message_id: str = field(default_factory=lambda: secrets.token_hex(16))
+    message_id: str = field(default_factory=random_id)
     texts: list[bytes] = field(default_factory=list)
     ids: list[str | None] = field(default_factory=list)
     exchanges: set[str] = field(default_factory=set)
@@ -66,7 +69,7 @@ class Request:
         return decoded if isinstance(decoded, list) else [decoded] * len(self.ids)
 
 
-def check(
+def encode_checked(
     given: Mapping[str, Any], names: Names, now_us: int, new_id: Callable[[], str]
 ) -> tuple[bytes, Command]:
     """A command's JSON, checked with the recorder's rules."""

@@ -1,7 +1,6 @@
 """Where a client's commands go, and by which clock."""
 
 import os
-import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,21 +10,14 @@ from dueline._base.durations import SECOND, Duration, parse_span
 from dueline._base.names import Names
 from dueline._base.settings import Settings
 from dueline._broker import check_urls
-from dueline.client.request import Request
+from dueline.client.request import Request, random_id
 from dueline.client.sender import Sender, Transport
 from dueline.client.spool_file import SpoolFile
 from dueline.client.spooler import Spooler
 
-Answerer = Callable[[Request], bytes | None]
-"""Stands in for the broker and the recorder: it applies a request and returns the answer."""
 
-
-def _wall_clock_us() -> int:
+def wall_clock_us() -> int:
     return time.time_ns() // 1000
-
-
-def _random_id() -> str:
-    return secrets.token_hex(16)
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,25 +25,10 @@ class Route:
     settings: Settings
     deadline_s: float = 0
     spool: SpoolFile | None = None
-    now_us: Callable[[], int] = _wall_clock_us
-    answerer: Answerer | None = None
-    new_id: Callable[[], str] = _random_id
-
-    @classmethod
-    def find(
-        cls,
-        amqp_url: str | None,
-        namespace: str | None,
-        deadline: Duration,
-        spool: str | os.PathLike[str] | None,
-    ) -> Self:
-        settings = Settings.find(amqp_url, namespace=namespace)
-        if "DUELINE_AMQP_URL" in settings.environment():  # `session=` needs none
-            check_urls(settings.amqp_urls)
-        deadline_s = parse_span(deadline, "deadline") / SECOND
-        if spool is None:
-            return cls(settings, deadline_s)
-        return cls(settings, deadline_s, SpoolFile(spool, settings.names.namespace).checked())
+    now_us: Callable[[], int] = wall_clock_us
+    # For a sandbox: applies a request and returns the answer, in place of broker and recorder.
+    apply_in_memory: Callable[[Request], bytes | None] | None = None
+    new_id: Callable[[], str] = random_id
 
     @property
     def names(self) -> Names:
@@ -62,7 +39,7 @@ class Route:
         return Spooler(sender, self.spool, self.deadline_s) if self.spool else sender
 
 
-class Routed:
+class BaseClient:
     """How either client is made."""
 
     def __init__(
@@ -73,26 +50,18 @@ class Routed:
         deadline: Duration = "10s",
         spool: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._follow(Route.find(amqp_url, namespace, deadline, spool))
+        settings = Settings.find(amqp_url, namespace=namespace)
+        if "DUELINE_AMQP_URL" in settings.environment():  # `session=` needs no URL
+            check_urls(settings.amqp_urls)
+        deadline_s = parse_span(deadline, "deadline") / SECOND
+        spool_file = None if spool is None else SpoolFile(spool, settings.names.namespace).checked()
+        self._set_route(Route(settings, deadline_s, spool_file))
 
     @classmethod
-    def _over(
-        cls,
-        names: Names,
-        now_us: Callable[[], int],
-        answerer: Answerer,
-        new_id: Callable[[], str] = _random_id,
-    ) -> Self:
-        """A client with no server. It calls `answerer` in place, with or without `session=`."""
-        return cls._on(
-            Route(Settings(names, None, None), now_us=now_us, answerer=answerer, new_id=new_id)
-        )
-
-    @classmethod
-    def _on(cls, route: Route) -> Self:
+    def _from_route(cls, route: Route) -> Self:
         client = cls.__new__(cls)
-        client._follow(route)
+        client._set_route(route)
         return client
 
-    def _follow(self, route: Route) -> None:
-        self._route, self._names = route, route.names
+    def _set_route(self, route: Route) -> None:
+        self._route = route

@@ -100,7 +100,7 @@ class Sender:
             async with asyncio.timeout(patience_s):
                 if request.wait and not request.perhaps_accepted:
                     await _check_exchanges(connection, request.exchanges)
-                doubted_before, request.perhaps_accepted = request.perhaps_accepted, True
+                was_in_doubt, request.perhaps_accepted = request.perhaps_accepted, True
                 problem = await publisher.publish(self._message(request))
         except TimeoutError:
             if connection.is_open and not connection.blocked:  # this server has gone silent
@@ -112,7 +112,7 @@ class Sender:
             return publisher
         forbidden = isinstance(problem, ChannelClosed) and problem.forbidden
         if forbidden or isinstance(problem, Nacked | Unroutable):
-            request.perhaps_accepted = doubted_before
+            request.perhaps_accepted = was_in_doubt
         if forbidden:
             raise SetupError(f"{problem}.")
         raise self._not_migrated() if isinstance(problem, Unroutable) else problem
@@ -169,10 +169,10 @@ class Sender:
                 f"The command was accepted and will be applied, but no answer came in "
                 f"{self._deadline_s:g} s. Is a recorder running, and can it reach PostgreSQL?"
             )
-        return unsent(request, cause, refused=refused)
+        return send_error(request, cause, refused=refused)
 
 
-def unsent(request: Request, cause: str, *, refused: bool) -> SendError:
+def send_error(request: Request, cause: str, *, refused: bool) -> SendError:
     error = (
         Unconfirmed(f"The command may or may not have been accepted. {cause}")
         if request.perhaps_accepted

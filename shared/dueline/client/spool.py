@@ -35,8 +35,8 @@ def replay(
     `progress` is told the number of commands in each message that the broker confirms. After a
     `SendError`, another replay goes on from where this one stopped.
     """
-    file, count, entry = SpoolFile(path, client._names.namespace).checked(), 0, None
-    with Client._on(dataclasses.replace(client._route, spool=None)) as direct:
+    file, count, entry = SpoolFile(path, client._route.names.namespace).checked(), 0, None
+    with Client._from_route(dataclasses.replace(client._route, spool=None)) as direct:
         while entry := file.advance(entry):
             with direct._background.sending(entry.request) as result:
                 result()

@@ -31,7 +31,7 @@ class _Line(msgspec.Struct):
 
 
 @dataclass
-class Entry:
+class SpoolEntry:
     offset: int
     line: bytes
     request: Request
@@ -78,7 +78,7 @@ class SpoolFile:
                 os.ftruncate(file.fileno(), end)
                 raise
 
-    def advance(self, sent: Entry | None) -> Entry | None:
+    def advance(self, sent: SpoolEntry | None) -> SpoolEntry | None:
         """Strike out `sent`, and return the first entry that waits."""
         if self.is_empty():
             return None
@@ -94,11 +94,11 @@ class SpoolFile:
                 os.fsync(file.fileno())
             return None
 
-    def _first(self, file: BinaryIO, offset: int) -> Entry | None:
+    def _first(self, file: BinaryIO, offset: int) -> SpoolEntry | None:
         file.seek(offset)
         for line in file:
             if request := parse_line(line):
-                return Entry(offset, line, request)
+                return SpoolEntry(offset, line, request)
             if line.endswith(b"\n") and line.strip() and not line.startswith(_SENT):
                 self._set_aside(line)
                 _write(file, offset, _SENT)

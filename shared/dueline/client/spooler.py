@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from dueline.client.request import Request
-from dueline.client.sender import Sender, unsent
+from dueline.client.sender import Sender, send_error
 from dueline.client.spool_file import SpoolFile
 from dueline.errors import NotSent, SendError, SetupError, Unconfirmed
 
@@ -26,7 +26,7 @@ class Spooler:
     def __init__(self, sender: Sender, file: SpoolFile, deadline_s: float) -> None:
         self._sender, self._file, self._deadline_s = sender, file, deadline_s
         self._draining: asyncio.Task[bool] | None = None
-        self._trouble: SendError | None = None  # why the last try failed
+        self._last_error: SendError | None = None  # why the last try failed
 
     async def send(self, request: Request) -> bytes | None:
         may_spool = request.changes and request.may_spool
@@ -35,13 +35,13 @@ class Spooler:
             try:
                 return await self._sender.send(request)
             except (NotSent, Unconfirmed) as error:
-                self._trouble = error
+                self._last_error = error
                 raise
         except (NotSent, Unconfirmed) as error:
             # A refusal is no outage: a spool would hide a wrong password, or defeat a queue's cap.
             if error._refused or not may_spool:
                 raise
-            await self._keep(request, error._cause)
+            await self._spool(request, error._cause)
             return None
 
     async def close(self) -> None:
@@ -52,10 +52,10 @@ class Spooler:
 
     async def _wait_for_turn(self, request: Request, *, may_spool: bool) -> None:
         if self._file.is_empty():
-            self._trouble = None
+            self._last_error = None
             return
         patience_s = self._deadline_s
-        if may_spool and self._trouble and not self._trouble._refused:
+        if may_spool and self._last_error and not self._last_error._refused:
             patience_s = min(patience_s, _SECOND_CHANCE_S) if request.wait else 0
         draining = self._drain_soon()
         await asyncio.wait([draining], timeout=patience_s)
@@ -63,17 +63,19 @@ class Spooler:
             return
         if not self._file.is_empty():  # else another process has sent it all
             if self._sender.refusal:
-                raise unsent(request, self._sender.refusal, refused=True)
-            trouble = self._trouble
-            cause = trouble._cause if trouble else "Earlier commands still wait in the spool."
-            raise unsent(request, cause, refused=bool(trouble and trouble._refused))
+                raise send_error(request, self._sender.refusal, refused=True)
+            last_error = self._last_error
+            cause = last_error._cause if last_error else "Earlier commands still wait in the spool."
+            raise send_error(request, cause, refused=bool(last_error and last_error._refused))
 
-    async def _keep(self, request: Request, cause: str) -> None:
+    async def _spool(self, request: Request, cause: str) -> None:
         is_first = self._file.is_empty()
         try:
             await _in_thread(self._file.append, request)
         except (OSError, SetupError) as error:
-            raise unsent(request, f"{cause} The spool failed too: {error}", refused=False) from None
+            raise send_error(
+                request, f"{cause} The spool failed too: {error}", refused=False
+            ) from None
         request.spooled = True
         if is_first:
             log.warning("Commands now wait in the spool %s. %s", self._file.path, cause)
@@ -91,13 +93,13 @@ class Spooler:
                 entry = None
                 while entry := await _in_thread(self._file.advance, entry):
                     await self._sender.send(entry.request)
-                    self._trouble = None
+                    self._last_error = None
             except SendError as error:
-                self._trouble = error
+                self._last_error = error
                 await asyncio.sleep(_RETRY_PAUSE_S if error._refused else 0)
             except (OSError, SetupError) as error:
                 cause = f"The spool cannot be read: {error}"
-                self._trouble = unsent(Request(wait=False), cause, refused=True)
+                self._last_error = send_error(Request(wait=False), cause, refused=True)
                 return False
         return True
 

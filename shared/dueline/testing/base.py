@@ -23,7 +23,7 @@ from dueline.errors import SetupError
 from dueline.run import RetryAfter
 from dueline.testing import transport
 from dueline.testing.cluster import MemoryCluster
-from dueline.testing.matching import ANY, Criteria, Target, Wanted, instant
+from dueline.testing.matching import ANY, Criteria, Matcher, Target, parse_instant
 from dueline.testing.records import Attempt, Message, Scheduled
 
 __tracebackhide__ = True  # pytest then shows only the frames of the test and the activity
@@ -31,16 +31,18 @@ __tracebackhide__ = True  # pytest then shows only the frames of the test and th
 Tolerated = type[BaseException] | tuple[type[BaseException], ...]
 
 
-class Call:
+class PendingAttempt:
     """An attempt that is ready to be made, and what came of it."""
 
-    def __init__(self, activity: Activity[Any, Any], work: Work, around: _attempt.ExecutionContext):
+    def __init__(
+        self, activity: Activity[Any, Any], work: Work, context: _attempt.ExecutionContext
+    ):
         self.is_async = activity.is_async
         self.outcome: Outcome | None = None
         self.errors: list[BaseException] = []
         self.hook_errors: list[BaseException] = []
         watched = dataclasses.replace(
-            around, failed=self.errors.append, hook_failed=self.hook_errors.append
+            context, failed=self.errors.append, hook_failed=self.hook_errors.append
         )
         self._attempt = _attempt.Execution(activity, work, watched)
 
@@ -51,8 +53,8 @@ class Call:
         self.outcome = await self._attempt.run_async()
 
 
-class Base:
-    _around: _attempt.ExecutionContext
+class BaseSandbox:
+    _context: _attempt.ExecutionContext
 
     def __init__(
         self,
@@ -64,16 +66,16 @@ class Base:
     ) -> None:
         """The clock stands at `now`, by default the real time. `seed` decides jitter and run ids.
 
-        A call that moves the clock fails after `max_steps` attempts, messages and ticks.
+        A pending that moves the clock fails after `max_steps` attempts, messages and ticks.
         """
         if not isinstance(app, App | None):
             raise TypeError(f"A sandbox takes an `App`, not a {type(app).__name__}.")
         self._app = app or App()
         self._max_steps = max_steps
-        now_us = time.time_ns() // 1000 if now is None else instant(now, "now")
+        now_us = time.time_ns() // 1000 if now is None else parse_instant(now, "now")
         self._cluster = MemoryCluster(now_us, seed)
         self._is_open = False
-        self._moving = threading.Lock()
+        self._advancing = threading.Lock()
         self.client, self.async_client = transport.clients(self._cluster)
         self.attempts: list[Attempt] = []
         """Every attempt so far, in order."""
@@ -92,8 +94,8 @@ class Base:
         self, activity: Target = None, payload: object = ANY, **criteria: Unpack[Criteria]
     ) -> list[Scheduled]:
         """The schedules that match and have not ended, soonest first."""
-        wanted = Wanted(activity, payload, criteria, self._cluster.now_us)
-        return [schedule for schedule in self._cluster.scheduled() if wanted.matches(schedule)]
+        matcher = Matcher(activity, payload, criteria, self._cluster.now_us)
+        return [schedule for schedule in self._cluster.scheduled() if matcher.matches(schedule)]
 
     def assert_scheduled(
         self, activity: Target = None, payload: object = ANY, **criteria: Unpack[Criteria]
@@ -102,23 +104,25 @@ class Base:
         found = self.scheduled(activity, payload, **criteria)
         if len(found) == 1:
             return found[0]
-        wanted = Wanted(activity, payload, criteria, self._cluster.now_us)
+        matcher = Matcher(activity, payload, criteria, self._cluster.now_us)
         headline = f"Expected one match, and found {len(found) or 'none'}"
-        raise AssertionError(wanted.report(headline, found or self._cluster.scheduled()))
+        raise AssertionError(matcher.report(headline, found or self._cluster.scheduled()))
 
     def assert_not_scheduled(
         self, activity: Target = None, payload: object = ANY, **criteria: Unpack[Criteria]
     ) -> None:
         """Fail if any schedule matches."""
         if found := self.scheduled(activity, payload, **criteria):
-            wanted = Wanted(activity, payload, criteria, self._cluster.now_us)
-            raise AssertionError(wanted.report(f"Expected no match, and found {len(found)}", found))
+            matcher = Matcher(activity, payload, criteria, self._cluster.now_us)
+            raise AssertionError(
+                matcher.report(f"Expected no match, and found {len(found)}", found)
+            )
 
     @contextlib.contextmanager
     def _open(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
         cluster = self._cluster
         with transport.capturing(self.client._route):
-            self._around = _attempt.ExecutionContext(
+            self._context = _attempt.ExecutionContext(
                 self._app.hooks, self.client, loop, now_us=lambda: cluster.now_us
             )
             self._is_open = True
@@ -135,7 +139,7 @@ class Base:
         now_us = self._cluster.now_us
         if (by is None) == (to is None):
             raise TypeError("Give either a duration, or a time as `to`.")
-        until_us = now_us + parse_duration(by, "by") if to is None else instant(to, "to")
+        until_us = now_us + parse_duration(by, "by") if to is None else parse_instant(to, "to")
         if until_us < now_us:
             raise ValueError(f"The clock cannot go back: it stands at {format_time(now_us)}.")
         return check_range(until_us, "by", by)
@@ -143,29 +147,29 @@ class Base:
     @contextlib.contextmanager
     def _running(
         self, until_us: int | None, tolerate: Tolerated
-    ) -> Iterator[tuple[Iterator[Call], list[Attempt]]]:
+    ) -> Iterator[tuple[Iterator[PendingAttempt], list[Attempt]]]:
         """The calls to make, one at a time, and the list that fills as they are made."""
         if not self._is_open:
             raise SetupError("The sandbox is not open. Use it inside its `with` block.")
-        if not self._moving.acquire(blocking=False):
+        if not self._advancing.acquire(blocking=False):
             raise SetupError("The sandbox is running already. An activity cannot advance it.")
         try:
             made: list[Attempt] = []
-            yield self._calls(until_us, tolerate, made), made
+            yield self._pending_attempts(until_us, tolerate, made), made
         finally:
-            self._moving.release()
+            self._advancing.release()
 
-    def _calls(
+    def _pending_attempts(
         self, until_us: int | None, tolerate: Tolerated, made: list[Attempt]
-    ) -> Iterator[Call]:
+    ) -> Iterator[PendingAttempt]:
         steps: Counter[str] = Counter()
         while step := self._cluster.step(until_us):
             name, claimed = step
             errors: list[BaseException] = []
             if claimed and (activity := self._app.activities.get(name)):
-                call = Call(activity, claimed, self._around)
-                yield call
-                errors = self._record(call, name, claimed, made)
+                pending = PendingAttempt(activity, claimed, self._context)
+                yield pending
+                errors = self._record(pending, name, claimed, made)
             elif claimed:
                 errors = [self._defer(name, claimed)]
             for error in errors:
@@ -173,14 +177,14 @@ class Base:
                     _raise(error, name, claimed, self._cluster.now_us)
             steps[name] += 1
             if steps.total() > self._max_steps:
-                raise self._endless(steps)
+                raise self._too_many_steps(steps)
 
     def _record(
-        self, call: Call, name: str, work: Work, made: list[Attempt]
+        self, pending: PendingAttempt, name: str, work: Work, made: list[Attempt]
     ) -> list[BaseException]:
         """Return the errors that a test should hear of."""
-        assert call.outcome and call.outcome.started_us is not None
-        self._cluster.settle(call.outcome)
+        assert pending.outcome and pending.outcome.started_us is not None
+        self._cluster.settle(pending.outcome)
         record = Attempt(
             activity=name,
             payload=msgspec.json.decode(work.payload),
@@ -188,19 +192,19 @@ class Base:
             run_id=work.ticket.run_id,
             number=work.attempt,
             due_at=to_datetime(work.due_us),
-            started_at=to_datetime(call.outcome.started_us),
-            error=call.errors[0] if call.errors else None,
+            started_at=to_datetime(pending.outcome.started_us),
+            error=pending.errors[0] if pending.errors else None,
         )
         made.append(record)
         self.attempts.append(record)
-        return [e for e in call.errors if not isinstance(e, RetryAfter)] + call.hook_errors
+        return [e for e in pending.errors if not isinstance(e, RetryAfter)] + pending.hook_errors
 
     def _defer(self, name: str, work: Work) -> SetupError:
         self._cluster.settle(_attempt.unknown_activity(work, name))
         advice = suggestion(name, self._app.activities, "Give the sandbox an app that has it.")
         return SetupError(f"The activity `{name}` fell due, but is not known. {advice}")
 
-    def _endless(self, steps: Counter[str]) -> AssertionError:
+    def _too_many_steps(self, steps: Counter[str]) -> AssertionError:
         [(name, count)] = steps.most_common(1)
         return AssertionError(
             f"The sandbox stopped after more than {self._max_steps:,} steps, at "

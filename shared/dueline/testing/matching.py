@@ -38,12 +38,12 @@ class Criteria(TypedDict, total=False):
     body: bytes | str
 
 
-def instant(value: Time, field: str) -> int:
+def parse_instant(value: Time, field: str) -> int:
     """Through JSON, so that it is read exactly as a command's `at` would be."""
     return parse_time(_as_json(value), field)
 
 
-class Wanted:
+class Matcher:
     def __init__(self, activity: Target, payload: object, criteria: Criteria, now_us: int) -> None:
         self._now_us = now_us
         self._fields: dict[str, Any] = {}
@@ -67,7 +67,7 @@ class Wanted:
             advice = suggestion(str(value), LIVE_STATES)
             raise ValueError(f"Only schedules that have not ended can be matched. {advice}")
         if name == "at":
-            self._fields["due"] = instant(value, name)
+            self._fields["due"] = parse_instant(value, name)
         elif name == "delay":
             self._fields["due"] = self._now_us + parse_duration(value, name)
         elif name == "body" and isinstance(value, str):

@@ -9,13 +9,13 @@ from typing import Self
 
 from dueline._base.durations import Duration
 from dueline._base.times import Time
-from dueline.testing.base import Base, Call, Tolerated
+from dueline.testing.base import BaseSandbox, PendingAttempt, Tolerated
 from dueline.testing.records import Attempt
 
 __tracebackhide__ = True  # pytest then shows only the frames of the test and the activity
 
 
-class Sandbox(Base):
+class Sandbox(BaseSandbox):
     """Dueline in memory, with a clock that you move. Use it in a `with` block.
 
     Plain activities run on the caller's thread, and async ones on a loop of the sandbox's own.
@@ -53,19 +53,19 @@ class Sandbox(Base):
         return self._run(None, tolerate)
 
     def _run(self, until_us: int | None, tolerate: Tolerated) -> list[Attempt]:
-        with self._running(until_us, tolerate) as (calls, made):
-            for call in calls:
-                if call.is_async:
-                    self._around.finish(call.make_async())
+        with self._running(until_us, tolerate) as (pending, made):
+            for attempt in pending:
+                if attempt.is_async:
+                    self._context.await_result(attempt.make_async())
                 else:
-                    call.make()
+                    attempt.make()
         return made
 
     def _call_hook(self, hook: Callable[[], object]) -> None:
-        self._around.finish(hook())
+        self._context.await_result(hook())
 
 
-class AsyncSandbox(Base):
+class AsyncSandbox(BaseSandbox):
     """`Sandbox` for `async with`, whose `advance`, `run_due` and `drain` are awaited.
 
     Async activities run on the caller's loop, and plain ones on a thread.
@@ -100,9 +100,9 @@ class AsyncSandbox(Base):
         return await self._run(None, tolerate)
 
     async def _run(self, until_us: int | None, tolerate: Tolerated) -> list[Attempt]:
-        with self._running(until_us, tolerate) as (calls, made):
-            for call in calls:
-                await _make(call)
+        with self._running(until_us, tolerate) as (pending, made):
+            for attempt in pending:
+                await _make(attempt)
         return made
 
     async def _call_hook(self, hook: Callable[[], object]) -> None:
@@ -110,9 +110,11 @@ class AsyncSandbox(Base):
             await result
 
 
-async def _make(call: Call) -> None:
+async def _make(attempt: PendingAttempt) -> None:
     # A task each, so that context variables do not leak from one run to the next.
-    task = asyncio.create_task(call.make_async() if call.is_async else asyncio.to_thread(call.make))
+    task = asyncio.create_task(
+        attempt.make_async() if attempt.is_async else asyncio.to_thread(attempt.make)
+    )
     try:
         # An attempt takes any error for its own failure, even the cancelling of the test.
         await asyncio.shield(task)

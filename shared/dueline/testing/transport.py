@@ -5,8 +5,9 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from dueline._base.settings import Settings
 from dueline.client import AsyncClient, Client
-from dueline.client.route import Route, Routed
+from dueline.client.route import BaseClient, Route
 from dueline.errors import SetupError
 from dueline.testing.cluster import NAMES, MemoryCluster
 
@@ -14,10 +15,14 @@ _capturing = threading.Lock()
 
 
 def clients(cluster: MemoryCluster) -> tuple[Client, AsyncClient]:
-    client = Client._over(
-        NAMES, lambda: cluster.now_us, lambda it: cluster.submit(it.body), cluster.new_id
+    route = Route(
+        Settings(NAMES, None, None),
+        now_us=lambda: cluster.now_us,
+        apply_in_memory=lambda request: cluster.submit(request.body),
+        new_id=cluster.new_id,
     )
-    return client, client._async_twin
+    client = Client._from_route(route)
+    return client, client._async_client
 
 
 @contextlib.contextmanager
@@ -28,12 +33,12 @@ def capturing(route: Route) -> Iterator[None]:
     not reach a real server, and one that is cached must not stay with an earlier test's sandbox.
     """
 
-    def keep_own(client: Routed, own: Route) -> None:
+    def keep_own(client: BaseClient, own: Route) -> None:
         vars(client)["_route"] = own
 
     if not _capturing.acquire(blocking=False):
         raise SetupError("A sandbox is open already. Leave its `with` block first.")
-    every_client: Any = Routed
+    every_client: Any = BaseClient
     every_client._route = property(lambda _: route, keep_own)
     try:
         yield

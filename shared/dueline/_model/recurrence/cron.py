@@ -69,7 +69,7 @@ class Cron:
                 instant = tick
         return None
 
-    def back(self, instant: int, count: int, floor: int) -> int:
+    def rewind(self, instant: int, count: int, floor: int) -> int:
         """Roughly where the last `count` ticks up to `instant` begin, or else `floor`."""
         offset = offset_us(self._zone, instant)
         search = self._search(min(instant + offset + 1, LATEST), backwards=True)

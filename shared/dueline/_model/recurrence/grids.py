@@ -1,5 +1,6 @@
 """The grids of `every`. Each tick is worked out from the first, so no error can add up."""
 
+import bisect
 import calendar
 import math
 from datetime import datetime, timedelta, tzinfo
@@ -28,7 +29,7 @@ class Interval:
         tick = self._tick(self.count(instant))
         return tick if tick <= LATEST else None
 
-    def back(self, instant: int, count: int, floor: int) -> int:
+    def rewind(self, instant: int, count: int, floor: int) -> int:
         return max(self._tick(max(self.count(instant) - count, 0)), floor)
 
     def count(self, instant: int) -> int:
@@ -36,11 +37,7 @@ class Interval:
         steady_from = self._tick(self._growing)
         if instant >= steady_from:
             return self._growing + (instant - steady_from) // self._last_gap + 1
-        low, high = 0, self._growing
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if self._tick(middle) <= instant else (low, middle)
-        return low
+        return bisect.bisect_right(range(self._growing), instant, key=self._tick)
 
     def _tick(self, number: int) -> int:
         growing = min(number, self._growing)
@@ -72,7 +69,7 @@ class Calendar:
             number += 1
         return None
 
-    def back(self, instant: int, count: int, floor: int) -> int:
+    def rewind(self, instant: int, count: int, floor: int) -> int:
         return max(instant - count * self._longest_step - DAY, floor)
 
     def _wall(self, number: int) -> datetime | None:

@@ -20,14 +20,14 @@ class Ticks:
     def __init__(self, repeat: Repeat) -> None:
         self.repeat = repeat
         self._until = LATEST if repeat.until_us is None else repeat.until_us
-        self._line: Cron | Interval | Calendar
+        self._pattern: Cron | Interval | Calendar
         if repeat.cron:
             zone = ZoneInfo(repeat.timezone)
-            self._line = cron(repeat.cron, zone, repeat.dst_gap, repeat.dst_fold)
+            self._pattern = cron(repeat.cron, zone, repeat.dst_gap, repeat.dst_fold)
         elif repeat.every_us:
-            self._line = Interval(repeat)
+            self._pattern = Interval(repeat)
         else:
-            self._line = Calendar(repeat, ZoneInfo(repeat.timezone))
+            self._pattern = Calendar(repeat, ZoneInfo(repeat.timezone))
 
     @classmethod
     def starting(cls, repeat: Repeat, at_us: int | None, now_us: int) -> "Ticks":
@@ -40,7 +40,7 @@ class Ticks:
         if at_us is None:
             fold = "first" if repeat.dst_fold == "both" else repeat.dst_fold  # not now's own twin
             from_now = cls(msgspec.structs.replace(repeat, start_us=now_us, dst_fold=fold))
-            at_us = from_now._line.after(now_us) or LATEST + 1
+            at_us = from_now._pattern.after(now_us) or LATEST + 1
         return cls(msgspec.structs.replace(repeat, start_us=at_us))
 
     @property
@@ -48,7 +48,7 @@ class Ticks:
         return self.after(-1)
 
     def after(self, instant: int) -> int | None:
-        tick = self._line.after(max(instant, self.repeat.start_us - 1))
+        tick = self._pattern.after(max(instant, self.repeat.start_us - 1))
         return tick if tick is not None and tick <= self._until else None
 
     def between(self, low: int, high: int) -> Iterator[int]:
@@ -62,7 +62,7 @@ class Ticks:
         """The last `count` ticks between these."""
         high, reach = min(high, self._until), count
         while count:
-            start = self._line.back(high, reach, low)
+            start = self._pattern.rewind(high, reach, low)
             found = deque(self.between(start, high), maxlen=count)
             if len(found) == count or start == low:
                 return list(found)
@@ -71,8 +71,8 @@ class Ticks:
 
     def count(self, low: int, high: int) -> int | None:
         """How many ticks lie between these; None if they are too many to count one by one."""
-        if isinstance(self._line, Interval):
-            return self._line.count(min(high, self._until)) - self._line.count(low - 1)
+        if isinstance(self._pattern, Interval):
+            return self._pattern.count(min(high, self._until)) - self._pattern.count(low - 1)
         count = sum(1 for _ in islice(self.between(low, high), _MOST_COUNTED + 1))
         return count if count <= _MOST_COUNTED else None
 
@@ -80,6 +80,6 @@ class Ticks:
         """When the tick goes out: the same on any node, and always before the next tick."""
         if not self.repeat.jitter_us:
             return tick
-        room = min(self.repeat.jitter_us + 1, (self._line.after(tick) or LATEST + 1) - tick)
+        room = min(self.repeat.jitter_us + 1, (self._pattern.after(tick) or LATEST + 1) - tick)
         digest = hashlib.blake2b(f"{tick} {schedule_id}".encode(), digest_size=12).digest()
         return tick + int.from_bytes(digest) % room

@@ -1,5 +1,6 @@
 """Wall clocks and instants, across the changes of a zone's offset."""
 
+import bisect
 from datetime import datetime, timedelta, tzinfo
 
 from dueline._base.durations import DAY, SECOND
@@ -25,14 +26,9 @@ def next_change(zone: tzinfo, after: int, until: int) -> int | None:
     offset = offset_us(zone, after)
     if offset_us(zone, until) == offset:
         return None
-    before, at = after // SECOND, until // SECOND
-    while at - before > 1:
-        middle = (before + at) // 2
-        if offset_us(zone, middle * SECOND) == offset:
-            before = middle
-        else:
-            at = middle
-    return at * SECOND
+    seconds = range(after // SECOND * SECOND, until // SECOND * SECOND, SECOND)
+    index = bisect.bisect_left(seconds, True, key=lambda it: offset_us(zone, it) != offset)
+    return seconds.start + index * SECOND
 
 
 def instants(wall: datetime, zone: tzinfo, gap: DstGap, fold: DstFold) -> list[int]:

@@ -1,0 +1,61 @@
+"""The keywords that make a schedule repeat."""
+
+from collections.abc import Iterable, Mapping, Set
+from datetime import timedelta
+from typing import Any, TypedDict
+
+from dueline._base.durations import Duration
+from dueline._base.text import suggestion
+from dueline._base.times import Time
+from dueline._commands import wire
+from dueline._model.recurrence.repeat import DstFold, DstGap, Misfire, Overlap
+from dueline.errors import Rejected
+
+
+class RepeatOptions(TypedDict, total=False):
+    every: Duration | None
+    factor: float | None
+    max_every: Duration | None
+    cron: str | None
+    times: int | None
+    until: Time | None
+    jitter: Duration | None
+    misfire: Misfire | None
+    grace: Duration | None
+    max_catch_up: int | None
+    overlap: Overlap | None
+    dst_gap: DstGap | None
+    dst_fold: DstFold | None
+
+
+_SCHEDULE_KEYWORDS = {*wire.Schedule.__struct_fields__, "wait", "session"}
+_SCHEDULE_KEYWORDS -= {"op", "v", "repeat", "message"}
+
+
+def command_fields(arguments: Mapping[str, Any], left_out: Iterable[str] = ()) -> dict[str, Any]:
+    """The fields of a command, from the `locals()` of a method that has only just been entered.
+
+    Each argument becomes the field of the same name, so a new option needs only the signature.
+    """
+    fields = dict(arguments)
+    for name in ("self", "wait", "session", *left_out):
+        fields.pop(name, None)
+    if isinstance(fields.get("headers"), Mapping):
+        fields["headers"] = dict(fields["headers"])
+    fields["repeat"] = _repeat_field(fields["repeat"]) if fields.get("repeat") else None
+    return fields
+
+
+def check_keywords(given: Mapping[str, object], shape: type, others: Set[str], call: str) -> None:
+    """Reject a keyword that the TypedDict `shape` lacks. It may be a typo for one of `others`."""
+    for name in given.keys() - shape.__annotations__.keys():
+        advice = suggestion(name, {*shape.__annotations__, *others} - {name})
+        raise Rejected("unknown_field", f"`{name}` is not a keyword of {call}. {advice}")
+
+
+def _repeat_field(options: Mapping[str, object]) -> dict[str, Any] | None:
+    check_keywords(options, RepeatOptions, _SCHEDULE_KEYWORDS, "this call")
+    fields = {name: value for name, value in options.items() if value is not None}
+    if isinstance(every := fields.get("every"), timedelta):  # as "P1D" it would be a calendar step
+        fields["every"] = every.total_seconds()
+    return fields or None
