@@ -33,7 +33,7 @@ from dueline.run import Fail, RetryAfter, Run, Signal
 
 log = logging.getLogger("dueline")
 
-# The runs of a burst have these in common.
+# Cached, because the runs of a burst share their due time and retry policy.
 _due_at = functools.lru_cache(maxsize=16)(to_datetime)
 _policy = functools.lru_cache(maxsize=256)(resolve)
 
@@ -43,21 +43,22 @@ current_run: ContextVar[Run[Any] | None] = ContextVar("dueline_run", default=Non
 
 @dataclass(frozen=True)
 class ExecutionContext:
+    """What all the attempts of one process, or of one sandbox, share."""
+
     hooks: Hooks
     client: Client
     loop: asyncio.AbstractEventLoop
     now_us: Callable[[], int] = wall_clock_us
-    # For a test, which wants the errors themselves.
+    # A sandbox sets these, to raise the errors in the test.
     failed: Callable[[BaseException], None] = lambda _: None
     hook_failed: Callable[[BaseException], None] = lambda _: None
 
     def await_result(self, result: object) -> object:
-        """From a thread: if a call gave an awaitable, see it through on the process's loop."""
+        """If `result` is awaitable, run it on `loop` and wait. Never call this on that loop."""
         if not inspect.isawaitable(result):
             return result
-        value, error = asyncio.run_coroutine_threadsafe(
-            _result_or_error(result), self.loop
-        ).result()
+        future = asyncio.run_coroutine_threadsafe(_result_or_error(result), self.loop)
+        value, error = future.result()
         if error:
             raise error
         return value
@@ -68,12 +69,12 @@ def timed_out(timeout_us: int) -> TimeoutError:
 
 
 def missed(work: Work, now_us: int) -> Outcome | None:
-    """The outcome of a run that it is too late to start."""
+    """The outcome `missed` if the run has expired, else None."""
     return Outcome(work.ticket, Kind.MISSED) if work.expired(now_us) else None
 
 
 def unknown_activity(work: Work, name: str) -> Outcome:
-    """It costs no attempt: during a deploy, the next runner may know it."""
+    """Defer the run without using up an attempt: in a deploy, the next runner may know it."""
     why = f"The runner does not know the activity `{name}`."
     return Outcome(work.ticket, Kind.DEFERRED, error=why)
 
@@ -133,7 +134,7 @@ class Execution:
         try:
             self._read_payload()
             with self._around_hooks():
-                self._accept(await self._await_in_time())
+                self._check_result(await self._await_in_time())
         except BaseException as error:
             await self._call_error_hooks_async(error)
             return self._failure(error)
@@ -147,20 +148,20 @@ class Execution:
         return storable("".join(traceback.format_stack(frame))) if frame else ""
 
     def report_timeout(self) -> None:
-        """It will never return, so its hooks hear of the timeout now."""
+        """Call the `on_error` hooks now, for an attempt that hangs and may never return."""
         token = current_run.set(self._run)
         self._call_error_hooks(timed_out(self._timeout_us or 0))
         current_run.reset(token)
 
     def report_remote_timeout(self) -> None:
-        """Likewise, for an attempt that was made in another process."""
+        """Call the `on_error` hooks for an attempt that timed out in another process."""
         with contextlib.suppress(Exception):
             self._read_payload()
         self.report_timeout()
 
     def _call(self) -> None:
         result = self._activity.function(self._run)
-        self._accept(None if result is None else self._context.await_result(result))
+        self._check_result(None if result is None else self._context.await_result(result))
 
     def _around_hooks(self) -> contextlib.AbstractContextManager[object]:
         with contextlib.ExitStack() as stack:
@@ -187,7 +188,7 @@ class Execution:
                 raise timed_out(self._timeout_us or 0) from error.__context__
             raise
 
-    def _accept(self, result: object) -> None:
+    def _check_result(self, result: object) -> None:
         if self._timeout_us and self.elapsed_s > self._timeout_us / SECOND:
             raise timed_out(self._timeout_us)
         if edge := self._work.options.edge:
@@ -216,7 +217,7 @@ class Execution:
     async def _call_error_hooks_async(self, error: BaseException) -> None:
         for hook in self._error_hooks_once():
             try:
-                # Not awaited from the executor: the hook may itself need a thread of it.
+                # Await here, not in the executor: an async hook may need an executor thread too.
                 result = await asyncio.to_thread(hook, self._run, error)
                 if inspect.isawaitable(result):
                     await result
@@ -250,7 +251,7 @@ class Execution:
 
 
 def _describe(error: BaseException) -> tuple[str, str]:
-    """Its traceback, and a line for the log."""
+    """The error's traceback, and a one-line summary for the log."""
     # Without this module's own frames, which say nothing about the user's code.
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals is globals():

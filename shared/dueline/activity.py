@@ -63,7 +63,7 @@ class Activity(Generic[P, R]):
 
     @functools.cached_property
     def decoder(self) -> "msgspec.json.Decoder[Any]":
-        """For the `X` of `Run[X]`. Made late, so that `X` may be defined below the activity."""
+        """Decodes the `X` of `Run[X]`. Made on first use, so `X` may be defined further down."""
         try:
             return payloads.decoder(self._payload_type())
         except (NameError, TypeError) as error:
@@ -76,7 +76,7 @@ class Activity(Generic[P, R]):
         annotation = next(iter(inspect.signature(self.function).parameters.values())).annotation
         if annotation is inspect.Parameter.empty:
             return Any
-        # Only this one is resolved: the others may name things imported just for type checkers.
+        # Resolve only this annotation: others may name things imported just for type checkers.
         holder = type("Holder", (), {"__annotations__": {"run": annotation}})
         module = _globals(self.function)
         hint = typing.get_type_hints(holder, module, {"Run": Run} | module, True)["run"]

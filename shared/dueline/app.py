@@ -1,4 +1,4 @@
-"""An application: its activities, and the hooks that run around them."""
+"""An application: its activities, workflows, declared schedules and hooks."""
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -36,10 +36,10 @@ class Hooks:
 
 
 class App:
-    """Start its activities with `dueline runner MODULE:APP`.
+    """Holds your activities, workflows and hooks. Run it with `dueline runner MODULE:APP`.
 
-    `name` and `version` matter to the schedules that it declares: the highest version wins, and
-    removes those that it no longer has.
+    `name` and `version` make deploys safe for what the app declares. Dueline ignores an older
+    version's declarations, and cancels the declared schedules that a newer version has dropped.
     """
 
     def __init__(self, name: str | None = None, version: str | int | None = None) -> None:
@@ -80,7 +80,7 @@ class App:
         retry: RetryOption | None = None,
         timeout: Duration | None = None,
     ) -> Any:
-        """Register a plain or async function. A command's `retry` and `timeout` win over these."""
+        """Register a plain or async function. A command may override `retry` and `timeout`."""
 
         def register(function: Callable[[Run[Any]], Any]) -> Activity[Any, Any]:
             if not callable(function):
@@ -111,7 +111,7 @@ class App:
     def _edge_activity(
         self, function: Callable[[Run[Any]], Any], name: str | None, queue: str | None
     ) -> Activity[Any, Any]:
-        """One function may serve several edges."""
+        """Register an edge's function, unless an earlier decorator has already done so."""
         if isinstance(function, Activity):
             name, function = name or function.name, function.function
         known = self.activities.get(name or getattr(function, "__name__", ""))
@@ -142,7 +142,7 @@ class App:
         expires: Duration | None = None,
         **repeat: Unpack[RepeatOptions],
     ) -> None:
-        """Declare a repeating schedule, which runners register. `id` defaults to its name."""
+        """Declare a repeating schedule, which runners install. `id` defaults to the activity."""
         arguments = dict(locals())
         known = self.activities.get(activity) if isinstance(activity, str) else activity
         if known is not None and not isinstance(known, Activity):
@@ -166,9 +166,9 @@ class App:
         self._declared[id] = text
 
     def _declaration(self) -> bytes | None:
-        """The command that a runner sends at its start. A version matters even with no schedule."""
+        """The `declare` command that a runner sends at its start, if there is anything to say."""
         if not (self._declared or self.workflows) and self.version is None:
-            return None
+            return None  # with a version, even an empty declaration removes older schedules
         schedules = [msgspec.Raw(text) for text in self._declared.values()]
         command = {"op": "declare", "app": self.name, "version": self.version}
         graphs = [workflow._definition() for workflow in self.workflows.values()]
@@ -185,9 +185,9 @@ class App:
         return hook
 
     def around(self, hook: AroundHook) -> AroundHook:
-        """Wrap the generator `hook(run)` round each attempt, which happens at its one `yield`.
+        """Run the generator `hook(run)` around each attempt, which happens at its one `yield`.
 
-        The attempt's error is raised there. A hook that swallows it makes the attempt a success.
+        The attempt's error is raised at the `yield`. If the hook swallows it, the attempt succeeds.
         """
         is_generator: bool = inspect.isgeneratorfunction(hook)
         if not is_generator:

@@ -1,4 +1,4 @@
-"""The errors that Dueline raises. `Fail` and `RetryAfter`, which you raise, are in `run`."""
+"""The errors that Dueline raises. Those that an activity raises are in `run.py`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ class DuelineError(Exception):
 
 
 class SetupError(DuelineError):
-    """Something is set up wrongly, and waiting will not mend it. The message says what to do."""
+    """Something is set up wrongly, so trying again will not help. The message says what to do."""
 
 
 class WrongCall(SetupError):
@@ -23,9 +23,9 @@ class Unavailable(DuelineError):
 
 
 class Rejected(DuelineError):
-    """The command breaks a rule and changed nothing. `code` is stable; `message` is for people.
+    """The command is invalid and changed nothing. `code` is stable; `message` is for people.
 
-    From `schedule_many`, `position` is that command's, and `receipts` holds those that were sent.
+    From `schedule_many`, `position` is the command's index and `receipts` covers the commands sent.
     """
 
     position: int | None = None
@@ -41,17 +41,17 @@ class Rejected(DuelineError):
 
 
 class SendError(DuelineError):
-    """A call ran out of time. `Client.resend(error)` takes it up again without repeating any of it.
+    """A call could not finish. `Client.resend(error)` continues it without repeating any of it.
 
-    `receipts` holds the commands of the call that went through before this one stopped it.
-    By position: the first `accepted` commands were accepted, those in `unconfirmed` may have been,
-    and the rest were not.
+    The first `accepted` commands of the call were accepted. Those whose indexes are in
+    `unconfirmed` may have been, and the rest were not. `receipts` covers the commands that
+    finished.
     """
 
     receipts: Sequence[Receipt] = ()
     accepted: int = 0
     unconfirmed: range = range(0)
-    # The client's own records, from which `resend` goes on.
+    # The client's requests that `resend` has still to send.
     unfinished: Sequence[Any] = ()
     _call: object = None
     _cause: str = ""
@@ -67,11 +67,11 @@ class SendError(DuelineError):
 
 
 class NotSent(SendError):
-    """The command was surely not accepted."""
+    """The command was not accepted: RabbitMQ could not be reached, or refused it."""
 
 
 class Unconfirmed(SendError):
-    """The command may have been accepted: the broker did not say."""
+    """The command may have been accepted: it was published, but RabbitMQ did not confirm it."""
 
 
 class NoAnswer(SendError):

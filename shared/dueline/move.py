@@ -21,9 +21,11 @@ class _Payload(enum.Enum):
 
 @dataclass(frozen=True)
 class Move:
-    """`stage` is one of the edge's targets, and may be left out if it has just one.
+    """Return this from a workflow's activity to send the task to `stage`.
 
-    `payload` replaces the task's. `at` or `delay` holds back the untimed edge of that stage.
+    `stage` must be one of the edge's targets, and is optional if there is only one. `payload`
+    replaces the task's payload. `at` or `delay` postpones the new stage's untimed edge, the edge
+    that would otherwise fire at once.
     """
 
     stage: str | None = None
@@ -34,11 +36,11 @@ class Move:
 
 
 class BadMove(DuelineError):
-    """The activity has done its work, so neither a retry nor `on_failure` would be right."""
+    """An invalid return value. The activity has done its work, so no retry or `on_failure`."""
 
 
 def read_move(result: object, edge: EdgeRef, activity: str) -> Moved | None:
-    """What an edge's activity returned, checked against the version that its task is on."""
+    """Check what an edge's activity returned against the targets in the task's own graph."""
     if not edge.targets:
         if isinstance(result, Move):
             raise BadMove(f"`{activity}` repeats with `every`, so it cannot return a `Move`.")

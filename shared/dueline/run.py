@@ -16,7 +16,7 @@ P = TypeVar("P")
 
 @dataclass(frozen=True)
 class Signal:
-    """What fired an edge of a workflow. Its payload is JSON data."""
+    """The signal that fired a workflow's edge, as `run.signal`. Its payload is JSON data."""
 
     name: str
     payload: Any = None
@@ -24,7 +24,10 @@ class Signal:
 
 @dataclass(slots=True)
 class Run(Generic[P]):
-    """One attempt at a run. In a unit test, `Run(payload)` is enough to call an activity."""
+    """An activity's argument: the payload, and facts about this attempt.
+
+    In a unit test, `Run(payload)` is enough to call an activity.
+    """
 
     payload: P
     id: str = "run"
@@ -39,7 +42,7 @@ class Run(Generic[P]):
     _client: "Client | None" = field(default=None, repr=False, compare=False)
     workflow: str | None = None
     stage: str | None = None
-    """Where the task is, if this is the run of an edge."""
+    """The stage that the task is at, if this run belongs to a workflow."""
     signal: Signal | None = None
 
     @property

@@ -19,7 +19,7 @@ Register = Callable[[Callable[[Run[Any]], Any], str | None, str | None], Activit
 
 
 class Workflow:
-    """What `app.workflow` returns. Hand it to `Client.start`."""
+    """Stages joined by activities. Make one with `app.workflow`, and use it in `Client.start`."""
 
     def __init__(self, name: str, start: str, register: Register) -> None:
         try:
@@ -46,9 +46,10 @@ class Workflow:
         retry: RetryOption | None = None,
         timeout: Duration | None = None,
     ) -> Callable[[Callable[[Run[P]], R]], Activity[P, R]]:
-        """Make a function an edge from each `source`: at once, `on` a signal, or `after` a time.
+        """Make a function the edge that takes a task from `source` to `target`.
 
-        With `every` it repeats for as long as the task stays, and has no `target`.
+        The edge fires as soon as the task enters `source`, or `on` a signal, or `after` a time.
+        With `every`, it has no `target` and repeats for as long as the task stays at `source`.
         """
         given = {"target": target, "on": on, "after": after, "every": every}
         given |= {"on_failure": on_failure, "timeout": timeout}
@@ -68,7 +69,7 @@ class Workflow:
         return add
 
     def check(self) -> None:
-        """Raise `SetupError` if the graph as a whole is wrong. Runners and sandboxes call this."""
+        """Raise `SetupError` if the graph is invalid. Runners and sandboxes check this too."""
         self._definition()
 
     def _definition(self) -> wire.Workflow:

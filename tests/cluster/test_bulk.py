@@ -115,7 +115,9 @@ def test_memory_does_not_grow_with_the_commands(bare_cluster):
         """
         import sys
         from dueline import Client
-        from dueline.names import Names
+        from dueline._base.names import Names
+        from dueline._base.settings import Settings
+        from dueline.client.route import Route
 
         def commands():
             for n in range(150_001):
@@ -123,7 +125,9 @@ def test_memory_does_not_grow_with_the_commands(bare_cluster):
                     print(sys.getallocatedblocks())
                 yield {"activity": "quick"}
 
-        client = in_memory(Client, lambda request: None)
+        settings = Settings(Names(), None, None)
+        route = Route(settings, now_us=lambda: 10**15, apply_in_memory=lambda request: None)
+        client = Client._from_route(route)
         print(len(client.schedule_many(commands())))
         """,
     )

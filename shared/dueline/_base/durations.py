@@ -61,7 +61,7 @@ def parse_duration(value: object, field: str) -> int:
 
 
 def parse_span(value: object, field: str, *, allow_zero: bool = False) -> int:
-    """A duration that must be more than nothing, such as a timeout."""
+    """A duration that must be positive, such as a timeout."""
     micros = parse_duration(value, field)
     if micros < 0 or (micros == 0 and not allow_zero):
         least = "zero or more" if allow_zero else "more than zero"

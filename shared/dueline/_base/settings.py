@@ -18,7 +18,7 @@ _DATABASE_SCHEME = re.compile(r"(postgres|postgresql|postgresql\+psycopg)://")
 
 @dataclass(frozen=True)
 class Settings:
-    """A URL may be missing until it is asked for: a runner never needs the ledger's."""
+    """A missing URL raises only when it is asked for: a runner never needs the ledger's."""
 
     names: Names
     _amqp_url: str | None = field(repr=False)
@@ -34,7 +34,7 @@ class Settings:
         amqp_url = amqp_url or os.environ.get("DUELINE_AMQP_URL")
         database_url = database_url or os.environ.get("DUELINE_DATABASE_URL")
         namespace = namespace or os.environ.get("DUELINE_NAMESPACE")
-        # Only with neither URL: one real server must never be paired with a private one.
+        # Only if neither URL is set: never pair a real server with one of `dueline dev`'s.
         if not amqp_url and not database_url and (dev := _running_dev()):
             amqp_url, database_url = dev["amqp_url"], dev["database_url"]
             namespace = namespace or dev["namespace"]

@@ -63,7 +63,7 @@ def quoted(value: object) -> str:
 
 
 def suggestion(word: str, known: Iterable[str], otherwise: str | None = None) -> str:
-    """A sentence that names the nearest known word; failing that, `otherwise` or all of them."""
+    """Suggest the known word nearest to `word`. If none is near, say `otherwise` or list all."""
     choices = {choice.lower(): choice for choice in sorted(known)}
     if nearest := difflib.get_close_matches(word[:100].lower(), choices, n=1):
         return f"Did you mean `{choices[nearest[0]]}`?"

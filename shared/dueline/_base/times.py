@@ -40,7 +40,7 @@ def format_time(micros: int) -> str:
 
 
 def parse_zone(name: str, field: str = "timezone") -> zoneinfo.ZoneInfo:
-    # Only listed names reach ZoneInfo, which would take any other for a file's path.
+    # Only listed names reach ZoneInfo, which would treat any other name as a file's path.
     if listed := _zones().get(name.lower()):
         return zoneinfo.ZoneInfo(listed)
     advice = suggestion(name, _zones().values(), 'Use an IANA name, such as "Europe/Berlin".')
@@ -55,7 +55,7 @@ def _zones() -> dict[str, str]:
 
 def parse_time(value: object, field: str, zone: tzinfo | None = None) -> int:
     """The instant named by RFC 3339 text or Unix seconds. `zone` stands in for a missing offset."""
-    if type(value) is float and 0 <= value < _END_S - 1:  # as every client's `delay` becomes
+    if type(value) is float and 0 <= value < _END_S - 1:  # the usual case, from a client
         return round(value * SECOND)
     if isinstance(value, str):
         text = value.strip()

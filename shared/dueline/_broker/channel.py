@@ -15,7 +15,7 @@ _CALL_TIMEOUT_S = 20
 
 
 class ChannelClosed(Unavailable):
-    """The broker closed one channel over something that was asked on it. The connection lives."""
+    """The broker closed a channel because a request on it failed. The connection stays open."""
 
     def __init__(self, code: int, text: str) -> None:
         super().__init__(f"RabbitMQ said: {text}")
@@ -27,7 +27,7 @@ class ChannelClosed(Unavailable):
 
 @dataclass(slots=True)
 class Delivery:
-    """A short string that is not UTF-8 arrives as bytes."""
+    """A received message. A name or property that is not UTF-8 arrives as bytes."""
 
     tag: int
     redelivered: bool
@@ -53,7 +53,7 @@ class Delivery:
 
     @property
     def header_fields(self) -> bytes:
-        """The headers as they came. Only a role has them: see `deep_headers`."""
+        """The headers' original bytes. Works only after `tolerate_deep_headers()`, as in a role."""
         return (
             b""
             if self._pika_properties.headers is None
@@ -187,8 +187,8 @@ class Channel:
             self._pika.basic_ack(tag, multiple)
 
     async def round_trip(self) -> None:
-        """Return once the broker has read all that was sent on this channel, and still has it."""
-        await self._call(self._pika.basic_qos, prefetch_count=1)  # binds later consumers only
+        """Return once the broker has read all that was sent here. Raise if the channel closed."""
+        await self._call(self._pika.basic_qos, prefetch_count=1)  # affects later consumers only
 
     def close(self) -> None:
         if self.is_open:
@@ -203,15 +203,15 @@ class Channel:
         return await self._await_reply(reply, " ".join([method.__name__, *names]))
 
     async def _await_reply(self, reply: "asyncio.Future[Any]", call: str) -> Any:
-        """A broken queue never answers, and its channel can then not even be closed."""
-        silent_s = 0  # counted in steps, so that time spent frozen is not held against the broker
+        """Drop the connection if no reply comes: a broken queue leaves its channel stuck."""
+        silent_s = 0  # counted in steps, so that a pause of this process is not a timeout
         while not (reply.done() or self.closed.done()):
             if silent_s >= _CALL_TIMEOUT_S:
                 reason = f"no answer to {call} in {_CALL_TIMEOUT_S} s"
                 self._connection.abort(reason)
                 raise Unavailable(f"Lost the connection to RabbitMQ: {reason}.")
             await asyncio.wait([reply, self.closed], timeout=1, return_when=asyncio.FIRST_COMPLETED)
-            # In an alarm the broker reads nothing, and will get to it afterwards.
+            # During a memory or disk alarm the broker reads nothing, and replies afterwards.
             silent_s = 0 if self._connection.blocked else silent_s + 1
         if reply.done():
             return reply.result()

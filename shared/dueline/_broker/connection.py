@@ -1,4 +1,4 @@
-"""One connection to RabbitMQ. It never reconnects: its owner starts afresh."""
+"""One connection to RabbitMQ. It never reconnects: its owner opens a new one."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ _BLOCKED_TIMEOUT_S = 300
 _TLS_WORDS = re.compile(r"\[SSL: .*?(?= \(_ssl\.c)")
 _LOGIN = "Check the user, password and vhost in DUELINE_AMQP_URL."
 _CLIENT_CERTIFICATE = "Set `certfile` and `keyfile` in DUELINE_AMQP_URL to a pair that it trusts."
-# What waiting cannot mend, by a word in the reason.
+# Failures that trying again cannot fix, by a word in the reason given.
 _REMEDIES = {
     "ACCESS_REFUSED": _LOGIN,
     "NOT_ALLOWED": _LOGIN,

@@ -1,6 +1,6 @@
-"""pika blurs the types of headers, and discards a message whose headers nest too deeply.
+"""Keep the original bytes of each header table beside what pika decodes from them.
 
-A role must lose neither, so it keeps each table's bytes beside what pika made of them.
+pika loses the exact types of headers, and discards a message whose headers nest too deeply.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ _decode_table = pika.data.decode_table
 
 
 class Table(dict[str | bytes, Any]):
-    """Without what nests too deeply. `fields` is the table as it came, without its length."""
+    """The headers, less any that nest too deeply. `fields` is the raw table without its length."""
 
     __slots__ = ("fields",)
     fields: bytes

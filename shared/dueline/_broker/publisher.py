@@ -51,7 +51,7 @@ class _Properties(pika.BasicProperties):
 
 
 Confirm = asyncio.Future[Unavailable | None]
-"""None once the broker has the message, else why it may not."""
+"""Resolves to None once the broker has the message, or to the reason why it may not have it."""
 
 
 @dataclass(slots=True)
@@ -114,7 +114,7 @@ class Publisher(Channel):
                 waiting.confirm.set_result(None)
 
     def _on_return(self, _: object, method: Any, properties: Any, body: bytes) -> None:
-        # A return has no tag. It comes before its confirm, so its message is still waiting.
+        # A return has no tag, so match by content. It comes before the confirm of its message.
         run_id = (properties.headers or {}).get("x-dueline-run-id")
         for waiting in self._waiting.values():
             message = waiting.message
@@ -138,5 +138,5 @@ class Publisher(Channel):
 
 
 def _as_routed(name: str | bytes) -> bytes:
-    """RabbitMQ drops line breaks from some names."""
+    """Without line breaks, which RabbitMQ drops from some names."""
     return (name.encode() if isinstance(name, str) else name).translate(None, b"\r\n")

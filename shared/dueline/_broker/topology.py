@@ -51,14 +51,14 @@ async def declare(connection: Connection, names: Names) -> None:
 
 
 async def declare_delayed(connection: Connection, names: Names, name: str) -> None:
-    """It feeds the commands queue itself, so its messages are in order with the commands."""
+    """Bind it straight to the commands queue, so its messages keep their order among commands."""
     async with _declaring(connection, f"the exchange {name!r}") as channel:
         await channel.declare_exchange(name, "fanout")
         await channel.bind(names.commands, name)
 
 
 async def declare_if_missing(connection: Connection, name: str, kind: str) -> bool:
-    """Whether the exchange was missing."""
+    """Return whether the exchange had to be declared."""
     async with _declaring(connection, f"the exchange {name!r}") as channel:
         if missing := not await exchange_exists(connection, name):
             await channel.declare_exchange(name, kind)

@@ -25,7 +25,7 @@ _NUMBER = re.compile(r"[+-]?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE][+-]?[
 
 
 class DelayedMessage(msgspec.Struct, omit_defaults=True):
-    """All of a message but its body, in JSON's options. Every header is a typed one."""
+    """All of a message but its body, as JSON values. Headers are written as in `typed_headers`."""
 
     exchange: str
     routing_key: str
@@ -57,20 +57,20 @@ class DelayedMessage(msgspec.Struct, omit_defaults=True):
         return msgspec.json.encode(steady, order="deterministic")
 
     def envelope_json(self) -> str:
-        """What is stored beside the body of a rejected message: the rest of a `message`."""
+        """Everything but the body, as a command's `message`. Stored if the message is rejected."""
         fields = msgspec.to_builtins(self._envelope(self.exchange, self.headers))
         if self.unread_headers:
             fields["header_table_base64"] = self.unread_headers
         return msgspec.json.encode(fields).decode()
 
     def command(self, destination: str, body: bytes) -> bytes:
-        """The JSON of a `schedule`, which has yet to be checked like any other."""
+        """The JSON of the equivalent `schedule` command, not yet checked."""
         if self.flaw:
             raise Rejected(*self.flaw)
         check_size(body, "message.body")
         headers = dict(self.headers)
         schedule_id = headers.pop(_ID, None)
-        if _RUN_ID in headers:  # a consumer copied them from a message of ours
+        if _RUN_ID in headers:  # a consumer copied the headers of a message that Dueline sent
             schedule_id = None
             del headers[_RUN_ID]
             headers.pop(_TAGS, None)
@@ -87,7 +87,7 @@ class DelayedMessage(msgspec.Struct, omit_defaults=True):
 
     def _envelope(self, exchange: str, headers: dict[str, Any]) -> Envelope:
         properties = dict(self.properties)
-        # The broker lets no user but that one publish it.
+        # RabbitMQ lets only the named user publish with a `user_id`, so move it to a header.
         if user := properties.pop("user_id", None):
             headers = headers | {"x-dueline-user-id": untyped(user)}
         plain = {name: value for name, value in headers.items() if _is_plain(value)}

@@ -20,7 +20,7 @@ OPS = {
     "limit_queue": "Limit how fast a work queue's runs go out, across the cluster.",
 }
 
-# By a field's name. One that means something else in one op or shape has that as a prefix.
+# By field name. A key such as "start.id" overrides the description for that op or shape.
 FIELDS = {
     "op": "What the command does. Without it, the command is a `schedule`.",
     "v": "The version of this format.",

@@ -1,4 +1,4 @@
-"""What the operator has said about users' exchanges: which are delayed, and which are allowed."""
+"""The operator's settings for users' exchanges: which are delayed, and which are allowed."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""Turn the decoder's complaints into rejections that name the field, the cause and the remedy."""
+"""Turn the decoder's errors into rejections that name the field, the cause and the remedy."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Checks on a message target. What passes them cannot close the connection that publishes it."""
+"""Check a command's `message`, so that publishing it later cannot close the node's connection."""
 
 import base64
 from typing import Any
@@ -51,7 +51,7 @@ def parse_message(
 
 
 def to_wire(envelope: Envelope, body: bytes) -> dict[str, Any]:
-    """The `message` of a command that would send the same again."""
+    """The reverse of `parse_message`: the `message` field of a command."""
     fields: dict[str, Any] = msgspec.to_builtins(envelope)
     return fields | body_fields(body)
 
@@ -74,7 +74,7 @@ def _check_typed(typed: dict[str, Any], plain: dict[str, Any], headers: dict[str
             "Keep one.",
         )
     encode_fields(typed)
-    # As text, since the names of types would count as levels of nesting.
+    # Flatten to text, or each type's name would count as a level of nesting.
     flat = {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in typed.items()}
     check_headers(headers | plain | flat, "message.typed_headers")
 

@@ -35,12 +35,12 @@ _ID_ONLY_OPS: dict[str, Callable[[str], Command]] = {
 }
 
 
-class _Named(msgspec.Struct):
+class _HasId(msgspec.Struct):
     id: str
 
 
 def parse_command(text: bytes, names: Names, now_us: int) -> Command:
-    """Return the checked command, or raise `Rejected`. `now_us` serves only the checks."""
+    """Return the checked command, or raise `Rejected`. `now_us` is used only for checking."""
     shape: type[msgspec.Struct] = wire.Head
     try:
         head = _head.decode(text)
@@ -57,7 +57,7 @@ def parse_command(text: bytes, names: Names, now_us: int) -> Command:
 def id_of(text: bytes) -> str | None:
     """The id that a rejected command names, if that much of it can be read."""
     try:
-        return check_name(msgspec.json.decode(text, type=_Named).id, "id")
+        return check_name(msgspec.json.decode(text, type=_HasId).id, "id")
     except (*_UNREADABLE, Rejected):
         return None
 
@@ -193,7 +193,7 @@ def _declare(command: wire.Declare, names: Names) -> model.Declare:
 
 def parse_declared(text: bytes, names: Names) -> Create:
     is_schedule = text.startswith(b"{") and _head.decode(text).op in (None, "schedule")
-    # As at the dawn of time: code stays in place after its `until`, and must still be accepted.
+    # Check as if it were 1970: a declaration must still be accepted after its `until` has passed.
     schedule = parse_command(text, names, 0) if is_schedule else None
     if not (isinstance(schedule, Create) and schedule.id and schedule.repeat):
         raise Rejected(

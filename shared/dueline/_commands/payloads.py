@@ -31,7 +31,7 @@ def _dump(value: Any) -> Any:
 
 
 def _dump_floats(value: Any) -> Any:
-    """Enough of `value` to find its floats. In its JSON mode, Pydantic too writes NaN as null."""
+    """Convert just enough to find the floats. Pydantic's JSON mode would hide NaN as null."""
     if hasattr(value, "model_dump"):
         return value.model_dump()
     return _dump(value) if isinstance(value, float | Mapping) else ""
@@ -53,7 +53,7 @@ def encode(value: object, *, sort: bool = False) -> bytes:
     """A command's JSON, or `Rejected`. With `sort`, equal values give equal bytes anywhere."""
     try:
         text = (_sorting_encoder if sort else _encoder).encode(value)
-        # The encoder writes NaN as null, which would change the payload in silence.
+        # The encoder writes NaN as null, which would silently change the payload.
         if b"null" in text:
             plain = msgspec.to_builtins(value, enc_hook=_dump_floats)
             for leaf in leaves(plain, "payload", limits.PAYLOAD_DEPTH + 1):
@@ -84,5 +84,5 @@ def convert(fields: Mapping[str, object], shape: type[S]) -> S:
 
 
 def decoder(annotation: Any) -> "msgspec.json.Decoder[Any]":
-    """Its errors name the field that does not fit."""
+    """A decoder for a payload type. Its errors name the field that does not fit."""
     return msgspec.json.Decoder(annotation, dec_hook=_load)

@@ -1,4 +1,4 @@
-"""Checks on `repeat`, and the way back from a series to its command."""
+"""Check a command's `repeat`, and turn a stored series back into those fields."""
 
 from datetime import UTC, tzinfo
 from typing import Any
@@ -24,7 +24,7 @@ _CRON_FIELDS = "minute, hour, day of month, month and day of week, with seconds 
 def parse_repeat(
     given: wire.Repeat, zone: tzinfo | None, at: object, at_us: int | None, now_us: int
 ) -> Repeat:
-    """Its start is left open: that is fixed when it is recorded."""
+    """`start_us` is left unset: the recorder fixes it when it records the command."""
     fields: dict[str, Any] = _frequency(given)
     for name in ("misfire", "overlap", "dst_gap", "dst_fold"):
         if policy := getattr(given, name):
@@ -49,7 +49,7 @@ def parse_repeat(
 
 
 def repeat_to_wire(series: Series) -> dict[str, Any]:
-    """The fields of a command whose ticks are the ones that this series has left."""
+    """The fields of a command that would make the ticks that this series has left."""
     repeat, defaults = series.repeat, Repeat()
     assert series.upcoming_us is not None
     fields = _frequency_to_wire(repeat) | {"next": format_time(series.upcoming_us)}

@@ -13,7 +13,7 @@ Schema = dict[str, Any]
 
 
 def command_schema() -> Schema:
-    """It checks shapes, not whether a time or a cron expression makes sense."""
+    """The schema checks shapes only, not whether a time or a cron expression is valid."""
     shapes = [_with_its_op(op, shape) for op, shape in wire.OPS.items()]
     references, definitions = msgspec.json.schema_components(shapes)
     for name, definition in definitions.items():

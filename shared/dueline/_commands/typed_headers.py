@@ -1,7 +1,7 @@
 """AMQP field tables as JSON, and back, with no type lost. pika would widen and merge them.
 
-A string, boolean, null, double or list stands for itself, as does a whole number of 32 bits, or one
-that needs 64. Any other value is an object whose one key names its type: `{"int8": 5}`.
+A string, boolean, null, double or list is plain JSON. So is an int32, and an int64 that is too big
+for 32 bits. Any other value is an object whose one key names its type: `{"int8": 5}`.
 """
 
 import base64

@@ -12,7 +12,7 @@ Seconds = int | float | str
 
 
 class Head(msgspec.Struct, gc=False):
-    """What must be read before the rest can be."""
+    """The fields that say which shape the rest of the command has."""
 
     op: Any = None
     v: Any = None
@@ -29,7 +29,7 @@ class RetryPolicy(Shape):
 
 
 class Binary(Shape):
-    """In place of text that is not UTF-8."""
+    """Bytes, for a property whose value is not UTF-8."""
 
     base64: str
 

@@ -30,7 +30,7 @@ Sending = Coroutine[Any, Any, Receipt]
 
 
 class AsyncClient(BaseClient, CommandMethods[Sending]):
-    """`Client`, with methods to await. Tasks can share it; each event loop gets a connection."""
+    """`Client` for asyncio. Tasks can share it, and each event loop gets its own connection."""
 
     async def schedule_many(
         self,
@@ -39,7 +39,7 @@ class AsyncClient(BaseClient, CommandMethods[Sending]):
         wait: bool = False,
         session: object = None,
     ) -> Sequence[Receipt]:
-        """As `Client.schedule_many`, from a plain or an async iterable."""
+        """Send many commands in order, as `Client.schedule_many`. The iterable may be async."""
         return await self._complete(Call(self._route, commands, wait, session, many=True), session)
 
     @contextlib.asynccontextmanager
@@ -51,14 +51,14 @@ class AsyncClient(BaseClient, CommandMethods[Sending]):
         after: Duration = "1m",
         **options: Unpack[GuardOptions],
     ) -> AsyncIterator[Receipt]:
-        """As `Client.guard`, for `async with`."""
+        """Schedule `activity` for later, and cancel it if the `async with` block ends cleanly."""
         [check] = await self._complete(guard_call(self._route, activity, payload, after, options))
         yield check
         with cancelling(check) as id:
             await self.cancel(id, wait=False)
 
     async def resend(self, error: SendError) -> Sequence[Receipt]:
-        """As `Client.resend`."""
+        """Send the rest of the call that raised `error`. Within a day, nothing applies twice."""
         return await self._complete(Call.from_error(error, self._route))
 
     async def close(self) -> None:
@@ -98,7 +98,7 @@ class AsyncClient(BaseClient, CommandMethods[Sending]):
                 request, answer = call.ready[0], None
                 if self._route.apply_in_memory:
                     answer = self._route.apply_in_memory(request)
-                elif session is not None:  # no reading ahead: the commands may come from it
+                elif session is not None:  # no reading ahead: the iterable may use the session
                     await submit_async(session, self._route.names, request.body)
                 else:
                     sending = asyncio.create_task((await self._transport()).send(request))
@@ -114,7 +114,7 @@ class AsyncClient(BaseClient, CommandMethods[Sending]):
 
 
 async def _closed_with_the_loop(transport: Transport) -> AsyncGenerator[Transport, None]:
-    """asyncio ends a generator when its loop shuts down, or when it is collected."""
+    """Close the transport when asyncio ends this generator: at shutdown, or once it is garbage."""
     try:
         yield transport
     finally:
@@ -130,7 +130,8 @@ def _as_coroutine_function(method: Callable[..., Sending]) -> Callable[..., Send
     return awaited
 
 
-# So that mocks and frameworks see them as async, and every error comes at the `await`.
+# Make the shared methods real coroutine functions, so that mocks and frameworks see them as async
+# and every error is raised at the `await`.
 for _name, _method in inspect.getmembers(CommandMethods, inspect.isfunction):
     if not _name.startswith("_"):
         setattr(AsyncClient, _name, _as_coroutine_function(_method))

@@ -1,4 +1,4 @@
-"""An event loop on a thread of its own, so that plain code can use the sender."""
+"""An event loop on its own thread, so that blocking code can use the async sender."""
 
 import asyncio
 import concurrent.futures
@@ -12,7 +12,7 @@ from typing import Any
 from dueline.client.request import Request
 from dueline.client.sender import Transport
 
-# What a forked child inherits is its parent's. Collecting it would close the parent's connection.
+# A forked child keeps its parent's threads here. Freeing them would close the parent's connection.
 _inherited: list[object] = []
 
 
@@ -60,7 +60,7 @@ class BackgroundSender:
             running.calls.discard(call)
 
     def close(self, *, wait: bool = True) -> None:
-        """Let calls in other threads finish first."""
+        """Stop the thread, once the calls that other threads are making have finished."""
         pid = os.getpid()
         with self._locks.setdefault(pid, threading.Lock()):
             running = self._threads.pop(pid, None)

@@ -1,7 +1,7 @@
-"""One call: it reads commands, packs them in order, and keeps account of what became of each.
+"""One call of a client: it packs commands into requests, and tracks what became of each.
 
-A client drives it. It sends the requests in `ready` one at a time, which keeps their order through
-a reconnect, and reads ahead while one is on its way.
+The client sends the requests in `ready` one at a time, which keeps their order through a reconnect.
+While one request is on its way, the client reads the commands for the next.
 """
 
 import asyncio
@@ -50,7 +50,7 @@ class Call:
         may_spool: bool = True,
         prefer_plain: bool = False,
     ) -> None:
-        """`prefer_plain` is for commands that can be read either way, such as a Django queryset."""
+        """With `prefer_plain`, use `for` on what also allows `async for`, such as a queryset."""
         if wait and session is not None:
             raise WrongCall(
                 "`wait=True` cannot go with `session=`: there is no answer before the commit. "
@@ -64,7 +64,7 @@ class Call:
         self._filling = self._new_request()
         self._read = 0
         self._fixed_now_us: int | None = None
-        self._source_error: Exception | None = None  # raised once all that came before it is sent
+        self._source_error: Exception | None = None  # raised once earlier commands are sent
         self._first_rejected: int | None = None
         self._unchecked: Collection[Fields] | None = None
         self._source: Iterator[Fields] | AsyncIterator[Fields] | None = None
@@ -79,7 +79,7 @@ class Call:
 
     @classmethod
     def from_error(cls, error: SendError, route: Route) -> "Call":
-        """The call that raised `error`, or as much of it as survives a pickle."""
+        """The call that raised `error`. If the error was pickled, rebuild what it still holds."""
         if isinstance(error._call, Call):
             return error._call
         call = cls(route, (), wait=False, many=len(error.ids) > 1)
@@ -111,7 +111,7 @@ class Call:
                 await asyncio.sleep(0)
 
     def done(self, answer: bytes | None) -> None:
-        """The first of the ready requests went through."""
+        """Record that the first request in `ready` went through."""
         request = self.ready[0]
         receipts = request.receipts(answer if request.wait else None)
         if request.wait and self._first_rejected is None:
@@ -136,7 +136,7 @@ class Call:
 
     @contextlib.contextmanager
     def accounting(self) -> Iterator[None]:
-        """Have whatever stops the call say how far it got."""
+        """Add to any error that stops the call how many commands were sent."""
         try:
             yield
         except BaseException as error:
@@ -157,7 +157,7 @@ class Call:
                 yield
 
     def _checking(self, commands: Collection[Fields]) -> Iterator[None]:
-        """Check all before any is sent. Those beyond what we may hold are read again later."""
+        """Check a whole collection before any is sent. What exceeds `_HELD_BYTES` is read twice."""
         self._fixed_now_us = self._route.now_us()
         held, exchanges, has_more = 0, set(), False
         for position, given in enumerate(commands):
@@ -175,7 +175,7 @@ class Call:
             self._source = itertools.islice(commands, self._read, None)
         else:
             self._close_request()
-        if self.ready:  # so that a missing one is found before anything is sent
+        if self.ready:  # so that a missing exchange is found before anything is sent
             self.ready[0].exchanges = exchanges
 
     def _check(self, given: Fields, position: int) -> tuple[bytes, Command]:
@@ -224,9 +224,8 @@ class Call:
             error.receipts = self._log.so_far()
             error._call = self
             error.unfinished = [each for each in (*self.ready, self._filling) if each.ids]
-            if (
-                self._source is not None or self._source_error
-            ):  # an empty one stands for what is unread
+            if self._source is not None or self._source_error:
+                # An empty request stands for the commands that were never read.
                 error.unfinished.append(self._new_request())
             error.accepted, error.unconfirmed = accepted, range(accepted, maybe_sent)
             if self._many:

@@ -1,4 +1,4 @@
-"""The client for plain code."""
+"""The blocking client. Its connection lives on a background thread."""
 
 import contextlib
 import functools
@@ -20,17 +20,22 @@ from dueline.receipt import Receipt
 
 
 class Client(BaseClient, CommandMethods[Receipt]):
-    """Sends commands to RabbitMQ. One is enough for a program: it is safe across threads and fork.
+    """Sends commands to RabbitMQ. Make one for the program: it is safe across threads and fork.
 
-    A call keeps trying, on each URL in turn, until `deadline` has passed. Then it raises `NotSent`,
-    `Unconfirmed` or `NoAnswer`, or writes to the `spool` file if there is one. A command that
-    breaks a rule raises `Rejected` before it is sent.
+    Each command gives a `Receipt`. With `wait=True` the receipt holds the recorder's answer;
+    otherwise the call returns once RabbitMQ has the command. Methods that create schedules do not
+    wait by default, and the others do. With `session=`, the command is instead written in your own
+    database transaction.
+
+    A call keeps trying each URL in turn until `deadline` has passed. Then it raises `NotSent`,
+    `Unconfirmed` or `NoAnswer`, or writes an unsent command to the `spool` file if there is one. An
+    invalid command raises `Rejected`.
     """
 
     def schedule_many(
         self, commands: Iterable[Fields], *, wait: bool = False, session: object = None
     ) -> Sequence[Receipt]:
-        """Send commands in order and in bounded memory, each a dict of the wire's fields.
+        """Send many commands in order, each a dict of its fields. Return a receipt for each.
 
         A list is checked whole before any of it is sent. An iterator is sent as it is read.
         """
@@ -46,14 +51,14 @@ class Client(BaseClient, CommandMethods[Receipt]):
         after: Duration = "1m",
         **options: Unpack[GuardOptions],
     ) -> Iterator[Receipt]:
-        """Run `activity` after a time, unless the block ends cleanly first."""
+        """Schedule `activity` for later, and cancel it if the `with` block ends without error."""
         [check] = self._complete(guard_call(self._route, activity, payload, after, options))
         yield check
         with cancelling(check) as id:
             self.cancel(id, wait=False)
 
     def resend(self, error: SendError) -> Sequence[Receipt]:
-        """Finish the call that raised `error`. Within a day, nothing is applied twice."""
+        """Send the rest of the call that raised `error`. Within a day, nothing applies twice."""
         return self._complete(Call.from_error(error, self._route))
 
     def close(self) -> None:

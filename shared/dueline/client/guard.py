@@ -29,18 +29,18 @@ class GuardOptions(TypedDict, total=False):
 def guard_call(
     route: Route, activity: object, payload: object, after: Duration, options: Mapping[str, Any]
 ) -> Call:
-    """Never spooled: the check must outlive this machine."""
+    """The call that schedules a guard's check. It is never spooled: this machine may be lost."""
     check_keywords(options, GuardOptions, {"after", "payload"}, "`guard`")
     parse_span(after, "after")
     fields = {**options, "activity": activity, "payload": payload, "delay": after}
-    # An earlier guard's check under this id could run before the block commits, and find nothing.
+    # If kept, an older check with this id could run before the block commits, and find nothing.
     fields["if_exists"] = "replace"
     return Call(route, [fields], wait=False, may_spool=False)
 
 
 @contextlib.contextmanager
 def cancelling(check: Receipt) -> Iterator[str | None]:
-    """The block's work is done, so an error now would only tempt the caller to do it again."""
+    """Only log a failed cancel: an error would make the caller repeat work that is done."""
     try:
         yield check.id
     except SendError as error:

@@ -1,4 +1,4 @@
-"""The keywords that make a schedule repeat."""
+"""Turn the keyword arguments of a method into the fields of a command."""
 
 from collections.abc import Iterable, Mapping, Set
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""One method for each op, written once for both clients."""
+"""One method for each op, written once for `Client` and `AsyncClient`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
@@ -18,11 +18,11 @@ _IN_THE_MESSAGE = "exchange", "routing_key", "body", "headers", "properties"
 
 
 class CommandMethods(ABC, Generic[R]):
-    """`R` is a receipt, or a coroutine that gives one."""
+    """Each method returns `R`: a receipt, or in `AsyncClient` a coroutine that gives one."""
 
     @abstractmethod
     def _send(self, wait: bool | None, session: object = None, /, **fields: object) -> R:
-        """Send one command. A `wait` of None waits, unless there is a `session`."""
+        """Send one command. If `wait` is None, wait for the answer unless there is a `session`."""
 
     def schedule(
         self,
@@ -45,7 +45,10 @@ class CommandMethods(ABC, Generic[R]):
         session: object = None,
         **repeat: Unpack[RepeatOptions],
     ) -> R:
-        """Run an activity `at` a time, after a `delay`, or now. `every` or `cron` repeats it."""
+        """Run an activity `at` a time, after a `delay`, or now. `every` or `cron` repeats it.
+
+        If a live schedule has this `id`, that schedule is kept, unless `if_exists="replace"`.
+        """
         return self._send(wait, session, **command_fields(locals()))
 
     def send_later(
@@ -69,7 +72,7 @@ class CommandMethods(ABC, Generic[R]):
         session: object = None,
         **repeat: Unpack[RepeatOptions],
     ) -> R:
-        """Publish a message later. With `wait`, its exchange must exist now."""
+        """Publish an AMQP message later. With `wait`, also check that the exchange exists now."""
         fields = command_fields(locals(), left_out=_IN_THE_MESSAGE)
         message = message_target(exchange, routing_key, body, headers, properties)
         return self._send(wait, session, message=message, **fields)
@@ -101,7 +104,7 @@ class CommandMethods(ABC, Generic[R]):
         wait: bool | None = None,
         session: object = None,
     ) -> R:
-        """Fire a task's edge, now or when it reaches a stage that has one for `name`."""
+        """Send a task the signal `name`. It waits until the task is at a stage that takes it."""
         return self._send(wait, session, op="signal", **command_fields(locals()))
 
     def cancel(
@@ -112,7 +115,11 @@ class CommandMethods(ABC, Generic[R]):
         wait: bool | None = None,
         session: object = None,
     ) -> R:
-        """Cancel one schedule, or all that carry `tag`."""
+        """Cancel the schedule `id`, or every schedule that has `tag`.
+
+        If the run has already been sent to a queue, the outcome is `too_late`: that attempt still
+        happens, but is not retried.
+        """
         return self._send(wait, session, op="cancel", id=id, tag=tag)
 
     def reschedule(
@@ -125,19 +132,19 @@ class CommandMethods(ABC, Generic[R]):
         wait: bool | None = None,
         session: object = None,
     ) -> R:
-        """Move a schedule whose run has not gone out."""
+        """Change a due time. It is `too_late` to move a single run once it is in a queue."""
         return self._send(wait, session, op="reschedule", **command_fields(locals()))
 
     def pause(self, id: str, *, wait: bool | None = None, session: object = None) -> R:
-        """Hold a schedule until it is resumed. A run that is out finishes."""
+        """Pause a schedule until `resume`. An attempt that was already sent still finishes."""
         return self._send(wait, session, op="pause", id=id)
 
     def resume(self, id: str, *, wait: bool | None = None, session: object = None) -> R:
-        """A repeating schedule goes on from its next tick; the pause is not replayed."""
+        """Undo `pause`. A repeating schedule skips the ticks that passed while it was paused."""
         return self._send(wait, session, op="resume", id=id)
 
     def trigger(self, id: str, *, wait: bool | None = None, session: object = None) -> R:
-        """Run it now. A repeating schedule keeps its times."""
+        """Run a schedule now. A repeating schedule also keeps its usual times."""
         return self._send(wait, session, op="trigger", id=id)
 
     def retry(
@@ -148,15 +155,15 @@ class CommandMethods(ABC, Generic[R]):
         wait: bool | None = None,
         session: object = None,
     ) -> R:
-        """Run a failed run again, under the same run id."""
+        """Give a failed run a new set of attempts. `run_id` picks among a schedule's runs."""
         return self._send(wait, session, op="retry", id=id, run_id=run_id)
 
     def pause_queue(self, queue: str, *, wait: bool | None = None, session: object = None) -> R:
-        """Send none of a work queue's runs until it is resumed. Those that are out finish."""
+        """Stop sending runs to a work queue. Runs that were already sent still finish."""
         return self._send(wait, session, op="pause_queue", queue=queue)
 
     def resume_queue(self, queue: str, *, wait: bool | None = None, session: object = None) -> R:
-        """Let its runs go again, within its limit if it has one."""
+        """Undo `pause_queue`. The queue's rate limit, if it has one, still applies."""
         return self._send(wait, session, op="resume_queue", queue=queue)
 
     def limit_queue(
@@ -167,9 +174,9 @@ class CommandMethods(ABC, Generic[R]):
         wait: bool | None = None,
         session: object = None,
     ) -> R:
-        """Space a work queue's runs at a `rate` such as "100/s". None lifts the limit."""
+        """Limit a work queue to a `rate` such as "100/s", across the cluster. None lifts it."""
         return self._send(wait, session, op="limit_queue", queue=queue, rate=rate)
 
     def get(self, id: str) -> R:
-        """The receipt's `schedule` is what `dueline show --json` prints."""
+        """Look up a schedule. The receipt's `schedule` is what `dueline show --json` prints."""
         return self._send(True, op="get", id=id)

@@ -17,7 +17,7 @@ _pages = msgspec.msgpack.Decoder(list[Receipt])
 
 
 class ReceiptLog:
-    """Only grows. The first receipts are in a list, and later ones in a temporary file."""
+    """Append-only. The first receipts stay in a list, and later ones go to a temporary file."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -70,7 +70,7 @@ class ReceiptLog:
 
 
 class StoredReceipts(Sequence[Receipt]):
-    """Reads like a list."""
+    """The receipts of a call that are partly on disk. Reads like a list."""
 
     def __init__(self, log: ReceiptLog) -> None:
         self._log, self._positions = log, range(log.count)
@@ -93,6 +93,8 @@ class StoredReceipts(Sequence[Receipt]):
         if not isinstance(other, list | StoredReceipts):
             return NotImplemented
         return len(self) == len(other) and all(a == b for a, b in zip(self, other, strict=True))
+
+    __hash__ = None  # type: ignore[assignment]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self[:],)

@@ -39,7 +39,7 @@ class Request:
     texts: list[bytes] = field(default_factory=list)
     ids: list[str | None] = field(default_factory=list)
     exchanges: set[str] = field(default_factory=set)
-    changes: bool = False  # if not, it is harmless twice and needs no receipt
+    changes: bool = False  # False if it only reads, which is harmless to repeat
     size: int = 0
     may_spool: bool = True
     perhaps_accepted: bool = False
@@ -72,7 +72,7 @@ class Request:
 def encode_checked(
     given: Mapping[str, Any], names: Names, now_us: int, new_id: Callable[[], str]
 ) -> tuple[bytes, Command]:
-    """A command's JSON, checked with the recorder's rules."""
+    """A command as JSON and as parsed, once it has passed the recorder's own checks."""
     text = payloads.encode(_wire_fields(given, now_us, new_id))
     return text, parse_command(text, names, now_us)
 
@@ -111,7 +111,7 @@ def message_target(
 def _wire_fields(
     given: Mapping[str, Any], now_us: int, new_id: Callable[[], str]
 ) -> dict[str, Any]:
-    if not isinstance(given, (dict, Mapping)):  # the first is much the quicker to ask
+    if not isinstance(given, (dict, Mapping)):  # `dict` is much faster to test for
         raise Rejected("invalid_json", f"A command must be a dict, not a {type(given).__name__}.")
     fields = {name: value for name, value in given.items() if value is not None}
     if isinstance(activity := fields.get("activity"), Activity):
@@ -125,7 +125,7 @@ def _wire_fields(
         fields["workflow"] = workflow.name
     if "id" not in fields and fields.get("op", "schedule") in ("schedule", "start"):
         fields["id"] = new_id()
-    # Fixed here, so that time spent waiting in the broker does not push the run back.
+    # `delay` becomes `at` here, so that time spent in the broker does not postpone the run.
     if "delay" in fields and "at" not in fields:
         delay = fields.pop("delay")
         due_us = check_range(now_us + max(parse_duration(delay, "delay"), 0), "delay", delay)

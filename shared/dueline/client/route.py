@@ -1,4 +1,4 @@
-"""Where a client's commands go, and by which clock."""
+"""A client's configuration: where its commands go, and which clock it reads."""
 
 import os
 import time
@@ -40,7 +40,7 @@ class Route:
 
 
 class BaseClient:
-    """How either client is made."""
+    """The constructor that `Client` and `AsyncClient` share."""
 
     def __init__(
         self,

@@ -137,7 +137,7 @@ class Sender:
                 self._prefer_next_url()
                 raise
             try:
-                # Asked first: a publish to a missing exchange would leave us in doubt.
+                # Check first: a publish to a missing exchange would look merely unconfirmed.
                 if await _is_missing(connection, self._names.commands):
                     await connection.close()
                     raise self._not_migrated()
@@ -185,14 +185,14 @@ def send_error(request: Request, cause: str, *, refused: bool) -> SendError:
 async def _answer_or_loss(
     answer: "asyncio.Future[bytes]", publisher: Publisher, patience_s: float
 ) -> None:
-    """A direct reply can be lost. Sending the request again gets the same answer."""
+    """Wait only so long: a direct reply can be lost, and a resend gets the same answer."""
     either: list[asyncio.Future[Any]] = [answer, publisher.closed]
     await asyncio.wait(either, timeout=patience_s, return_when=asyncio.FIRST_COMPLETED)
 
 
 async def _check_exchanges(connection: Connection, exchanges: set[str]) -> None:
     for exchange in sorted(exchanges):
-        # It goes on if the call is cancelled: cut short, it would leave its channel open for good.
+        # A task of its own, because cancelling the check would leave its channel open for good.
         asking = asyncio.create_task(_is_missing(connection, exchange))
         asking.add_done_callback(lambda it: it.cancelled() or it.exception())
         await asyncio.wait([asking])
@@ -207,5 +207,5 @@ async def _check_exchanges(connection: Connection, exchanges: set[str]) -> None:
 async def _is_missing(connection: Connection, exchange: str) -> bool:
     try:
         return not await topology.exchange_exists(connection, exchange)
-    except ChannelClosed:  # this user may not ask
+    except ChannelClosed:  # this user has no permission to check
         return False

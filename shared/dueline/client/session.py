@@ -1,6 +1,6 @@
 """Write commands to the outbox, in the caller's own transaction.
 
-No database library is imported: one whose object the caller holds is loaded already.
+No database library is imported here: if the caller holds a session, its library is already loaded.
 """
 
 import contextlib
@@ -44,20 +44,20 @@ def submit(session: Any, names: Names, body: bytes) -> None:
             if _is(session, *_DJANGO):
                 _check_postgresql(session.vendor)
             with session.cursor() as cursor:
-                cursor.execute(_call(names, "%s"), [body.decode()])
+                cursor.execute(_submit_sql(names, "%s"), [body.decode()])
         else:
             raise _unusable(session)
 
 
 async def submit_async(session: Any, names: Names, body: bytes) -> None:
-    """A session that is not async blocks the loop, as its owner's other statements do."""
+    """A session that is not async blocks the loop here, as it does for any other statement."""
     with _explained(names):
         if _is(session, *_SQLALCHEMY_ASYNC):
             await session.execute(_for_sqlalchemy(session, names), {"body": body.decode()})
         elif _is(session, _PSYCOPG_ASYNC):
-            await session.execute(_call(names, "%s"), [body.decode()])
+            await session.execute(_submit_sql(names, "%s"), [body.decode()])
         elif _is(session, _ASYNCPG):
-            await session.execute(_call(names, "$1"), body.decode())
+            await session.execute(_submit_sql(names, "$1"), body.decode())
         elif _is(session, *_DJANGO):
             # Django keeps its connection, and so the transaction, on its thread for sync code.
             sync_to_async = importlib.import_module("asgiref.sync").sync_to_async
@@ -74,14 +74,14 @@ def _is(session: object, *class_paths: str) -> bool:
     return False
 
 
-def _call(names: Names, placeholder: str) -> str:
+def _submit_sql(names: Names, placeholder: str) -> str:
     return f'select "{names.namespace}".submit(cast({placeholder} as text))'
 
 
 def _for_sqlalchemy(session: Any, names: Names) -> object:
     bind = session if hasattr(session, "dialect") else session.get_bind()
     _check_postgresql(bind.dialect.name)
-    return sys.modules["sqlalchemy"].text(_call(names, ":body"))
+    return sys.modules["sqlalchemy"].text(_submit_sql(names, ":body"))
 
 
 def _check_postgresql(vendor: str) -> None:
@@ -107,7 +107,7 @@ def _unusable(session: object) -> WrongCall:
 
 @contextlib.contextmanager
 def _explained(names: Names) -> Iterator[None]:
-    """Any other error stays the driver's own, which the caller's retry logic knows."""
+    """Explain setup errors. Leave others as the driver raised them, for the caller's retries."""
     try:
         yield
     except Exception as error:

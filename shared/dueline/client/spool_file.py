@@ -1,8 +1,8 @@
 """The spool on disk: a header line, then a line for each AMQP message that waits.
 
 A line that has been sent gets `#` for its first byte, and the file is emptied when none waits.
-Every step takes the file's lock, but nobody holds it while sending. Two readers may so send one
-message twice, each in the file's order; its `message_id` makes that harmless.
+Every step takes the file's lock, but nobody holds the lock while sending. So two readers may both
+send a message. Each keeps the file's order, and the `message_id` makes the repeat harmless.
 """
 
 import contextlib
@@ -44,7 +44,7 @@ class SpoolFile:
         self._header = b'%b"namespace":"%b"}\n' % (MAGIC, namespace.encode())
 
     def checked(self) -> Self:
-        """Fail now, and not in the outage for which the spool is meant."""
+        """Raise now if the file is unusable, rather than in the outage that needs it."""
         try:
             if self.path.exists():
                 with self._locked():
@@ -79,7 +79,7 @@ class SpoolFile:
                 raise
 
     def advance(self, sent: SpoolEntry | None) -> SpoolEntry | None:
-        """Strike out `sent`, and return the first entry that waits."""
+        """Mark `sent` as sent, and return the first entry that still waits."""
         if self.is_empty():
             return None
         with self._locked() as file:
@@ -137,7 +137,7 @@ class SpoolFile:
 
 
 def parse_line(line: bytes) -> Request | None:
-    """None for a line that is struck out, torn or damaged."""
+    """None for a line that is already sent, half written or damaged."""
     try:
         read = msgspec.json.decode(line, type=_Line)
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -147,7 +147,7 @@ def parse_line(line: bytes) -> Request | None:
 
 
 def _mend_last_line(file: BinaryIO) -> int:
-    """Return where to write. A torn line can go: its call never returned."""
+    """Return the offset to append at. Drop a half-written line: its call never returned."""
     size = start = file.seek(0, io.SEEK_END)
     step = 1
     while start:

@@ -1,4 +1,4 @@
-"""A sender with a spool behind it. While anything waits there, nothing overtakes it."""
+"""A sender that falls back to a spool file. No request overtakes one that waits in the spool."""
 
 import asyncio
 import logging
@@ -38,7 +38,7 @@ class Spooler:
                 self._last_error = error
                 raise
         except (NotSent, Unconfirmed) as error:
-            # A refusal is no outage: a spool would hide a wrong password, or defeat a queue's cap.
+            # Never spool a refusal: that would hide a wrong password, or defeat a queue's limit.
             if error._refused or not may_spool:
                 raise
             await self._spool(request, error._cause)
@@ -73,9 +73,8 @@ class Spooler:
         try:
             await _in_thread(self._file.append, request)
         except (OSError, SetupError) as error:
-            raise send_error(
-                request, f"{cause} The spool failed too: {error}", refused=False
-            ) from None
+            cause = f"{cause} The spool failed too: {error}"
+            raise send_error(request, cause, refused=False) from None
         request.spooled = True
         if is_first:
             log.warning("Commands now wait in the spool %s. %s", self._file.path, cause)

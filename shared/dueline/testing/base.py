@@ -12,7 +12,7 @@ from typing import Any, Unpack
 
 import msgspec
 
-from dueline import _attempt
+from dueline._attempt import Execution, ExecutionContext, unknown_activity
 from dueline._base.durations import Duration, parse_duration
 from dueline._base.text import suggestion
 from dueline._base.times import Time, check_range, format_time, to_datetime
@@ -32,11 +32,9 @@ Tolerated = type[BaseException] | tuple[type[BaseException], ...]
 
 
 class PendingAttempt:
-    """An attempt that is ready to be made, and what came of it."""
+    """An attempt for the sandbox to make on the right thread, and then its outcome and errors."""
 
-    def __init__(
-        self, activity: Activity[Any, Any], work: Work, context: _attempt.ExecutionContext
-    ):
+    def __init__(self, activity: Activity[Any, Any], work: Work, context: ExecutionContext):
         self.is_async = activity.is_async
         self.outcome: Outcome | None = None
         self.errors: list[BaseException] = []
@@ -44,17 +42,17 @@ class PendingAttempt:
         watched = dataclasses.replace(
             context, failed=self.errors.append, hook_failed=self.hook_errors.append
         )
-        self._attempt = _attempt.Execution(activity, work, watched)
+        self._execution = Execution(activity, work, watched)
 
     def make(self) -> None:
-        self.outcome = self._attempt.run()
+        self.outcome = self._execution.run()
 
     async def make_async(self) -> None:
-        self.outcome = await self._attempt.run_async()
+        self.outcome = await self._execution.run_async()
 
 
 class BaseSandbox:
-    _context: _attempt.ExecutionContext
+    _context: ExecutionContext
 
     def __init__(
         self,
@@ -64,9 +62,9 @@ class BaseSandbox:
         seed: int = 0,
         max_steps: int = 50_000,
     ) -> None:
-        """The clock stands at `now`, by default the real time. `seed` decides jitter and run ids.
+        """The clock starts at `now`, by default the real time. `seed` fixes jitter and run ids.
 
-        A pending that moves the clock fails after `max_steps` attempts, messages and ticks.
+        A call that moves the clock fails after `max_steps` attempts, messages and ticks.
         """
         if not isinstance(app, App | None):
             raise TypeError(f"A sandbox takes an `App`, not a {type(app).__name__}.")
@@ -84,10 +82,11 @@ class BaseSandbox:
 
     @property
     def now(self) -> datetime:
+        """The time on the sandbox's clock, in UTC."""
         return to_datetime(self._cluster.now_us)
 
     def skip(self, by: Duration | None = None, *, to: Time | None = None) -> None:
-        """Move the clock and run nothing, as in an outage. What it passes is then overdue."""
+        """Move the clock and run nothing, as in an outage. Runs that it passes become overdue."""
         self._cluster.now_us = self._destination(by, to)
 
     def scheduled(
@@ -100,7 +99,7 @@ class BaseSandbox:
     def assert_scheduled(
         self, activity: Target = None, payload: object = ANY, **criteria: Unpack[Criteria]
     ) -> Scheduled:
-        """Return the one schedule that matches. None, or several, is a failure."""
+        """Return the one schedule that matches. Fail if none does, or if several do."""
         found = self.scheduled(activity, payload, **criteria)
         if len(found) == 1:
             return found[0]
@@ -114,15 +113,14 @@ class BaseSandbox:
         """Fail if any schedule matches."""
         if found := self.scheduled(activity, payload, **criteria):
             matcher = Matcher(activity, payload, criteria, self._cluster.now_us)
-            raise AssertionError(
-                matcher.report(f"Expected no match, and found {len(found)}", found)
-            )
+            headline = f"Expected no match, and found {len(found)}"
+            raise AssertionError(matcher.report(headline, found))
 
     @contextlib.contextmanager
     def _open(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
         cluster = self._cluster
         with transport.capturing(self.client._route):
-            self._context = _attempt.ExecutionContext(
+            self._context = ExecutionContext(
                 self._app.hooks, self.client, loop, now_us=lambda: cluster.now_us
             )
             self._is_open = True
@@ -148,7 +146,7 @@ class BaseSandbox:
     def _running(
         self, until_us: int | None, tolerate: Tolerated
     ) -> Iterator[tuple[Iterator[PendingAttempt], list[Attempt]]]:
-        """The calls to make, one at a time, and the list that fills as they are made."""
+        """Give the attempts to make, one at a time, and the list that collects their records."""
         if not self._is_open:
             raise SetupError("The sandbox is not open. Use it inside its `with` block.")
         if not self._advancing.acquire(blocking=False):
@@ -182,7 +180,7 @@ class BaseSandbox:
     def _record(
         self, pending: PendingAttempt, name: str, work: Work, made: list[Attempt]
     ) -> list[BaseException]:
-        """Return the errors that a test should hear of."""
+        """Apply and record the outcome. Return the errors to raise in the test."""
         assert pending.outcome and pending.outcome.started_us is not None
         self._cluster.settle(pending.outcome)
         record = Attempt(
@@ -200,7 +198,7 @@ class BaseSandbox:
         return [e for e in pending.errors if not isinstance(e, RetryAfter)] + pending.hook_errors
 
     def _defer(self, name: str, work: Work) -> SetupError:
-        self._cluster.settle(_attempt.unknown_activity(work, name))
+        self._cluster.settle(unknown_activity(work, name))
         advice = suggestion(name, self._app.activities, "Give the sandbox an app that has it.")
         return SetupError(f"The activity `{name}` fell due, but is not known. {advice}")
 
@@ -214,7 +212,7 @@ class BaseSandbox:
 
 
 def _raise(error: BaseException, name: str, work: Work, now_us: int) -> None:
-    with contextlib.suppress(Exception):  # a frozen dataclass, say
+    with contextlib.suppress(Exception):  # an error that is frozen takes no note
         error.add_note(
             f"In attempt {work.attempt} of `{name}` (id {work.schedule_id!r}) at "
             f"{format_time(now_us)}. To go on past it, pass `tolerate={type(error).__name__}`."

@@ -1,4 +1,4 @@
-"""Which schedules a test means, and what to tell it when there are none."""
+"""Match schedules against a test's criteria, and explain a failed assertion."""
 
 import reprlib
 from typing import Any, TypedDict
@@ -39,7 +39,7 @@ class Criteria(TypedDict, total=False):
 
 
 def parse_instant(value: Time, field: str) -> int:
-    """Through JSON, so that it is read exactly as a command's `at` would be."""
+    """Goes through JSON, so that the time is read exactly as a command's `at` would be."""
     return parse_time(_as_json(value), field)
 
 
@@ -79,7 +79,7 @@ class Matcher:
         return not self._differences(schedule)
 
     def report(self, headline: str, schedules: list[Scheduled]) -> str:
-        """The nearest come first, each with the ways in which it differs."""
+        """A failure's text: the closest schedules first, each with the ways in which it differs."""
         wanted = ", ".join(self._show(name, value) for name, value in self._fields.items())
         lines = [f"{headline}: {wanted or 'any schedule'}"]
         ranked = sorted(schedules, key=self._distance)
@@ -124,7 +124,7 @@ class Matcher:
 
 
 def _pattern(value: object) -> Any:
-    """As JSON data, but for any matcher in it, such as `mock.ANY`."""
+    """Convert to JSON data, leaving matchers such as `mock.ANY` as they are."""
     try:
         return _as_json(value)
     except Rejected:

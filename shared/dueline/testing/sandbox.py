@@ -1,4 +1,4 @@
-"""The two sandboxes. They differ only in the thread and the loop on which they call your code."""
+"""The two sandboxes. They differ only in the thread and loop on which they call your code."""
 
 import asyncio
 import contextlib
@@ -38,9 +38,9 @@ class Sandbox(BaseSandbox):
     def advance(
         self, by: Duration | None = None, *, to: Time | None = None, tolerate: Tolerated = ()
     ) -> list[Attempt]:
-        """Move the clock, running each thing at its own time on the way.
+        """Move the clock, run each thing at its own time on the way, and return the attempts made.
 
-        An activity's error is raised here, unless it is one to `tolerate`.
+        An activity's error is raised here, unless its type is in `tolerate`.
         """
         return self._run(self._destination(by, to), tolerate)
 
@@ -49,7 +49,7 @@ class Sandbox(BaseSandbox):
         return self.advance(0, tolerate=tolerate)
 
     def drain(self, *, tolerate: Tolerated = ()) -> list[Attempt]:
-        """Advance until all that is left is paused, or repeats without end."""
+        """Advance until the only schedules left are paused or repeat without end."""
         return self._run(None, tolerate)
 
     def _run(self, until_us: int | None, tolerate: Tolerated) -> list[Attempt]:
@@ -88,15 +88,15 @@ class AsyncSandbox(BaseSandbox):
     async def advance(
         self, by: Duration | None = None, *, to: Time | None = None, tolerate: Tolerated = ()
     ) -> list[Attempt]:
-        """See `Sandbox.advance`."""
+        """Move the clock, and run each thing at its own time on the way, as `Sandbox.advance`."""
         return await self._run(self._destination(by, to), tolerate)
 
     async def run_due(self, *, tolerate: Tolerated = ()) -> list[Attempt]:
-        """See `Sandbox.run_due`."""
+        """Run what is due, without moving the clock."""
         return await self.advance(0, tolerate=tolerate)
 
     async def drain(self, *, tolerate: Tolerated = ()) -> list[Attempt]:
-        """See `Sandbox.drain`."""
+        """Advance until the only schedules left are paused or repeat without end."""
         return await self._run(None, tolerate)
 
     async def _run(self, until_us: int | None, tolerate: Tolerated) -> list[Attempt]:
@@ -112,11 +112,10 @@ class AsyncSandbox(BaseSandbox):
 
 async def _make(attempt: PendingAttempt) -> None:
     # A task each, so that context variables do not leak from one run to the next.
-    task = asyncio.create_task(
-        attempt.make_async() if attempt.is_async else asyncio.to_thread(attempt.make)
-    )
+    making = attempt.make_async() if attempt.is_async else asyncio.to_thread(attempt.make)
+    task = asyncio.create_task(making)
     try:
-        # An attempt takes any error for its own failure, even the cancelling of the test.
+        # Without the shield, the attempt would catch the test's cancellation as its own failure.
         await asyncio.shield(task)
     except asyncio.CancelledError:
         task.cancel()

@@ -1,4 +1,4 @@
-"""Leads clients to memory."""
+"""Route clients' commands to a sandbox instead of RabbitMQ."""
 
 import contextlib
 import threading
@@ -27,10 +27,11 @@ def clients(cluster: MemoryCluster) -> tuple[Client, AsyncClient]:
 
 @contextlib.contextmanager
 def capturing(route: Route) -> Iterator[None]:
-    """Have every client in the process take `route`, and go back to its own afterwards.
+    """Make every client in the process use `route` until the block ends.
 
-    This is decided at each call, not when a client is made: one that a module made at import must
-    not reach a real server, and one that is cached must not stay with an earlier test's sandbox.
+    The route is looked up at each call, not when a client is made. So a client that was made at
+    import cannot reach a real server, and a cached client does not stay with an earlier test's
+    sandbox.
     """
 
     def keep_own(client: BaseClient, own: Route) -> None:

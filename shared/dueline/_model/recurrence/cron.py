@@ -26,7 +26,7 @@ NICKNAMES = {
 }
 # No zone has changed its offset twice within this, nor by more than a day.
 _ONE_CHANGE_US = 2 * DAY
-# The calendar repeats every 28 years. A time that fell in a gap this often always will.
+# The calendar repeats every 28 years, so a time that falls in this many gaps in a row never comes.
 _MOST_GAPS = 30
 
 
@@ -44,8 +44,8 @@ class Cron:
         self.after = functools.lru_cache(maxsize=128)(self._after)
 
     def _after(self, instant: int) -> int | None:
-        """Search one stretch of constant offset at a time."""
-        since = instant  # the stretch is the one that this lies in
+        """The first tick after `instant`. Searches one stretch of constant offset at a time."""
+        since = instant  # a time inside the stretch being searched
         gaps = 0
         while instant < LATEST and gaps < _MOST_GAPS:
             since = max(since, instant)

@@ -1,4 +1,4 @@
-"""The grids of `every`. Each tick is worked out from the first, so no error can add up."""
+"""The ticks of `every`. Each is computed from the first tick, so rounding errors cannot add up."""
 
 import bisect
 import calendar
@@ -63,7 +63,7 @@ class Calendar:
         number = max(int((instant - start) / self._mean_step) - 2, 0)
         while wall := self._wall(number):
             for tick in instants(wall, self._zone, self._repeat.dst_gap, self._repeat.dst_fold):
-                # The first tick is as it was given, so its twin in a repeated hour is no other.
+                # If the first tick is in a repeated hour, only "both" ticks at its second reading.
                 if instant < tick and (number or self._repeat.dst_fold == "both"):
                     return tick if tick <= LATEST else None
             number += 1

@@ -16,7 +16,7 @@ DstFold = Literal["first", "second", "both"]
 
 
 class Repeat(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """It has `cron`, or `every_us`, or a calendar step of `months` and `days`."""
+    """Has one of: `cron`, `every_us`, or a calendar step of `months` and `days`."""
 
     cron: str | None = None
     every_us: int = 0

@@ -1,4 +1,4 @@
-"""The ticks of a `Repeat`. No question here takes longer because the span is longer."""
+"""The ticks of a `Repeat`. Finding a tick takes no longer in a long span than in a short one."""
 
 import hashlib
 from collections import deque
@@ -31,14 +31,15 @@ class Ticks:
 
     @classmethod
     def starting(cls, repeat: Repeat, at_us: int | None, now_us: int) -> "Ticks":
-        """A grid starts at `at_us`, else one step from now. For cron it means "not before"."""
-        if repeat.next_us is not None:  # it began elsewhere, so the present has no say
+        """`every` starts at `at_us`, or one step from now. For `cron` it means "not before"."""
+        if repeat.next_us is not None:  # an imported series keeps its original start
             start_us = repeat.next_us if at_us is None else at_us
             return cls(msgspec.structs.replace(repeat, start_us=start_us, next_us=None))
         if repeat.cron:
             return cls(msgspec.structs.replace(repeat, start_us=max(at_us or 0, now_us)))
         if at_us is None:
-            fold = "first" if repeat.dst_fold == "both" else repeat.dst_fold  # not now's own twin
+            # In a repeated hour, "both" would make the second reading of now the first tick.
+            fold = "first" if repeat.dst_fold == "both" else repeat.dst_fold
             from_now = cls(msgspec.structs.replace(repeat, start_us=now_us, dst_fold=fold))
             at_us = from_now._pattern.after(now_us) or LATEST + 1
         return cls(msgspec.structs.replace(repeat, start_us=at_us))
@@ -59,7 +60,7 @@ class Ticks:
             tick = self.after(tick)
 
     def last(self, count: int, low: int, high: int) -> list[int]:
-        """The last `count` ticks between these."""
+        """The last `count` ticks from `low` to `high`."""
         high, reach = min(high, self._until), count
         while count:
             start = self._pattern.rewind(high, reach, low)
@@ -70,7 +71,7 @@ class Ticks:
         return []
 
     def count(self, low: int, high: int) -> int | None:
-        """How many ticks lie between these; None if they are too many to count one by one."""
+        """How many ticks lie from `low` to `high`, or None if too many to count one by one."""
         if isinstance(self._pattern, Interval):
             return self._pattern.count(min(high, self._until)) - self._pattern.count(low - 1)
         count = sum(1 for _ in islice(self.between(low, high), _MOST_COUNTED + 1))

@@ -17,7 +17,7 @@ def offset_us(zone: tzinfo, instant: int) -> int:
 
 
 def to_wall(wall_us: int) -> datetime:
-    """A reading of a wall clock. Its UTC is only a label: it has no gaps and no folds."""
+    """A local time as a datetime. It is labelled UTC only so that it has no gaps or folds."""
     return to_datetime(wall_us)
 
 
@@ -32,7 +32,7 @@ def next_change(zone: tzinfo, after: int, until: int) -> int | None:
 
 
 def instants(wall: datetime, zone: tzinfo, gap: DstGap, fold: DstFold) -> list[int]:
-    """When a fixed time of day ticks: usually once, but on two nights a year by these policies."""
+    """The ticks for a local time: one, unless a clock change skips or repeats that time."""
     first, second = (to_micros(wall.replace(tzinfo=zone, fold=each)) for each in (0, 1))
     if first == second:
         return [first]
