@@ -7,9 +7,9 @@ import psycopg
 import pytest
 
 from dueline._ledger import Conflict, Refused
-from dueline._ledger.connection import column
 from dueline._ledger.dispatch import ownership, recovery, resharding
 from dueline._ledger.prepared import Prepared
+from dueline._ledger.statements import array
 from tests.support.claiming import claim, mark_sent, take_all
 
 
@@ -113,4 +113,4 @@ def test_slots_do_not_move_from_under_a_tick_that_has_yet_to_commit(cluster):
 def test_any_text_survives_an_array_literal(cluster):
     awkward = ['a"b', "back\\slash", "NULL", "null", "", " ,{} ", "line\nbreak\x01", "é😀", None]
     for values in (awkward, awkward[2:6]):
-        assert cluster.sql("select %s::text[]", column(values)) == [(values,)]
+        assert cluster.sql("select %s::text[]", array(values)) == [(values,)]

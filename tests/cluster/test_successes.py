@@ -7,7 +7,7 @@ from dueline._ledger.record import successes
 from dueline._ledger.record.recording import Recording
 from dueline._ledger.record.store import LedgerStore
 from dueline._protocol.messages import Kind, Outcome, Ticket
-from dueline._rules.apply import settle_all
+from dueline._rules.apply.outcomes import apply_outcomes
 from tests.support.claiming import claim, mark_sent, take_all
 
 STARTED_US = 4 * 10**15
@@ -39,7 +39,7 @@ def by_the_rules(cluster, outcome):
         recording = Recording(ledger)
         async with recording.batch():
             store = LedgerStore(recording)
-            return await settle_all(store, [outcome], recording.now_us, lambda: 0, iter(()))
+            return await apply_outcomes(store, [outcome], recording.now_us, lambda: 0, iter(()))
 
     return cluster.ask_ledger(settle)
 

@@ -35,7 +35,7 @@ def test_tasks_move_once_while_a_node_a_recorder_and_a_runner_are_killed(cluster
         """
         select id::int, convert_from(payload, 'utf8')::json->>'path',
                array(select target from {ns}.steps where serial = h.serial order by number)
-        from {ns}.history h where role = 'task' order by 1
+        from {ns}.history h where kind = 'task' order by 1
         """
     )
     assert tasks == [(n, "abcd", [*"abcd", ("even", "odd")[n % 2]]) for n in ids]

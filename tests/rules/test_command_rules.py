@@ -11,8 +11,10 @@ from dueline._base.names import Names
 from dueline._commands import parse_command
 from dueline._commands.parse import parse_declared
 from dueline._model.schedule import Schedule
-from dueline._model.series import advance, decode_series
-from dueline._rules.commands import Book
+from dueline._model.series import decode_series
+from dueline._rules.changes import Changes
+from dueline._rules.commands.by_id import apply_command
+from dueline._rules.ticks import advance
 
 NOON = 20_000 * DAY + 12 * HOUR
 
@@ -26,7 +28,7 @@ class Ledger:
         return next(row for row in self.rows if row.live and row.repeat)
 
     def send(self, now_us, *commands, declared=False):
-        book = Book(
+        changes = Changes(
             [row for row in self.rows if row.live], now_us, self._serials, map(str, self._serials)
         )
         for command in commands:
@@ -34,8 +36,9 @@ class Ledger:
             parsed = (
                 parse_declared(text, Names()) if declared else parse_command(text, Names(), now_us)
             )
-            answer = book.apply(parsed)
-        self.rows += [new for new, _ in book.created.values()] + book.triggered
+            answer = apply_command(changes, parsed)
+        self.rows += [new for new, _ in changes.created.values()]
+        self.rows += [run for runs in changes.triggered.values() for run in runs]
         return answer
 
     def tick(self, now_us, state="dispatched"):
@@ -45,7 +48,7 @@ class Ledger:
         row.repeat, row.wake_us = series.encode(), step.wake_us
         [(due_us, out_us)] = step.runs
         run = Schedule(next(self._serials), "s", 0, "run", due_us, out_us, state, holds_id=False)
-        run.series, run.is_tick = row.serial, True
+        run.kind, run.parent, run.is_tick = "series_run", row.serial, True
         self.rows.append(run)
         return run
 

@@ -13,17 +13,18 @@ from dueline._commands import parse_command
 from dueline._commands.repeat import repeat_to_wire
 from dueline._model.recurrence import Ticks
 from dueline._model.series import decode_series
-from dueline._rules.commands import Book
+from dueline._rules.changes import Changes
+from dueline._rules.commands.by_id import apply_command
 
 NOW = parse_time("2041-01-01T00:00Z", "now")
 BERLIN = {"timezone": "Europe/Berlin"}
 
 
 def record(now_us, fields, *more):
-    book = Book([], now_us, itertools.count(1), map(str, itertools.count()))
+    changes = Changes([], now_us, itertools.count(1), map(str, itertools.count()))
     for command in ({"id": "x", "activity": "a"} | fields, *more):
-        book.apply(parse_command(json.dumps(command).encode(), Names(), now_us))
-    [(row, _)] = book.created.values()
+        apply_command(changes, parse_command(json.dumps(command).encode(), Names(), now_us))
+    [(row, _)] = changes.created.values()
     return decode_series(row.repeat)
 
 

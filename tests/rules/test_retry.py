@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from dueline._base.durations import HOUR, SECOND
 from dueline._model.retry import Policy, Retry, resolve
+from dueline._rules.backoff import wait_us
 
 chances = st.floats(0, 1, exclude_max=True)
 
@@ -19,18 +20,18 @@ def test_each_field_comes_from_the_first_source_that_has_it():
 
 
 def test_the_default_cap_does_not_cut_short_a_longer_backoff():
-    assert resolve(Retry(backoff_us=5 * HOUR)).wait_us(1, 0.5) == 5 * HOUR
+    assert wait_us(resolve(Retry(backoff_us=5 * HOUR)), 1, 0.5) == 5 * HOUR
 
 
 def test_waits_double_up_to_the_cap():
-    assert [Policy(10, 100, 500).wait_us(n, 0) for n in range(1, 6)] == [100, 200, 400, 500, 500]
+    assert [wait_us(Policy(10, 100, 500), n, 0) for n in range(1, 6)] == [100, 200, 400, 500, 500]
 
 
 def test_there_is_jitter_below_the_cap_and_at_it():
-    assert Policy(10, 100, 800).wait_us(2, 0.5) == 225
-    assert Policy(10, 100, 800).wait_us(9, 0.5) == 700
+    assert wait_us(Policy(10, 100, 800), 2, 0.5) == 225
+    assert wait_us(Policy(10, 100, 800), 9, 0.5) == 700
 
 
 @given(st.integers(0, HOUR), st.integers(0, HOUR), st.integers(1, 10**9), chances)
 def test_a_wait_lies_between_the_backoff_and_the_cap(backoff, cap, failures, chance):
-    assert min(backoff, cap) <= Policy(10, backoff, cap).wait_us(failures, chance) <= cap
+    assert min(backoff, cap) <= wait_us(Policy(10, backoff, cap), failures, chance) <= cap

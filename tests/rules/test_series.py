@@ -8,8 +8,9 @@ import pytest
 from dueline._base.durations import DAY, SECOND
 from dueline._model.recurrence import Repeat
 from dueline._model.schedule import Schedule
-from dueline._model.series import Series, advance, decode_series
-from dueline._rules.repeating import run_ended
+from dueline._model.series import Series, decode_series
+from dueline._rules.series import run_ended
+from dueline._rules.ticks import advance
 
 START = 1_800_000_000 * SECOND
 AHEAD = 50_000

@@ -31,7 +31,7 @@ def snapshot(beats=None, owner="a", listened_s=10, queue=None, **more):
 
 
 def row(state="scheduled", due_us=PAST, wake_us=PAST, **more):
-    return WaitFacts("r1", state, due_us, wake_us, activity="pay", queue="q", **more)
+    return WaitFacts(1, "s", 0, "r1", due_us, wake_us, state, activity="pay", queue="q", **more)
 
 
 SENT = row("dispatched", wake_us=None)
@@ -74,7 +74,7 @@ def test_what_has_ended_waits_for_nothing():
 @pytest.mark.parametrize(("overlap", "code"), [("wait", "overlap"), ("allow", "running")])
 def test_only_a_series_that_forbids_overlap_waits_for_its_run(overlap, code):
     series = PLAIN | {"repeat": {"overlap": overlap}, "next_ticks": ["soon"]}
-    rows = [row(has_runs=True), row("dispatched", wake_us=None, holds_id=False)]
+    rows = [row(kind="series"), row("dispatched", wake_us=None, holds_id=False)]
     assert why(series, rows, snapshot(), NOW)["code"] == code
 
 

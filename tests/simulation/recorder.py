@@ -4,7 +4,8 @@ import itertools
 from collections import defaultdict
 
 from dueline._protocol.messages import Outcome, timer_of
-from dueline._rules.commands import Book
+from dueline._rules.changes import Changes
+from dueline._rules.commands.by_id import apply_command
 from dueline._rules.outcomes import settle
 from tests.simulation.ledger import slot
 
@@ -46,9 +47,9 @@ class Recorder:
         touched = {row.serial: row for row in rows}
         for item in batch:
             if not isinstance(item, Outcome):
-                book = Book(touched.values(), now_us, self._serials, self._tokens)
-                book.apply(item)
-                touched |= {serial: row for serial, (row, _) in book.created.items()}
+                changes = Changes(touched.values(), now_us, self._serials, self._tokens)
+                apply_command(changes, item)
+                touched |= {serial: row for serial, (row, _) in changes.created.items()}
             elif row := touched.get(item.ticket.serial):
                 settle(row, item, now_us, 0)
         timers = defaultdict(list)

@@ -69,8 +69,9 @@ def set_up(settings: Settings, wait_s: float = 0) -> str:
     urls, url, deadline = settings.amqp_urls, settings.database_url, time.monotonic() + wait_s
     before = patiently(lambda: migrate.migrate(url, settings.names))
     patiently(lambda: asyncio.run(declare()))
-    done = "is up to date" if before == schema.VERSION else "is migrated"
-    return f"The namespace `{settings.names.namespace}` {done} (schema {schema.VERSION})."
+    version = max(before or "", schema.VERSION)
+    done = "is up to date" if version == before else "is migrated"
+    return f"The namespace `{settings.names.namespace}` {done} (schema {version})."
 
 
 @with_options(recording=recorder_options, alerts=alert_options, monitoring=monitor_options)

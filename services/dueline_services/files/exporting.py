@@ -32,9 +32,9 @@ async def export_ledger(
         async for page in taken.pages():
             for row in page:
                 commands = to_commands(row)
-                counts.moving += row.role == "edge" and row.is_out and not row.stopped_by
-                counts.out += bool(commands) and row.is_out
-                if commands and (runs_out or not row.is_out):
+                counts.moving += row.kind == "edge" and row.in_flight and not row.stopped_by
+                counts.out += bool(commands) and row.in_flight
+                if commands and (runs_out or not row.in_flight):
                     counts.written += 1
                     for command in commands:
                         write(command)

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 
 from dueline._ledger import Ledger
-from dueline._ledger.dispatch import claims, ownership, parking, resharding, ticking
+from dueline._ledger.dispatch import claims, ownership, parking, resharding, ticks
 from dueline._ledger.dispatch.claims import Claimed
 from dueline._ledger.dispatch.parking import Parked
-from dueline._ledger.dispatch.ticking import Advance, Ticked
+from dueline._ledger.dispatch.ticks import Advance, Ticked
 from dueline._model.shards import Layout
 from dueline._protocol.messages import Timer
 
@@ -52,7 +52,7 @@ class PostgresLedger:
 
     async def tick(self, advances: list[Advance], epochs: Mapping[int, int]) -> Ticked:
         ledger = self._chores if len(advances) >= _MANY_SERIES else self._claiming
-        return await ticking.tick(ledger, advances, epochs)
+        return await ticks.tick(ledger, advances, epochs)
 
     async def park(self, serials: Collection[int], epochs: Mapping[int, int]) -> Parked:
         return await parking.park(self._claiming, serials, epochs)

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from dueline._ledger.dispatch.claims import Claim, Claimed
 from dueline._ledger.dispatch.parking import Parked
-from dueline._ledger.dispatch.ticking import Advance, Ticked
+from dueline._ledger.dispatch.ticks import Advance, Ticked
 from dueline._model.shards import Layout
 from dueline._protocol.messages import Heartbeat, RollCall, Timer
 

@@ -203,7 +203,7 @@ class RunPublisher:
 
 
 def _ticket(claim: Claim) -> Ticket:
-    awaited = claim.has_turn or claim.role == "edge"
+    awaited = claim.has_turn or claim.kind == "edge"
     return Ticket(claim.serial, claim.run_id, claim.dispatch, awaited)
 
 

@@ -5,9 +5,10 @@ import logging
 import time
 
 from dueline._ledger.dispatch.claims import MAX_AHEAD_US, DueSeries
-from dueline._ledger.dispatch.ticking import Advance, NewRun
+from dueline._ledger.dispatch.ticks import Advance, NewRun
 from dueline._model.schedule import run_id_within
-from dueline._model.series import advance, decode_series
+from dueline._model.series import decode_series
+from dueline._rules.ticks import advance
 
 log = logging.getLogger("dueline")
 

@@ -12,8 +12,8 @@ from dueline._ledger.record.receipts import StoredAnswer
 from dueline._ledger.record.recording import Recording
 from dueline._ledger.record.rejections import Rejection
 from dueline._ledger.record.store import LedgerStore
-from dueline._rules.apply import Clerk, Result, rejected
-from dueline._rules.commands import Answer
+from dueline._rules.answers import Answer, rejected
+from dueline._rules.apply.commands import CommandApplier, Result
 from dueline.errors import Rejected
 from dueline_services.recorder.incoming import Incoming
 
@@ -38,7 +38,7 @@ class Applier:
                 if message.has_id:
                     seen.add(message.key)
         commands = await self._commands(fresh)
-        results = await Clerk(self.store, self._now_us, tokens()).apply(commands)
+        results = await CommandApplier(self.store, self._now_us, tokens()).apply(commands)
         await self.store.finish()
 
         made = {

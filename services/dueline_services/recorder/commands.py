@@ -123,10 +123,11 @@ class CommandIntake:
             group.create_task(self._announcer.announce(applier.store, self._recording, barriers))
             group.create_task(self._replies.send([reply for reply in replies if reply]))
         await self._ack(batch)
-        self._housekeeper.note_write()
+        if not all(message.only_reads for message in batch):
+            self._housekeeper.note_write()
 
     async def _commit(self, batch: list[Incoming]) -> tuple[Applier, list[StoredAnswer]]:
-        keep = not all(message.has_id or message.barrier for message in batch)
+        keep = not all(message.has_id or message.only_reads for message in batch)
         if self._ack_is_in_doubt and keep:
             await self._see_ack_arrive()
         while True:

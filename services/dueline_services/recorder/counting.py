@@ -8,7 +8,7 @@ from dueline._broker import Connection
 from dueline._ledger.record.rejections import Rejection
 from dueline._model.schedule import ENDED_STATES, Schedule
 from dueline._protocol.messages import Kind, Outcome
-from dueline._rules.commands import Answer
+from dueline._rules.answers import Answer
 from dueline_services.monitoring import metrics
 from dueline_services.monitoring.depths import watch_depths
 

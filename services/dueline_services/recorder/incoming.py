@@ -40,8 +40,14 @@ class Incoming:
     delayed: DelayedMessage | None = None  # then its AMQP properties are its own, and not for us
 
     @property
+    def only_reads(self) -> bool:
+        """Such a message is harmless twice, so nothing of it is stored. A barrier is one too."""
+        return all(isinstance(item, Get) for item in self.items)
+
+    @property
     def has_id(self) -> bool:
-        return bool(self.delivery.message_id) and not self.delayed
+        """Whether its answer is stored under its `message_id`."""
+        return bool(self.delivery.message_id) and not (self.delayed or self.only_reads)
 
     @property
     def weight(self) -> int:
@@ -115,7 +121,7 @@ async def read(delivery: Delivery, directory: Directory, parser: Parser) -> Inco
             )
             return incoming
         # Anyone may route commands to us through an exchange of their own.
-        incoming.key = key_of(delivery) if incoming.has_id else digest
+        incoming.key = key_of(delivery) if delivery.message_id else digest
     return await _read_commands(incoming, directory, parser)
 
 

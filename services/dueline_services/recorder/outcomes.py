@@ -19,7 +19,7 @@ from dueline._ledger.record.store import LedgerStore
 from dueline._ledger.record.successes import Succeeded
 from dueline._model.schedule import Schedule
 from dueline._protocol.messages import REPORT, Outcome, Report, Unreadable, any_awaited
-from dueline._rules.apply import settle_all
+from dueline._rules.apply.outcomes import apply_outcomes
 from dueline_services.alerts import Alerter, Topic
 from dueline_services.recorder import counting
 from dueline_services.recorder.announcer import Announcer
@@ -130,7 +130,9 @@ class OutcomeIntake:
                 async with self._recording.batch():
                     store, now_us = LedgerStore(self._recording), self._recording.now_us
                     with bugs_as_refusals():
-                        changed = await settle_all(store, outcomes, now_us, random.random, tokens())
+                        changed = await apply_outcomes(
+                            store, outcomes, now_us, random.random, tokens()
+                        )
                         await store.finish()
                     rejections.add(self._ledger, refused, now_us)
             except Conflict:

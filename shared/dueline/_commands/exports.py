@@ -16,47 +16,27 @@ from dueline._commands.repeat import repeat_to_wire
 from dueline._commands.workflow import position_to_wire
 from dueline._model.graph import decode_graph
 from dueline._model.options import RunOptions, decode_options
+from dueline._model.schedule import Schedule
 from dueline._model.series import decode_series
 from dueline._model.task import Task, decode_task
 
 
-class Live(msgspec.Struct, gc=False):
-    """A row of `schedules`, by the names of its columns. A task comes with its graph."""
+class Live(Schedule, gc=False):
+    """A whole live row. A task comes with its graph."""
 
-    serial: int
-    id: str
-    run_id: str
-    state: str
-    holds_id: bool
-    stopped_by: str | None
-    due_us: int
-    attempts: int
-    interruptions: int
-    leased: bool
-    key: str | None
-    activity: str | None
-    queue: str | None
-    tags: list[str] | None
-    repeat: str | None
-    options: str
-    payload: bytes
-    role: str | None = None
+    activity: str | None = None
+    queue: str | None = None
+    tags: list[str] | None = None
+    options: str = "{}"
+    payload: bytes = b"null"
     task: str | None = None
     graph: str | None = None
 
-    @property
-    def has_started(self) -> bool:
-        return self.attempts > 0 or self.interruptions > 0 or self.leased
-
-    @property
-    def is_out(self) -> bool:
-        return self.state == "dispatched" or self.has_started
-
 
 def to_commands(row: Live) -> list[dict[str, Any]]:
-    """There are none if all that is left is to finish the attempt that is out."""
+    """There are none if all that is left is to finish the attempt that was dispatched."""
     series = decode_series(row.repeat) if row.repeat else None
-    if row.stopped_by or row.role == "edge" or (series and series.upcoming_us is None):
+    if row.stopped_by or row.kind == "edge" or (series and series.upcoming_us is None):
         return []
     if row.task:
         return _task_commands(row, decode_task(row.task))

@@ -9,16 +9,16 @@ import contextlib
 import os
 import socket
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator
 from typing import Any, Self
 
-import msgspec
 import psycopg
 import psycopg.conninfo
 import psycopg.errors
 
 from dueline._base.names import Names
 from dueline._ledger.prepared import Prepared, PreparedStatements
+from dueline._ledger.statements import Statement, with_values
 from dueline.errors import DuelineError, SetupError, Unavailable, WrongCall
 
 Row = tuple[Any, ...]
@@ -103,7 +103,7 @@ class Ledger:
         """How long the statement in progress has been waiting, if there is one."""
         return 0 if self._busy_since is None else time.monotonic() - self._busy_since
 
-    async def fetch(self, statement: str, **parameters: Any) -> list[Row]:
+    async def fetch(self, statement: Statement, **parameters: Any) -> list[Row]:
         """Outside a transaction, it commits in the same round trip, and so cannot be left open.
 
         Tasks may share a ledger on which nobody begins a transaction. They take turns.
@@ -112,7 +112,12 @@ class Ledger:
             prefix = "" if self._in_transaction else _SETTINGS
             return await self._run(statement, parameters, prefix)
 
-    def write(self, statement: str, **parameters: Any) -> None:
+    async def fetch_value(self, statement: Statement, **parameters: Any) -> Any:
+        """For a statement that gives one row, of one column."""
+        [(value,)] = await self.fetch(statement, **parameters)
+        return value
+
+    def write(self, statement: Statement, **parameters: Any) -> None:
         """In a transaction: it shares the round trip of the next statement, or of the commit."""
         assert self._in_transaction
         self._unsent.append(self._render(statement, parameters))
@@ -150,7 +155,7 @@ class Ledger:
 
     async def is_pooled(self) -> bool:
         """A pooler makes up the process id with which it greets a client."""
-        [(pid,)] = await self.fetch("select pg_backend_pid()")
+        pid = await self.fetch_value("select pg_backend_pid()")
         return bool(pid != self._connection.info.backend_pid)
 
     async def listen(self, channel: str) -> None:
@@ -174,8 +179,10 @@ class Ledger:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _render(self, statement: str, parameters: dict[str, Any]) -> str:
-        if self._prepared and isinstance(statement, Prepared):
+    def _render(self, statement: Statement, parameters: dict[str, Any]) -> str:
+        if not isinstance(statement, str):
+            statement, parameters = with_values(statement)
+        elif self._prepared and isinstance(statement, Prepared):
             statement = self._prepared.call_for(statement, parameters)
         text = self._fill_in(statement)
         try:
@@ -193,7 +200,9 @@ class Ledger:
             del self._prepared.to_send[0]
         await self._cursor.execute(";".join(work).encode())
 
-    async def _run(self, statement: str, parameters: dict[str, Any], prefix: str = "") -> list[Row]:
+    async def _run(
+        self, statement: Statement, parameters: dict[str, Any], prefix: str = ""
+    ) -> list[Row]:
         work, self._unsent = [*self._unsent, prefix + self._render(statement, parameters)], []
         self._busy_since = time.monotonic()
         try:
@@ -219,30 +228,6 @@ class Ledger:
         if isinstance(error, psycopg.ProgrammingError):
             return SetupError(f"PostgreSQL refused a statement: {cause}.")
         return Unavailable(f"Lost PostgreSQL: {cause}.")
-
-
-def numbers(values: Iterable[int]) -> str:
-    """An array literal. psycopg's own adapter for lists is ten times slower."""
-    return "{" + as_json(list(values))[1:-1] + "}"
-
-
-def column(values: Sequence[int | str | bytes | None]) -> str:
-    """An array literal, with bytes as base64. If all are None it is empty, which `unnest` pads."""
-    if values.count(None) == len(values):
-        return "{}"
-    text = as_json(values)
-    if "\\" not in text:  # then JSON writes them just as an array does
-        return "{" + text[1:-1] + "}"
-    quoted = (
-        "null" if each is None else '"' + each.replace("\\", "\\\\").replace('"', '\\"') + '"'
-        for each in msgspec.json.decode(text)
-    )
-    return "{" + ",".join(quoted) + "}"
-
-
-def as_json(value: object) -> str:
-    """Rows for `json_to_recordset`. Bytes become base64."""
-    return msgspec.json.encode(value).decode()
 
 
 def no_schema(names: Names) -> SetupError:

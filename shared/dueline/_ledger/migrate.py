@@ -27,7 +27,8 @@ def migrate(url: str, names: Names) -> str | None:
             config = Config(attributes={"connection": connection, "namespace": names.namespace})
             scripts = str(Path(__file__).with_name("migrations"))
             config.set_main_option("script_location", scripts.replace("%", "%%"))
-            command.upgrade(config, schema.VERSION)
+            if before is None or before < schema.VERSION:
+                command.upgrade(config, schema.VERSION)
     except sqlalchemy.exc.OperationalError as error:
         raise connection_error(error.orig or error) from None
     except sqlalchemy.exc.DBAPIError as error:
@@ -52,6 +53,7 @@ def _prepare(connection: sqlalchemy.Connection, names: Names) -> str | None:
     if not run("select to_regclass('schema_version')").scalar():
         return None
     found: str | None = run("select version_num from schema_version").scalar()
-    if found:
-        schema.refuse_newer(found, names)
+    if found and found > schema.VERSION:
+        works_from = run(schema.WORKS_FROM.format(ns=f'"{namespace}"'), {"version": found}).scalar()
+        schema.check_newer(found, works_from, names)
     return found

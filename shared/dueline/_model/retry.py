@@ -20,15 +20,6 @@ class Policy(msgspec.Struct, frozen=True, array_like=True):
     backoff_us: int = SECOND
     max_backoff_us: int = HOUR
 
-    def wait_us(self, failures: int, chance: float) -> int:
-        """The wait after so many failures. `chance`, in [0, 1), adds up to a quarter of jitter."""
-        doubled = min(self.backoff_us << min(failures - 1, 64), self.max_backoff_us)
-        # At the cap the jitter has to shorten the wait, or it would have no effect there.
-        jitter = int(doubled * chance / 4)
-        if doubled == self.max_backoff_us > self.backoff_us:
-            return max(doubled - jitter, self.backoff_us)
-        return min(doubled + jitter, self.max_backoff_us)
-
 
 DEFAULT_POLICY = Policy()
 

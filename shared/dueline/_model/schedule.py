@@ -1,12 +1,15 @@
-"""A schedule's state, as the rules see it and the ledger keeps it."""
+"""A row of the ledger, as the rules see it."""
 
 import hashlib
 import zlib
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 SLOTS = 1024
+
+RowKind = Literal["one_off", "series", "series_run", "task", "edge"]
+"""A one-off is its own run. A series or a task never runs itself: it is the parent of its runs."""
 
 State = Literal["scheduled", "paused", "dispatched", "succeeded", "failed", "cancelled", "missed"]
 Stop = Literal["cancel", "replace", "success"]
@@ -15,45 +18,50 @@ ENDED_STATES: tuple[State, ...] = ("succeeded", "failed", "cancelled", "missed")
 
 
 def slot_of(name: str) -> int:
-    """Stored with each row, so it can never change."""
+    """The slot is stored with each row, so this function can never change."""
     return zlib.crc32(name.encode()) % SLOTS
 
 
-def run_id_within(holder_run_id: str, *place: int) -> str:
-    """For the run of a series or a task. A ledger restored from a backup gives it the same id."""
-    return hashlib.sha256(f"{holder_run_id}{place}".encode()).hexdigest()[:32]
+def run_id_within(parent_run_id: str, *place: int) -> str:
+    """The id of a series' or a task's run. A ledger restored from a backup gives the same id."""
+    return hashlib.sha256(f"{parent_run_id}{place}".encode()).hexdigest()[:32]
+
+
+def was_tried(attempts: Any, interruptions: Any) -> Any:
+    """Whether an earlier dispatch may have started the run. Given columns, it gives the SQL."""
+    return attempts + interruptions > 0
 
 
 class Schedule(msgspec.Struct, gc=False):
-    """One use of an id with its run, or one run of a series. Its payload is kept apart."""
+    """One use of an id, or one run of a series or a task. The payload and options are not here."""
 
-    serial: int  # names this use of the id, and orders it among the others
+    serial: int  # names the row, and orders the uses of an id
     id: str
     slot: int
     run_id: str
     due_us: int
     wake_us: int | None  # when a node must next act; None once the broker has the run
     state: State = "scheduled"
+    kind: RowKind = "one_off"
+    parent: int | None = None  # the serial of the series or the task whose run this is
     version: int = 1  # rises whenever the timer is set or claimed
-    holds_id: bool = True  # false for the run of a series, and once replaced
-    stopped_by: Stop | None = None  # then the attempt that is out is the last
+    holds_id: bool = True  # false for a row with a parent, and for a row that was replaced
+    stopped_by: Stop | None = None  # if set, the attempt that was dispatched is the last
     dispatch: int = 0  # how often the run has been claimed
-    epoch: int | None = None  # of the shard, when the timer was claimed; None until then
+    epoch: int | None = None  # the shard's epoch when the timer was claimed; None until then
     leased: bool = False  # a runner holds the run, and `wake_us` is the end of its lease
-    attempts: int = 0  # that have ended
+    attempts: int = 0  # those that have ended
     attempts_forgiven: int = 0  # those before the last `retry` command
     interruptions: int = 0  # of the present attempt
     deferrals: int = 0  # times in a row that nobody could take the run
     started_us: int | None = None  # of the last attempt that ended
     created_us: int = 0
-    repeat: str | None = None  # a Series as JSON. Such a row has no run: its ticks become rows.
-    series: int = 0  # the serial of the row whose run this is, if any
-    is_tick: bool = False  # as opposed to a run that a command triggered
+    repeat: str | None = None  # of a series: a `Series`, as JSON
+    is_tick: bool = False  # of a series' run: false if a command triggered it
     key: str | None = None
-    has_turn: bool = False  # of its key: from its first claim until it ends
-    role: Literal["task", "edge"] | None = None  # a task has no run: each edge of it is a row
-    late_us: int = 0  # of the first attempt, if it has only just ended; it is not stored
-    error: str | None = None  # None also stands for "unchanged": the rules never read it
+    has_turn: bool = False  # it has its key's turn, from its first claim until it ends
+    late_us: int = 0  # set when the first attempt ends, and not stored
+    error: str | None = None  # the rules never read it, so for them None means "unchanged"
 
     @property
     def live(self) -> bool:
@@ -62,33 +70,44 @@ class Schedule(msgspec.Struct, gc=False):
     @property
     def has_runs(self) -> bool:
         """Whether its runs are rows of their own."""
-        return self.repeat is not None or self.role == "task"
+        return self.kind in ("series", "task")
 
     @property
     def is_failed_task(self) -> bool:
-        """It has ended, but waits for a `retry` or a `cancel`."""
-        return self.role == "task" and self.state == "failed"
+        """A failed task has ended, but waits for a `retry` or a `cancel`."""
+        return self.kind == "task" and self.state == "failed"
 
     @property
     def is_dispatched(self) -> bool:
         return self.state == "dispatched"
 
     @property
+    def has_started(self) -> bool:
+        """Whether the ledger has heard of an attempt, even of one that was cut short."""
+        return self.leased or bool(was_tried(self.attempts, self.interruptions))
+
+    @property
     def may_have_run(self) -> bool:
-        return self.is_dispatched or self.attempts > 0 or self.interruptions > 0
+        """A run that was dispatched may have started without the ledger hearing of it yet."""
+        return self.is_dispatched or self.has_started
 
     @property
     def in_flight(self) -> bool:
-        """From its claim until it ends, the waits between attempts included."""
+        """From the run's claim until it ends, the waits between its attempts included."""
         return self.may_have_run and self.live
 
     @property
+    def has_failed_attempt(self) -> bool:
+        """Of a live run, since the last `retry` command."""
+        return self.attempts > self.attempts_forgiven
+
+    @property
     def awaits_resend(self) -> bool:
-        """It is in flight, but no copy is known to be with the broker or a runner."""
+        """Of a dispatched run: no copy is known to be with the broker or a runner."""
         return self.epoch is None and not self.leased
 
     def wake_at(self, wake_us: int, *, leased: bool = False) -> None:
-        """Set the timer. Whatever claim a node made on the old one is void."""
+        """Set the timer. This voids any claim that a node made on the old timer."""
         self.wake_us, self.leased, self.epoch = wake_us, leased, None
         self.version += 1
 

@@ -11,7 +11,7 @@ import msgspec
 
 from dueline._model.options import RunOptions
 from dueline._model.retry import DEFAULT_POLICY, Policy
-from dueline._model.schedule import Schedule
+from dueline._model.schedule import Schedule, was_tried
 
 VERSION = 1
 _PREFIX = bytes([VERSION])
@@ -49,7 +49,7 @@ class Work(Record):
     def expired(self, now_us: int) -> bool:
         """Only a first start can be too late: a run that may have begun is seen through."""
         expires_us = self.options.expires_us
-        if expires_us is None or self.attempt > 1 or self.interruptions:
+        if expires_us is None or was_tried(self.attempt - 1, self.interruptions):
             return False
         return now_us > self.due_us + expires_us
 

@@ -1,16 +1,19 @@
-"""What the rules have made of some rows, gathered for the store to write."""
+"""The rows that one transaction has loaded, and what the rules have done to them."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from dueline._commands import Create
 from dueline._model.options import RunOptions
 from dueline._model.schedule import Schedule, Stop, slot_of
 from dueline._model.task import Step, Task, Workflows
+from dueline._rules.rows import Rows
 
 
 class Armed(NamedTuple):
-    """The run of an edge. Its payload and its tags are those of its task."""
+    """The new run of an edge. Its payload and its tags are those of its task."""
 
     run: Schedule
     activity: str
@@ -19,10 +22,14 @@ class Armed(NamedTuple):
 
 
 class Changes:
-    """`serials` rises, and `tokens` yields random text that never repeats."""
+    """The rules change rows in place, and note here what the store must write.
+
+    `serials` rises, and `tokens` yields random text that never repeats.
+    """
 
     def __init__(
         self,
+        loaded: Iterable[Schedule],
         now_us: int,
         serials: Iterator[int],
         tokens: Iterator[str],
@@ -30,30 +37,43 @@ class Changes:
     ) -> None:
         self.now_us = now_us
         self.workflows = workflows or Workflows()
+        self.new_token = tokens.__next__
         self._serials = serials
-        self._tokens = tokens
+        self.rows: defaultdict[str, Rows] = defaultdict(Rows)  # by id
+        for row in sorted(loaded, key=attrgetter("serial")):
+            self.rows[row.id].add(row)
+        # All that follows is by serial.
         self.created: dict[int, tuple[Schedule, Create]] = {}
-        self.triggered: list[Schedule] = []  # new runs, which copy the options of their series
+        self.triggered: dict[int, list[Schedule]] = {}  # the new runs of each series
         self.armed: dict[int, Armed] = {}
         self.changed: dict[int, Schedule] = {}
+        self.tasks: dict[int, tuple[Schedule, Task]] = {}
+        self.payloads: dict[int, bytes] = {}  # the new payloads of tasks
         self.discarded: list[Schedule] = []
-        self.tasks: dict[int, tuple[Schedule, Task]] = {}  # each with its row
-        self.payloads: dict[int, bytes] = {}  # that tasks have been given
-        self.given_up: list[int] = []  # failed tasks, which are in the history, now cancelled
+        self.restored: list[Schedule] = []  # from the history
+        self.given_up: list[int] = []  # failed tasks in the history that are now cancelled
         self.steps: list[Step] = []
 
-    def new_row(self, schedule_id: str, due_us: int, key: str | None = None) -> Schedule:
-        serial, run_id, slot = next(self._serials), next(self._tokens), slot_of(key or schedule_id)
+    def new_row(self, schedule_id: str, due_us: int, key: str | None) -> Schedule:
+        serial, run_id, slot = next(self._serials), self.new_token(), slot_of(key or schedule_id)
         return Schedule(serial, schedule_id, slot, run_id, due_us, due_us, key=key)
 
+    def new_run(self, parent: Schedule, due_us: int) -> Schedule:
+        run = self.new_row(parent.id, due_us, parent.key)
+        run.kind = "edge" if parent.kind == "task" else "series_run"
+        run.parent, run.holds_id = parent.serial, False
+        self.rows[parent.id].add(run)
+        return run
+
     def note(self, row: Schedule) -> None:
-        if row.role == "task":
+        """Call this after changing a row."""
+        if row.kind == "task":
             self.tasks[row.serial] = row, self.workflows.tasks[row.serial]
         if row.serial not in self.created and row.serial not in self.armed:
             self.changed[row.serial] = row
 
     def stop(self, row: Schedule, by: Stop = "cancel") -> None:
-        """End it, or make the attempt that is out its last."""
+        """End the row or, if its run was dispatched, make that attempt the last."""
         if row.is_dispatched:
             row.stopped_by = "success" if row.stopped_by == "success" else by
         elif row.live:
@@ -61,7 +81,7 @@ class Changes:
         else:
             return
         self.note(row)
-        if row.role == "edge" and not row.dispatch:
+        if row.kind == "edge" and not row.dispatch:
             self.discard(row)
 
     def discard(self, row: Schedule) -> None:

@@ -1,19 +1,18 @@
-"""What each outcome does to its schedule."""
+"""What each outcome of an attempt does to its row."""
 
 import msgspec
 
 from dueline._base.durations import SECOND
 from dueline._base.text import storable
 from dueline._base.times import LATEST
-from dueline._model.retry import Policy
 from dueline._model.schedule import Schedule
 from dueline._protocol.messages import Kind, Outcome
+from dueline._rules import backoff
 
 ALONE_AFTER_INTERRUPTIONS = 2
 MAX_INTERRUPTIONS = 20
 # Nothing else can be blamed for a crash in a process of its own, so three are enough.
 _CRASH_WEIGHT = 6
-_DEFERRAL = Policy(backoff_us=SECOND // 2, max_backoff_us=15 * SECOND)
 # After an outage, a runner's renewal may come just behind the news that its lease lapsed.
 _LAPSE_GRACE_US = 5 * SECOND
 _FAILURES = (Kind.FAILED, Kind.GAVE_UP)
@@ -33,9 +32,10 @@ def settle(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> 
     if not schedule.live or outcome.ticket.run_id != schedule.run_id:
         return None
     is_current = schedule.is_dispatched and outcome.ticket.dispatch == schedule.dispatch
-    if outcome.kind is Kind.SUCCEEDED:  # whichever dispatch it was, the work is done
+    if outcome.kind is Kind.SUCCEEDED:  # the work is done, whichever copy did it
         if schedule.key and schedule.is_dispatched and not (is_current or schedule.awaits_resend):
-            schedule.stopped_by = "success"  # but a later copy is out, and must not meet the next
+            # A later copy was dispatched, and the key's next run must not overlap it.
+            schedule.stopped_by = "success"
         else:
             _count_attempt(schedule, outcome)
             schedule.end("succeeded")
@@ -68,15 +68,13 @@ def _fail(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> F
         schedule.end("failed")
     elif schedule.stopped_by:
         _end_stopped(schedule)
-    elif outcome.wait_us is None:
-        _wait(schedule, now_us + outcome.policy.wait_us(failures, chance))
     else:
-        _wait(schedule, now_us + outcome.wait_us)
+        _wait(schedule, now_us + backoff.after_failure_us(outcome, failures, chance))
     return Failure(schedule.serial, schedule.attempts, outcome.started_us, schedule.error)
 
 
 def _unfinished(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> None:
-    """The attempt did not end. Sent again, it stays `dispatched`: it has been out all along."""
+    """The attempt did not end. A run that is to be sent again stays `dispatched` meanwhile."""
     awaiting_resend = schedule.awaits_resend
     match outcome.kind:
         case Kind.MISSED:
@@ -102,11 +100,11 @@ def _unfinished(schedule: Schedule, outcome: Outcome, now_us: int, chance: float
 def _defer(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> None:
     schedule.deferrals += 1
     schedule.error = storable(outcome.error or "Nobody could take the run.")
-    # A first attempt that was answered as out is owed. A second cancel can still end the wait.
-    if schedule.stopped_by and schedule.attempts > schedule.attempts_forgiven:
+    # A cancel that answered `too_late` promised a first attempt. A second cancel ends the wait.
+    if schedule.stopped_by and schedule.has_failed_attempt:
         _end_stopped(schedule)
     else:
-        _wait(schedule, now_us + _DEFERRAL.wait_us(schedule.deferrals, chance))
+        _wait(schedule, now_us + backoff.after_deferral_us(schedule.deferrals, chance))
 
 
 def _interrupt(schedule: Schedule, outcome: Outcome, weight: int, again_us: int) -> None:

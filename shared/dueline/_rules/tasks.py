@@ -1,8 +1,8 @@
 """How a task moves: what signals, commands and the ends of its runs do to it.
 
-Of a stage's edges that lead somewhere, only the one that will win is ever armed: the earliest timed
-one, until a signal comes. Whoever changes that holds the lock on its run, as does a node that
-claims it. So a signal and a timeout cannot both go out.
+An edge is armed when it has a row, which is an ordinary run. Of the edges that lead out of a stage,
+only one is armed at a time: the earliest timed edge, until a signal puts its own edge in its place.
+A signal and a node's claim both lock that row, so a signal and a timeout cannot both win.
 """
 
 from collections.abc import Iterator
@@ -17,13 +17,12 @@ from dueline._model.schedule import Schedule, run_id_within
 from dueline._model.task import UNREGISTERED, SentSignal, Step
 from dueline._protocol.messages import Moved, Outcome
 from dueline._rules.changes import Armed, Changes
-from dueline._rules.rows import Rows
 
 
-class Journey:
-    def __init__(self, row: Schedule, rows: Rows, changes: Changes) -> None:
+class TaskMoves:
+    def __init__(self, changes: Changes, row: Schedule) -> None:
         self._row = row
-        self._rows = rows
+        self._rows = changes.rows[row.id]
         self._changes = changes
         self._now_us = changes.now_us
         self._task = changes.workflows.tasks[row.serial]
@@ -42,8 +41,8 @@ class Journey:
         step = Step(self._row.serial, 0, self._now_us, self._graph.start)
         self._enter(step, max(task.entered_us, self._now_us))
 
-    def go_on(self) -> None:
-        """Take up a task that was exported, from where it stood."""
+    def continue_from_export(self) -> None:
+        """Arm the edges of the stage at which the task stood."""
         task = self._task
         assert task.stage is not None
         self._changes.steps.append(Step(self._row.serial, 0, self._now_us, task.stage))
@@ -68,7 +67,7 @@ class Journey:
         return "signalled"
 
     def pause(self) -> None:
-        """A run that is out finishes and moves the task, which then waits in its new stage."""
+        """A run in flight finishes and moves the task, which then waits in its new stage."""
         self._row.pause()
         for run, edge in self._unstarted():
             if edge.every_us is None:
@@ -113,7 +112,7 @@ class Journey:
         return True
 
     def retry(self) -> None:
-        """Its row and its failed run have been revived."""
+        """Call this once the task and its failed run have been restored."""
         self._task.failed_run = None
         self._save()
 
@@ -188,7 +187,7 @@ class Journey:
         self._arm(number, max(self._now_us, self._task.entered_us))
 
     def _arm_repeats(self, since_us: int = 0) -> None:
-        """Each stays on the grid that began with the stage, and stops short of its deadline."""
+        """An `every` edge ticks from the start of the stage, and stops before its deadline."""
         task = self._task
         if task.stage is None or self._row.state == "paused" or self._is_decided():
             return
@@ -202,8 +201,7 @@ class Journey:
 
     def _arm(self, number: int, due_us: int) -> None:
         task, edge = self._task, self._graph.edges[number]
-        run = self._changes.new_row(self._row.id, due_us)
-        run.series, run.holds_id, run.role = self._row.serial, False, "edge"
+        run = self._changes.new_run(self._row, due_us)
         tick_us = due_us if edge.every_us else 0
         run.run_id = run_id_within(self._row.run_id, task.steps, number, tick_us)
         if self._row.state == "paused":
@@ -213,7 +211,6 @@ class Journey:
             ref = msgspec.structs.replace(ref, signal=edge.on, signal_payload=task.fired.payload)
         options = RunOptions(task.headers, edge.retry, edge.timeout_us, edge=ref)
         self._changes.armed[run.serial] = Armed(run, edge.activity, edge.queue, options)
-        self._rows.add(run)
         task.runs[run.serial] = number
 
     def _withdraw(self) -> None:

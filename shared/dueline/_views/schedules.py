@@ -10,6 +10,7 @@ from dueline._base.durations import format_duration
 from dueline._base.times import LATEST, format_time
 from dueline._model.options import RunOptions, decode_options
 from dueline._model.recurrence import Repeat, Ticks
+from dueline._model.schedule import Schedule
 from dueline._model.series import decode_series
 
 View = dict[str, Any]
@@ -19,30 +20,14 @@ _ERROR_LINE = 200
 _NEXT_TICKS = 5
 
 
-class Stored(msgspec.Struct):
-    """A row of either the live schedules or the history, without its options and payload."""
+class Stored(Schedule, gc=False):
+    """A live or an ended row, with all that people are shown but its options and payload."""
 
-    serial: int
-    id: str
-    state: str
-    run_id: str
-    activity: str | None
-    queue: str | None
-    tags: list[str] | None
-    due_us: int
-    wake_us: int | None
-    created_us: int
-    started_us: int | None
-    ended_us: int | None
-    dispatch: int
-    attempts: int
-    interruptions: int
-    error: str | None
-    series: int
-    repeat: str | None
-    key: str | None = None
+    activity: str | None = None
+    queue: str | None = None
+    tags: list[str] | None = None
     parked: str | None = None
-    role: str | None = None
+    ended_us: int | None = None
     place: list[str | None] | None = None  # a task's workflow and stage
 
 
@@ -68,7 +53,7 @@ def summary(stored: Stored) -> View:
 
 def listed(stored: Stored) -> View:
     """A line of a search, where the runs of one schedule must be told apart."""
-    run_of = ("task" if stored.role else "series") if stored.series else None
+    run_of = {"series_run": "series", "edge": "task"}.get(stored.kind)
     return summary(stored) | {
         "run_id": stored.run_id,
         "run_of": run_of,
@@ -90,15 +75,15 @@ def detail(
     others: list[Stored],
 ) -> View:
     """`others` are the id's other rows, newest first. The payload stays exactly as it was sent."""
-    runs = [_run(row) for row in reversed(others) if row.series == stored.serial]
+    runs = [_run(row) for row in reversed(others) if row.parent == stored.serial]
     if stored.dispatch:
         runs = [_run(stored) | {"failures": [attempt(*failure) for failure in failures]}]
-    earlier = [row for row in others if row.dispatch and row.series != stored.serial]
+    earlier = [row for row in others if row.dispatch and row.parent != stored.serial]
     return (
         summary(stored)
         | _options(decode_options(options_text), payload)
         | {
-            "in_flight": any(_is_out(row) for row in [stored, *others]),
+            "in_flight": any(row.in_flight for row in [stored, *others]),
             "runs": runs,
             "earlier_runs": [_run(row) for row in earlier[:_EARLIER_RUNS]],
             "next_ticks": _next_ticks(stored),
@@ -108,11 +93,6 @@ def detail(
             ],
         }
     )
-
-
-def _is_out(row: Stored) -> bool:
-    has_begun = row.state == "dispatched" or row.attempts > 0 or row.interruptions > 0
-    return has_begun and row.ended_us is None
 
 
 def _repeat(repeat: Repeat) -> View:

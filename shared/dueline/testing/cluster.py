@@ -14,9 +14,12 @@ from dueline._base.times import LATEST, to_datetime
 from dueline._commands import id_of, parse_command, split_message
 from dueline._model.options import Envelope, added_headers
 from dueline._model.schedule import Schedule
-from dueline._model.series import advance, decode_series
+from dueline._model.series import decode_series
 from dueline._protocol.messages import Kind, Outcome, Ticket, Work
-from dueline._rules.apply import Clerk, rejected, settle_all
+from dueline._rules.answers import rejected
+from dueline._rules.apply.commands import CommandApplier
+from dueline._rules.apply.outcomes import apply_outcomes
+from dueline._rules.ticks import advance
 from dueline._views import schedules
 from dueline.errors import Rejected
 from dueline.testing.records import Message, Scheduled
@@ -50,7 +53,8 @@ class MemoryCluster:
         texts, is_array = split_message(body)
         with self._lock:
             commands = [parse_command(text, NAMES, self.now_us) for text in texts]
-            [results] = _at_once(Clerk(self._store, self.now_us, self._tokens).apply([commands]))
+            applier = CommandApplier(self._store, self.now_us, self._tokens)
+            [results] = _at_once(applier.apply([commands]))
         answers = [
             rejected(id_of(text), it.code, it.message) if isinstance(it, Rejected) else it
             for text, it in zip(texts, results, strict=True)
@@ -70,7 +74,7 @@ class MemoryCluster:
                 return None
             self.now_us = self._time_of(row)
             name = row.command.activity or row.schedule.id
-            if row.schedule.repeat:
+            if row.schedule.kind == "series":
                 self._tick(row)
                 return name, None
             return name, self._dispatch(row)
@@ -78,12 +82,14 @@ class MemoryCluster:
     def settle(self, outcome: Outcome) -> None:
         with self._lock:
             _at_once(
-                settle_all(self._store, [outcome], self.now_us, self._jitter.random, self._tokens)
+                apply_outcomes(
+                    self._store, [outcome], self.now_us, self._jitter.random, self._tokens
+                )
             )
 
     def scheduled(self) -> list[Scheduled]:
         with self._lock:
-            rows = [row for row in self._tables.live() if not row.schedule.series]
+            rows = [row for row in self._tables.live() if not row.schedule.parent]
             rows.sort(key=lambda row: (row.schedule.due_us, row.schedule.serial))
             return [self._shown(row) for row in rows]
 
@@ -110,18 +116,18 @@ class MemoryCluster:
         own, now_us = row.copy(), self.now_us
         assert own.repeat and own.wake_us is not None
         series, busy = decode_series(own.repeat), len(self._tables.live_by_id[own.id]) > 1
-        step = advance(series, own.id, own.wake_us, now_us, now_us, busy=busy)
-        for tick_us, out_us in step.runs:
+        plan = advance(series, own.id, own.wake_us, now_us, now_us, busy=busy)
+        for tick_us, out_us in plan.runs:
             serial, run_id = next(self._store.serials), next(self._tokens)
             run = Schedule(serial, own.id, own.slot, run_id, tick_us, out_us, key=own.key)
-            run.series, run.is_tick, run.holds_id = own.serial, True, False
+            run.kind, run.parent, run.is_tick, run.holds_id = "series_run", own.serial, True, False
             self._tables.insert(run, row.command, now_us)
-        row.skips |= {skip.first_us: skip for skip in step.skips}
+        row.skips |= {skip.first_us: skip for skip in plan.skips}
         own.repeat, own.due_us = series.encode(), series.upcoming_us or own.due_us
-        if step.wake_us is None:
+        if plan.wake_us is None:
             own.end("succeeded")
         else:
-            own.wake_at(step.wake_us)
+            own.wake_at(plan.wake_us)
         self._store.save([own])
 
     def _dispatch(self, row: Row) -> Work | None:
@@ -187,10 +193,10 @@ class MemoryCluster:
 
 
 def _at_once(coroutine: Coroutine[Any, Any, T]) -> T:
-    """With a store that never suspends, the clerk needs no event loop."""
+    """With a store that never suspends, applying a batch needs no event loop."""
     try:
         coroutine.send(None)
     except StopIteration as end:
         result: T = end.value
         return result
-    raise AssertionError("the clerk waited for something other than its store")
+    raise AssertionError("a rule waited for something other than its store")

@@ -1,10 +1,10 @@
-"""The clerk's store, in memory. None of its coroutines ever suspends."""
+"""The sandbox's store, in memory. None of its coroutines ever suspends."""
 
 import copy
 import itertools
 from collections.abc import Callable, Collection, Iterable
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from dueline._commands import ControlQueue, Declare
 from dueline._model.graph import Graph
@@ -12,8 +12,8 @@ from dueline._model.options import encode_options
 from dueline._model.schedule import Schedule
 from dueline._model.task import Workflows
 from dueline._protocol.messages import Outcome
-from dueline._rules.commands import Book
-from dueline._rules.declarations import Declared
+from dueline._rules.changes import Changes
+from dueline._rules.commands.declare import Declared
 from dueline._rules.outcomes import Failure
 from dueline._views import schedules
 from dueline._views.tasks import task_detail
@@ -40,7 +40,9 @@ class MemoryStore:
     async def live_with_holders(self, serials: Collection[int]) -> list[Schedule]:
         runs = await self.live_by_serial(serials)
         kin = await self.live_by_id({run.id for run in runs if not run.holds_id})
-        holders = [row for row in kin if (row.repeat and row.holds_id) or row.role]
+        holders = [
+            row for row in kin if row.kind in ("task", "edge") or (row.repeat and row.holds_id)
+        ]
         return runs + [row for row in holders if row.serial not in serials]
 
     async def serials_with_tag(self, tag: str) -> list[int]:
@@ -49,7 +51,7 @@ class MemoryStore:
         ]
 
     async def latest_ended(self, ids: Collection[str]) -> list[Schedule]:
-        found = (self._last_ended(id, lambda row: not row.series) for id in sorted(ids))
+        found = (self._last_ended(id, lambda row: not row.parent) for id in sorted(ids))
         return [row for row in found if row]
 
     async def ended_run(self, schedule_id: str, run_id: str) -> Schedule | None:
@@ -57,12 +59,12 @@ class MemoryStore:
 
     async def last_failed_run(self, series: Schedule) -> Schedule | None:
         return self._last_ended(
-            series.id, lambda row: row.series == series.serial and row.state == "failed"
+            series.id, lambda row: row.parent == series.serial and row.state == "failed"
         )
 
     async def describe(self, schedule_id: str) -> schedules.View | None:
         rows = [row for _, row in sorted(self._tables.by_id[schedule_id].items(), reverse=True)]
-        latest = next((row for row in rows if not row.schedule.series), None)
+        latest = next((row for row in rows if not row.schedule.parent), None)
         if latest is None:
             return None
         view = schedules.detail(
@@ -84,28 +86,29 @@ class MemoryStore:
     async def keep_alive(self) -> None:
         """There is no connection to lose."""
 
-    def write_book(self, book: Book) -> None:
-        for new, command in book.created.values():
+    def write(self, changes: Changes) -> None:
+        for new, command in changes.created.values():
             self._tables.insert(new, command, self._now_us())
-        for run in book.triggered:
-            self._tables.insert(run, self._tables.rows[run.series].command, self._now_us())
-        for schedule in book.discarded:
+        for series, runs in changes.triggered.items():
+            for run in runs:
+                self._tables.insert(run, self._tables.rows[series].command, self._now_us())
+        for schedule in changes.discarded:
             self._tables.delete(schedule.serial)
-        self.save(book.changed.values())
-        self._write_tasks(book)
+        self.save([*changes.restored, *changes.changed.values()])
+        self._write_tasks(changes)
 
-    def _write_tasks(self, book: Book) -> None:
+    def _write_tasks(self, changes: Changes) -> None:
         rows = self._tables.rows
-        for serial, payload in book.payloads.items():
+        for serial, payload in changes.payloads.items():
             rows[serial].command = replace(rows[serial].command, payload=payload)
-        for serial, (_, task) in book.tasks.items():
+        for serial, (_, task) in changes.tasks.items():
             rows[serial].task = task
-        for run, activity, queue, options in book.armed.values():
+        for run, activity, queue, options in changes.armed.values():
             command = replace(
-                rows[run.series].command, activity=activity, queue=queue, options=options
+                rows[run.parent or 0].command, activity=activity, queue=queue, options=options
             )
             self._tables.insert(run, command, self._now_us())
-        for step in book.steps:
+        for step in changes.steps:
             rows[step.serial].steps.append(step)
 
     async def workflows(self, serials: Collection[int], names: Collection[str]) -> Workflows:
@@ -131,9 +134,6 @@ class MemoryStore:
     def save(self, schedules: Collection[Schedule]) -> None:
         for schedule in schedules:
             self._tables.update(schedule, self._now_us())
-
-    def restore(self, schedule: Schedule) -> None:
-        self.save([schedule])
 
     def add_failures(self, failures: list[Failure]) -> None:
         for each in failures:
@@ -168,16 +168,12 @@ class MemoryStore:
             self._tables.paused_queues.discard(command.queue)
 
     def stored(self, row: Row) -> schedules.Stored:
-        shared = set(schedules.Stored.__struct_fields__) & set(Schedule.__struct_fields__) - {
-            "error"
-        }
         return schedules.Stored(
-            **{name: getattr(row.schedule, name) for name in shared},
+            **asdict(replace(row.schedule, error=row.error)),
             activity=row.command.activity,
             queue=row.command.queue,
             tags=list(row.command.tags),
             ended_us=row.ended_us,
-            error=row.error,
             parked=self._tables.waits_for(row),
             place=[row.task.workflow, row.task.stage] if row.task else None,
         )

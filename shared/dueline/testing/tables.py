@@ -11,6 +11,7 @@ from dueline._commands import Create
 from dueline._model.schedule import Schedule
 from dueline._model.series import Skip
 from dueline._model.task import Step, Task
+from dueline._rules.eligibility import Obstacle, waits_for
 
 Entry = tuple[int, ...]
 """What an index sorts by. The serial comes last."""
@@ -69,14 +70,13 @@ class Tables:
         self._unindex(schedule)
         del self.by_id[schedule.id][serial]
 
-    def waits_for(self, row: Row) -> str | None:
-        """What holds a run back, if anything but its time does."""
-        run = row.schedule
-        if run.state != "scheduled" or run.repeat:
-            return None
-        if run.key and self._lines[run.key][0][-1] != run.serial:
-            return "key"
-        return "queue" if row.command.queue in self.paused_queues else None
+    def waits_for(self, row: Row) -> Obstacle | None:
+        line = self._lines.get(row.schedule.key or "")
+        return waits_for(
+            row.schedule,
+            is_first_for_key=bool(line and line[0][-1] == row.schedule.serial),
+            queue_is_open=row.command.queue not in self.paused_queues,
+        )
 
     def _unindex(self, schedule: Schedule) -> None:
         self.live_by_id[schedule.id].pop(schedule.serial, None)

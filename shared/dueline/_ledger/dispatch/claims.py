@@ -12,10 +12,12 @@ from dataclasses import dataclass, field
 import msgspec
 
 from dueline._base.durations import MILLISECOND
-from dueline._ledger.connection import Conflict, Ledger, numbers
+from dueline._ledger.connection import Conflict, Ledger
+from dueline._ledger.dispatch.eligibility import TICK_COMES_FIRST, WAITS_FOR
 from dueline._ledger.dispatch.ownership import held
-from dueline._ledger.dispatch.parking import GATED, HEAD
 from dueline._ledger.prepared import Prepared
+from dueline._ledger.statements import array
+from dueline._model.schedule import RowKind
 from dueline._protocol.messages import Timer
 
 MAX_AHEAD_US = 50 * MILLISECOND
@@ -40,28 +42,10 @@ class Claim(msgspec.Struct, gc=False):
     options: str
     payload: bytes
     has_turn: bool = False
-    role: str | None = None
+    kind: RowKind = "one_off"
 
 
 _CLAIM_COLUMNS = ", ".join(f"claimed.{name}" for name in Claim.__struct_fields__)
-
-
-# Whether the row `s` must wait for something other than its time. A run that is in flight never
-# does. One with a key also waits for an earlier tick of that key to become a run.
-_BARRED = f"""case
-    when state = 'dispatched' or repeat is not null then false
-    when {GATED} then true
-    when key is null or has_turn then false
-    else serial not in (
-        select coalesce({HEAD.replace("{key}", "keys.key")}, 0) from (
-            select distinct key || '' as key from {{ns}}.schedules
-            where serial = any(%(serials)s::bigint[])) keys
-    ) or (
-        select count(*) > 0 from (
-            select from {{ns}}.schedules series
-            where series.key = s.key and repeat is not null and series.due_us + 0 <= s.due_us
-              and series.wake_us + 0 <= (select {{now}}) + %(ahead_us)s limit 1) ticking)
-    end"""
 
 
 # Most runs are small, wait for nothing but their time, and have never been locked. Claiming those
@@ -77,7 +61,7 @@ _CLAIM_PLAIN = Prepared(
           join {{ns}}.shards using (shard, epoch) join {{ns}}.slots using (shard)) mine
     where serial = any(%(serials)s::bigint[]) and mine.slot = s.slot and s.xmax = 0
       and state = 'scheduled' and wake_us + 0 <= (select {{now}}) + %(ahead_us)s
-      and num_nonnulls(s.epoch, parked, key, repeat) = 0 and {GATED} is not true
+      and num_nonnulls(s.epoch, parked, key, repeat) = 0 and ({WAITS_FOR}) is null
       and octet_length(payload) + octet_length(options) <= %(each_bytes)s
     returning (select {{now}}), {", ".join(Claim.__struct_fields__)}
     """
@@ -100,13 +84,12 @@ class Claimed:
     waiting: list[Timer]  # still ours to claim, but not yet due, or over the bytes allowed
     locked: list[Timer]  # due, but in another transaction's hands
     now_us: int
-    series: list[DueSeries] = field(default_factory=list)  # due, and for `ticking` to advance
+    series: list[DueSeries] = field(default_factory=list)  # due, and for `ticks` to advance
     to_park: list[Timer] = field(default_factory=list)  # they wait for their key or their queue
 
 
 async def clock(ledger: Ledger) -> int:
-    [(now_us,)] = await ledger.fetch("select {now}")
-    return int(now_us)
+    return int(await ledger.fetch_value("select {now}"))
 
 
 async def page(
@@ -124,7 +107,7 @@ async def page(
         """,
         wake_us=after[0],
         serial=after[1],
-        slots=numbers(slots),
+        slots=array(slots),
         limit=limit,
     )
     return rows
@@ -138,7 +121,7 @@ async def claim(
     with contextlib.suppress(Conflict):
         plain = await ledger.fetch(
             _CLAIM_PLAIN,
-            serials=numbers(wanted),
+            serials=array(wanted),
             ahead_us=MAX_AHEAD_US,
             each_bytes=max_bytes // (len(wanted) or 1),
             **held(epochs),
@@ -165,8 +148,8 @@ async def _claim_any(
         ), seen as materialized (
             select serial, version, wake_us, mine.shard, mine.epoch, id, run_id, repeat,
         """
-            + _BARRED
-            + """ as barred,
+            + f"({WAITS_FOR}) is not null or {TICK_COMES_FIRST}"
+            + """ as must_wait,
                    wake_us <= (select {now}) + %(ahead_us)s as due,
                    sum(octet_length(payload) + octet_length(options)) over (
                        order by wake_us, serial rows between unbounded preceding and 1 preceding
@@ -177,7 +160,7 @@ async def _claim_any(
         ), held as materialized (
             select serial, version from {ns}.schedules
             where serial = any(array(select serial from seen
-                                     where due and not (too_much or barred) and repeat is null))
+                                     where due and not (too_much or must_wait) and repeat is null))
             for update skip locked
         ), chosen as materialized (
             -- The same version: nobody has touched the timer since it was seen.
@@ -193,7 +176,7 @@ async def _claim_any(
             where s.serial = any(array(select serial from chosen)) and s.serial = chosen.serial
             returning s.*, chosen.shard
         )
-        select {now}, seen.wake_us, serial, seen.version, due and not too_much, barred,
+        select {now}, seen.wake_us, serial, seen.version, due and not too_much, must_wait,
                case when seen.repeat is not null then array[seen.id, seen.run_id] end, seen.repeat,
                case when seen.repeat is not null then (
                    select count(*) > 0 from (
@@ -205,16 +188,16 @@ async def _claim_any(
         from (select) always left join (seen left join claimed using (serial)) on true
         """
         ),
-        serials=numbers(serials),
+        serials=array(serials),
         ahead_us=MAX_AHEAD_US,
         max_bytes=max_bytes,
         **held(epochs),
     )
     claimed = Claimed([], [], [], rows[-1][0])
-    for _, wake_us, serial, version, was_due, barred, ids, repeat, busy, *fields in rows:
+    for _, wake_us, serial, version, was_due, must_wait, ids, repeat, busy, *fields in rows:
         if fields[0] is not None:
             claimed.claims.append(Claim(*fields))
-        elif barred:
+        elif must_wait:
             claimed.to_park.append((wake_us, serial, version))
         elif repeat and was_due:
             claimed.series.append(DueSeries(serial, version, wake_us, ids[0], ids[1], repeat, busy))
@@ -245,7 +228,7 @@ async def mark_sent(ledger: Ledger, versions: Mapping[int, int]) -> set[int]:
         )
         select serial from seen except select serial from held
         """),
-        serials=numbers(versions.keys()),
-        versions=numbers(versions.values()),
+        serials=array(versions.keys()),
+        versions=array(versions.values()),
     )
     return {serial for (serial,) in rows}

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from dueline._ledger.connection import Ledger, numbers
+from dueline._ledger.connection import Ledger
+from dueline._ledger.statements import array
 from dueline._model.shards import Layout, Shard
 
 # Changes take turns on the cluster's row, so that revisions rise in the order of their commits.
@@ -27,7 +28,7 @@ _READ = """
 
 
 def held(epochs: Mapping[int, int]) -> dict[str, str]:
-    return {"shards": numbers(epochs.keys()), "epochs": numbers(epochs.values())}
+    return {"shards": array(epochs.keys()), "epochs": array(epochs.values())}
 
 
 async def read(ledger: Ledger, first: str = "", **parameters: object) -> Layout:

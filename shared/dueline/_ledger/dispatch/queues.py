@@ -1,4 +1,4 @@
-"""Queues that are paused or limited. Their runs are parked, and leave through the queue's gate.
+"""Queues that are paused or limited. Their runs are parked, until a node admits them.
 
 Each node admits the runs of its own shards. All draw their times from the queue's one row, which
 is what makes a limit hold across the cluster.
@@ -7,19 +7,25 @@ is what makes a limit hold across the cluster.
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+import sqlalchemy as sa
+
 from dueline._base.durations import MILLISECOND, SECOND
 from dueline._commands import ControlQueue
-from dueline._ledger.connection import Ledger, as_json
+from dueline._ledger.connection import Ledger
 from dueline._ledger.dispatch.claims import MAX_AHEAD_US
 from dueline._ledger.dispatch.ownership import HELD_SLOTS, NEXT_RELOAD, held
+from dueline._ledger.statements import as_json, sql
+from dueline._ledger.tables import queues
+from dueline._model.schedule import was_tried
 from dueline._protocol.messages import Timer
 
-# Nodes take turns at the gate, each for this much of its time.
+# Nodes take turns, and each gives out this much of the queue's time.
 _TURN_US = 100 * MILLISECOND
 _MOST_AT_ONCE = 1_000
 # A time once given out is not taken back, so none is given that a new limit would long outlive.
 BOOK_AHEAD_US = SECOND
 _SWEEP_ROWS = 2_000
+_WAS_TRIED = sql(was_tried(sa.column("attempts"), sa.column("interruptions")))
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ OPEN = Control(False, None)
 class Admitted:
     timers: list[Timer]
     first_left_us: int | None  # the earliest run still parked; None also if the queue is paused
-    free_us: int  # the first time that the gate had not given out
+    free_us: int  # the first time that had not been given out
 
 
 async def control(ledger: Ledger, command: ControlQueue) -> int:
@@ -59,10 +65,9 @@ async def control(ledger: Ledger, command: ControlQueue) -> int:
 
 
 async def controls(ledger: Ledger) -> dict[str, Control]:
-    """Every queue that has ever been held back: it may still have parked runs."""
-    rows = await ledger.fetch(
-        "select queue, paused, rate from {ns}.queues where queue >= '' order by queue"
-    )
+    """Every queue that has ever been paused or limited: it may still have parked runs."""
+    found = sa.select(queues.c.queue, queues.c.paused, queues.c.rate).where(queues.c.queue >= "")
+    rows = await ledger.fetch(found.order_by(queues.c.queue))
     return {queue: Control(paused, rate) for queue, paused, rate in rows}
 
 
@@ -83,7 +88,7 @@ async def admit(ledger: Ledger, queue: str, epochs: Mapping[int, int]) -> Admitt
     rows = await ledger.fetch(
         f"""
         set local enable_sort = off;
-        with mine as materialized (select {HELD_SLOTS} as slots), gate as materialized (
+        with mine as materialized (select {HELD_SLOTS} as slots), pace as materialized (
             select greatest(gap_us, 1) as gap_us, greatest(free_us, {{now}}) as from_us
             from {{ns}}.queues
             where queue = %(queue)s and not paused and free_us <= {{now}} + %(book_ahead_us)s
@@ -91,9 +96,9 @@ async def admit(ledger: Ledger, queue: str, epochs: Mapping[int, int]) -> Admitt
         ), doomed as materialized (
             -- They would expire before their turn or on the way, and could use up the whole rate.
             select serial, greatest(due_us + expires_us + 1, {{now}}) as at_us from {{ns}}.schedules
-            where parked = 'queue' and queue = %(queue)s and attempts + interruptions = 0
-              and due_us + expires_us < (select from_us + %(margin_us)s from gate)
-              and due_us + expires_us / 2 < (select from_us from gate)
+            where parked = 'queue' and queue = %(queue)s and not ({_WAS_TRIED})
+              and due_us + expires_us < (select from_us + %(margin_us)s from pace)
+              and due_us + expires_us / 2 < (select from_us from pace)
               and expires_us is not null and slot = any((table mine)::smallint[])
             order by due_us + expires_us limit %(most)s for update skip locked
         ), chosen as materialized (
@@ -103,14 +108,14 @@ async def admit(ledger: Ledger, queue: str, epochs: Mapping[int, int]) -> Admitt
               and slot = any((table mine)::smallint[])
               and serial not in (select serial from doomed)
             order by wake_us, serial
-            limit coalesce((select least(%(most)s, %(turn_us)s / gap_us + 1) from gate
+            limit coalesce((select least(%(most)s, %(turn_us)s / gap_us + 1) from pace
                             where (select count(*) from doomed) < %(most)s), 0)
             for update skip locked
         ), spaced as materialized (
-            select serial, offset_us + max(greatest(wake_us, (select from_us from gate))
+            select serial, offset_us + max(greatest(wake_us, (select from_us from pace))
                                            - offset_us) over (order by wake_us, serial) as at_us
             from (select *, (row_number() over (order by wake_us, serial) - 1)
-                            * (select gap_us from gate) as offset_us from chosen) numbered
+                            * (select gap_us from pace) as offset_us from chosen) numbered
         ), admitted as (
             update {{ns}}.schedules s
             set parked = null, wake_us = at_us, version = version + 1, admitted = version + 1

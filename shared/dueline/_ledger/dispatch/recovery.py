@@ -2,7 +2,7 @@
 
 from dueline._ledger.connection import Ledger
 from dueline._ledger.dispatch.ownership import NEXT_RELOAD
-from dueline._ledger.record.recording import STOP_RECORDING
+from dueline._ledger.locks import STOP_RECORDING
 
 # A lease that is still running needs no help: its runner has the run, or else it will lapse.
 _SEND_AGAIN = """

@@ -7,10 +7,14 @@ its claims are settled: were slots taken from under it, those claims would be se
 import contextlib
 from collections.abc import Mapping
 
-from dueline._ledger.connection import Conflict, Ledger, numbers
+import sqlalchemy as sa
+
+from dueline._ledger import tables
+from dueline._ledger.connection import Conflict, Ledger
 from dueline._ledger.dispatch import ownership
 from dueline._ledger.dispatch.ownership import NEXT_RELOAD, NEXT_REVISION, held
-from dueline._ledger.record.recording import STOP_RECORDING
+from dueline._ledger.locks import STOP_RECORDING
+from dueline._ledger.statements import array
 from dueline._model.shards import MOST_SHARDS, Layout, spread
 from dueline.errors import DuelineError
 
@@ -43,7 +47,7 @@ async def retire(ledger: Ledger, shard: int) -> None:
             raise DuelineError(f"There is no shard {shard}. `dueline shards list` names them.")
         if await _in_use(ledger) == [shard]:
             raise DuelineError(f"Shard {shard} is the last one, so it cannot be retired.")
-        ledger.write("update {ns}.shards set retired = true where shard = %(shard)s", shard=shard)
+        ledger.write(sa.update(tables.shards).filter_by(shard=shard).values(retired=True))
         await _plan(ledger)
     await _move_unowned(ledger)
 
@@ -56,8 +60,8 @@ async def _move_unowned(ledger: Ledger) -> None:
 
 
 async def _in_use(ledger: Ledger) -> list[int]:
-    rows = await ledger.fetch("select shard from {ns}.shards where not retired order by shard")
-    return [shard for (shard,) in rows]
+    rows = await ledger.fetch(sa.select(tables.shards.c.shard).filter_by(retired=False))
+    return sorted(shard for (shard,) in rows)
 
 
 async def _plan(ledger: Ledger) -> None:
@@ -70,8 +74,8 @@ async def _plan(ledger: Ledger) -> None:
         where slots.slot = move.slot;
         """
         + _NOTE_EMPTIED,
-        slots=numbers(moves.keys()),
-        targets=numbers(moves.values()),
+        slots=array(moves.keys()),
+        targets=array(moves.values()),
     )
 
 

@@ -8,6 +8,7 @@ from dueline._base import limits
 from dueline._commands.exports import Live
 from dueline._ledger.connection import Ledger, Row
 
+_FIELDS = [name for name in Live.__struct_fields__ if name != "late_us"]
 _PAGE_ROWS = 2_000
 _PAGE_BYTES = 8 * limits.MIB
 
@@ -26,13 +27,13 @@ class Snapshot:
         after = -1
         while rows := await self.ledger.fetch(
             f"""
-            select {", ".join(Live.__struct_fields__)} from (
+            select {", ".join(_FIELDS)} from (
                 select *, sum(size) over (order by serial) - size as bytes_before from (
                     select *, octet_length(payload) + octet_length(options) as size,
-                           case when role = 'task' then (
+                           case when kind = 'task' then (
                                select task from {{ns}}.tasks where tasks.serial = s.serial
                            ) end as task,
-                           case when role = 'task' then (
+                           case when kind = 'task' then (
                                select (select graph from {{ns}}.workflows
                                        where name = workflow and workflows.version = tasks.version)
                                from {{ns}}.tasks where tasks.serial = s.serial) end as graph
@@ -44,7 +45,7 @@ class Snapshot:
             rows=_PAGE_ROWS,
             bytes=_PAGE_BYTES,
         ):
-            page = [Live(*row) for row in rows]
+            page = [Live(**dict(zip(_FIELDS, row, strict=True))) for row in rows]
             after = page[-1].serial
             yield page
 

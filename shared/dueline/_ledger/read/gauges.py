@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dueline._ledger.connection import Ledger, as_json, numbers
+from dueline._ledger.connection import Ledger
 from dueline._ledger.read.sections import PUT_OFF, SENT, TIMERS
+from dueline._ledger.statements import array, as_json
 
 MOST_QUEUES = 100
 _SAMPLE = 2_000
@@ -33,8 +34,8 @@ async def falling_due(ledger: Ledger, edges_us: Sequence[int], most: int) -> lis
             limit %(most)s) due)
         from unnest(%(starts)s::bigint[], %(ends)s::bigint[]) buckets (from_us, until_us)
         """,
-        starts=numbers(edges_us[:-1]),
-        ends=numbers(edges_us[1:]),
+        starts=array(edges_us[:-1]),
+        ends=array(edges_us[1:]),
         most=most,
     )
     return [count for (count,) in rows]
@@ -92,9 +93,9 @@ async def deferred(ledger: Ledger) -> list[tuple[str, str]]:
     return await ledger.fetch(
         f"""
         select distinct activity, queue from (
-            select activity, queue, deferrals, role from {{ns}}.schedules where {PUT_OFF}
+            select activity, queue, deferrals, kind from {{ns}}.schedules where {PUT_OFF}
             order by due_us limit %(sample)s) oldest
-        where deferrals > 0 and activity is not null and role is null order by 1, 2 limit 20
+        where deferrals > 0 and activity is not null and kind <> 'edge' order by 1, 2 limit 20
         """,
         sample=_SAMPLE,
     )

@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from dueline._ledger.connection import Ledger, as_json
-from dueline._ledger.dispatch.parking import HEAD
+from dueline._ledger import tables
+from dueline._ledger.connection import Ledger
+from dueline._ledger.dispatch.eligibility import first_for
+from dueline._ledger.statements import as_json
 from dueline._views import schedules
 from dueline._views.schedules import View
 from dueline._views.waiting import WaitFacts
 
+_FIELDS = [name for name in WaitFacts.__struct_fields__ if name in tables.schedules.c]
 _RUNS = 100
 _FAILURES_OF_A_RUN = 20
 _FAILURES = 200
@@ -18,19 +21,17 @@ async def wait_facts(ledger: Ledger, schedule_id: str) -> list[WaitFacts]:
     """The holder of the id first, if there is one, and then the oldest runs."""
     rows = await ledger.fetch(
         f"""
-        select run_id, state, due_us, wake_us, slot, holds_id,
-               repeat is not null or role is not distinct from 'task', activity, queue, key, parked,
-               leased, attempts, interruptions, deferrals, error,
+        select {", ".join(_FIELDS)},
                case when parked = 'key' then (
                    select array[id, run_id] from {{ns}}.schedules
-                   where serial = {HEAD.replace("{key}", "s.key")}) end
+                   where serial = {first_for("s.key")}) end
         from {{ns}}.schedules s where id = %(id)s
         order by id, (case when holds_id then 0 else serial end) limit %(runs)s
         """,
         id=schedule_id,
         runs=_RUNS,
     )
-    return [WaitFacts(*row) for row in rows]
+    return [WaitFacts(**dict(zip([*_FIELDS, "ahead"], row, strict=True))) for row in rows]
 
 
 async def failures(
@@ -43,11 +44,13 @@ async def failures(
             select run_id, serial from (
                 (select run_id, serial from {ns}.schedules where id = %(id)s and attempts > 0)
                 union all
-                (select run_id, serial from {ns}.history where id = %(id)s and series = 0
+                (select run_id, serial from {ns}.history
+                 where id = %(id)s and coalesce(parent, 0) = 0
                  order by serial desc limit %(runs)s)
                 union all
-                (select run_id, serial from {ns}.history where id = %(id)s and series > 0
-                 order by series desc, serial desc limit %(runs)s)) recent
+                (select run_id, serial from {ns}.history
+                 where id = %(id)s and coalesce(parent, 0) > 0
+                 order by coalesce(parent, 0) desc, serial desc limit %(runs)s)) recent
             where run_id = any(array(select json_array_elements_text(%(run_ids)s))))
         select run_id, unnest(array(
             select json_build_array(attempt, started_us, ended_us, error) from {ns}.failures

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 
 import msgspec
+import sqlalchemy as sa
 
-from dueline._ledger.connection import Ledger, numbers
+from dueline._ledger import rows, tables
+from dueline._ledger.connection import Ledger, Row
+from dueline._ledger.statements import array, sql
 from dueline._model.graph import decode_graph
 from dueline._model.schedule import ENDED_STATES, LIVE_STATES
 from dueline._model.task import Step, decode_task
@@ -18,37 +21,44 @@ _RUNS = 100
 _SKIPS = 50
 _STEPS = 1_000
 
-# In the order of Stored's fields.
-_COLUMNS = """
-    serial, id, state, run_id, activity, queue, tags, due_us, {wake_us}, created_us, started_us,
-    {ended_us}, dispatch, attempts, interruptions, error, series, repeat, key, {parked}, role,
-    case when role = 'task' then (
-        select array[workflow, nullif(stage, '')] from {{ns}}.tasks
-        where tasks.serial = it.serial) end as place
-"""
-_LIVE = _COLUMNS.format(wake_us="wake_us", ended_us="null::bigint as ended_us", parked="parked")
-_ENDED = _COLUMNS.format(
-    wake_us="null::bigint as wake_us", ended_us="ended_us", parked="null as parked"
-)
+_FIELDS = [name for name in Stored.__struct_fields__ if name not in ("late_us", "place")]
+_PLACE = """case when kind = 'task' then (
+    select array[workflow, nullif(stage, '')] from {ns}.tasks
+    where tasks.serial = it.serial) end as place"""
+
+
+def _columns(table: sa.Table) -> str:
+    """Those of `Stored`, from the row `it`."""
+    columns = rows.columns(table.alias("it"), _FIELDS)
+    return ", ".join([*(f"{sql(it)} as {it.name}" for it in columns), _PLACE])
+
+
+_LIVE, _ENDED = _columns(tables.schedules), _columns(tables.history)
+
+
+def _stored(row: Row) -> Stored:
+    return Stored(**dict(zip([*_FIELDS, "place"], row, strict=True)))
 
 
 async def describe(ledger: Ledger, schedule_id: str) -> View | None:
     """The latest use of an id. One statement, so that a schedule cannot move between reads."""
-    rows = await ledger.fetch(
+    found = await ledger.fetch(
         f"""
         with found as (
             (select {_LIVE}, options, payload from {{ns}}.schedules it where id = %(id)s
-             order by series = 0 desc, state = 'dispatched' desc, serial limit %(runs)s)
+             order by parent is null desc, state = 'dispatched' desc, serial limit %(runs)s)
             union all
             (select {_ENDED}, options, payload from {{ns}}.history it
-             where id = %(id)s and series = 0 order by serial desc limit %(uses)s)
+             where id = %(id)s and coalesce(parent, 0) = 0 order by serial desc limit %(uses)s)
             union all
-            (select {_ENDED}, null, null from {{ns}}.history it where id = %(id)s and series > 0
-             order by series desc, serial desc limit %(runs)s)
+            (select {_ENDED}, null, null from {{ns}}.history it
+             where id = %(id)s and coalesce(parent, 0) > 0
+             order by coalesce(parent, 0) desc, serial desc limit %(runs)s)
         ), marked as (
-            select *, serial = (select max(serial) from found where series = 0) as latest from found
+            select *, serial = (select max(serial) from found where parent is null) as latest
+            from found
         )
-        select {", ".join(Stored.__struct_fields__)},
+        select {", ".join(_FIELDS)}, place,
                case when latest then options end, case when latest then payload end,
                case when latest then array(
                    select json_build_array(attempt, started_us, ended_us, error)
@@ -58,7 +68,7 @@ async def describe(ledger: Ledger, schedule_id: str) -> View | None:
                    select json_build_array(first_us, last_us, ticks, reason)
                    from {{ns}}.skips where skips.series = marked.serial
                    order by first_us desc limit %(skips)s) end,
-               case when latest and role = 'task' then (
+               case when latest and kind = 'task' then (
                    select array[task, (
                        select graph from {{ns}}.workflows
                        where name = workflow and workflows.version = tasks.version
@@ -75,10 +85,10 @@ async def describe(ledger: Ledger, schedule_id: str) -> View | None:
         skips=_SKIPS,
         steps=_STEPS,
     )
-    if not rows:
+    if not found:
         return None
-    latest, *others = (Stored(*row[:-5]) for row in rows)
-    options, payload, failures, skips, of_task = rows[0][-5:]
+    latest, *others = (_stored(row[:-5]) for row in found)
+    options, payload, failures, skips, of_task = found[0][-5:]
     view = schedules.detail(latest, options, payload, failures[::-1], skips[::-1], others)
     if of_task:
         task, graph, steps = of_task
@@ -103,9 +113,9 @@ async def search(
     matching = """
         state = any(%(states)s) and (%(tag)s::text is null or tags @> array[%(tag)s::text])
         and (%(activity)s::text is null or activity = %(activity)s)
-        and (series = 0 or %(with_runs)s and role is null)
+        and (parent is null or %(with_runs)s and kind <> 'edge')
     """
-    rows = await ledger.fetch(
+    found = await ledger.fetch(
         f"""
         set local enable_seqscan = on;
         select * from (
@@ -123,30 +133,30 @@ async def search(
         activity=activity,
         limit=limit,
     )
-    return [schedules.summary(Stored(*row)) for row in rows]
+    return [schedules.summary(_stored(row)) for row in found]
 
 
 async def summaries(ledger: Ledger, serials: Sequence[int]) -> list[View]:
     """In the order given. `run_of` says if the row is a run of a `series` or of a `task`."""
-    rows = await ledger.fetch(
+    found = await ledger.fetch(
         f"""
         select {_LIVE} from {{ns}}.schedules it where serial = any(%(serials)s::bigint[])
         union all
         select {_ENDED} from {{ns}}.history it where serial = any(%(serials)s::bigint[])
         """,
-        serials=numbers(serials),
+        serials=array(serials),
     )
-    found = {row[0]: Stored(*row) for row in rows}
-    return [schedules.listed(found[serial]) for serial in serials if serial in found]
+    by_serial = {row[0]: _stored(row) for row in found}
+    return [schedules.listed(by_serial[serial]) for serial in serials if serial in by_serial]
 
 
 async def counts(ledger: Ledger) -> dict[str, int]:
-    rows = await ledger.fetch(
+    found = await ledger.fetch(
         """
         set local enable_seqscan = on;
-        select state, count(*) from {ns}.schedules where role is distinct from 'edge' group by state
+        select state, count(*) from {ns}.schedules where kind <> 'edge' group by state
         union all
-        select state, count(*) from {ns}.history where role is distinct from 'edge' group by state
+        select state, count(*) from {ns}.history where kind <> 'edge' group by state
         """
     )
-    return dict.fromkeys((*LIVE_STATES, *ENDED_STATES), 0) | dict(rows)
+    return dict.fromkeys((*LIVE_STATES, *ENDED_STATES), 0) | dict(found)

@@ -6,7 +6,7 @@ from typing import Any
 from dueline._model.schedule import ENDED_STATES, LIVE_STATES
 from dueline._views.filters import Filter
 
-SENT = "wake_us is null and not is_paused and role is distinct from 'task'"
+SENT = "wake_us is null and not is_paused and kind <> 'task'"
 PUT_OFF = "wake_us <> due_us and parked is null"
 TIMERS = "wake_us is not null and parked is null"
 
@@ -19,7 +19,7 @@ _CONDITIONS = {
     "tag": 'tags is not null and tags @> array[%(tag)s::text collate "C"]',
     "activity": "activity = %(activity)s",
     "queue": "queue = %(queue)s",
-    "workflow": f"role = 'task' and (select {_STAGED} from {{ns}}.tasks where serial = it.serial)",
+    "workflow": f"kind = 'task' and (select {_STAGED} from {{ns}}.tasks where serial = it.serial)",
     "due_from_us": "due_us >= %(due_from_us)s",
     "due_until_us": "due_us <= %(due_until_us)s",
 }
@@ -42,11 +42,11 @@ def parameters(wanted: Filter) -> dict[str, Any]:
 
 def matching(wanted: Filter) -> str:
     """A condition on the row `it`, of either table."""
-    kinds = ["series = 0"]
+    kinds = ["parent is null"]
     if wanted.states:
-        kinds.append("role is null")
+        kinds.append("kind = 'series_run'")
     if wanted.activity or wanted.queue:
-        kinds.append("role = 'edge'")
+        kinds.append("kind = 'edge'")
     return f"state = any(%(states)s) and ({' or '.join(kinds)}) and {_given(wanted, *_CONDITIONS)}"
 
 
@@ -86,7 +86,9 @@ def sections(wanted: Filter, table: str) -> list[Section]:
         if table == "schedules":
             key = ("id", "(case when holds_id then 0 else serial end)")
             return [Section("live", table, ids, key)]
-        return [Section("ended", table, ids, ("id", "series", "serial"), bool(wanted.id))]
+        return [
+            Section("ended", table, ids, ("id", "coalesce(parent, 0)", "serial"), bool(wanted.id))
+        ]
     return _live(wanted) if table == "schedules" else [_ended(wanted)]
 
 
@@ -106,7 +108,7 @@ def _live(wanted: Filter) -> list[Section]:
         ("timed", either, timers, ("wake_us", "serial")),
     ]
     others = [
-        ("tasks", ["scheduled"], f"role = 'task' and not is_paused and {due}", _BY_DUE),
+        ("tasks", ["scheduled"], f"kind = 'task' and not is_paused and {due}", _BY_DUE),
         ("paused", ["paused"], f"is_paused and {due}", _BY_DUE),
     ]
     holds = {"timed": "wake_us = due_us"}

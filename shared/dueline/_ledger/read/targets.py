@@ -2,22 +2,24 @@
 
 from typing import NamedTuple
 
-from dueline._ledger.connection import Ledger, numbers
+from dueline._ledger.connection import Ledger
 from dueline._ledger.read import sections
+from dueline._ledger.statements import array
 from dueline._views.filters import Filter
 
 _ROWS_A_STEP = 10_000
 # A command names an id's latest use, so a row that is not that is left alone.
-_IS_LATEST = """it.series = 0
+_IS_LATEST = """it.parent is null
     and not exists (select from {ns}.schedules s
-                    where s.id = it.id and s.series = 0 and s.serial > it.serial offset 0)
+                    where s.id = it.id and s.parent is null and s.serial > it.serial offset 0)
     and not exists (select from {ns}.history h
-                    where h.id = it.id and h.series = 0 and h.serial > it.serial offset 0)"""
-_HOLDER = "holds_id and series = 0"
-_FAILED_TASK = f"state = 'failed' and role = 'task' and {_IS_LATEST}"
+                    where h.id = it.id and coalesce(h.parent, 0) = 0 and h.serial > it.serial
+                    offset 0)"""
+_HOLDER = "holds_id"
+_FAILED_TASK = f"state = 'failed' and kind = 'task' and {_IS_LATEST}"
 # Not an earlier use of an id: its work may have been done since.
-_FAILED_RUN = f"""state = 'failed' and role is null and repeat is null
-    and (series > 0 or {_IS_LATEST})"""
+_FAILED_RUN = f"""state = 'failed' and (
+    kind = 'series_run' or kind = 'one_off' and {_IS_LATEST})"""
 # For each op: which live rows it suits, and which ended ones.
 _SUITS = {
     "cancel": (_HOLDER, _FAILED_TASK),
@@ -28,7 +30,7 @@ _SUITS = {
     "retry": ("false", f"{_FAILED_RUN} or {_FAILED_TASK}"),
 }
 OPS = tuple(_SUITS)
-_RUN_TO_RETRY = """case when role = 'task' then (
+_RUN_TO_RETRY = """case when kind = 'task' then (
     select task::json ->> 'failed_run' from {ns}.tasks t where t.serial = it.serial
 ) else run_id end"""
 
@@ -87,7 +89,7 @@ async def among(ledger: Ledger, wanted: Filter, op: str, serials: list[int]) -> 
     )
     rows = await ledger.fetch(
         f"select id, run_id from ({both}) found order by serial",
-        serials=numbers(serials),
+        serials=array(serials),
         **sections.parameters(wanted),
     )
     return [Target(*row) for row in rows]

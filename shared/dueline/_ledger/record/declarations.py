@@ -1,42 +1,30 @@
 """What each app last declared. Only the active recorder uses these, inside its transaction."""
 
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
 from dueline._commands import Declare
-from dueline._ledger.connection import Ledger, as_json
-from dueline._rules.declarations import Declared
+from dueline._ledger.connection import Ledger
+from dueline._ledger.statements import or_update
+from dueline._ledger.tables import apps, declarations
+from dueline._rules.commands.declare import Declared
 
 
 async def highest_version(ledger: Ledger, app: str | None) -> str | None:
-    rows = await ledger.fetch("select version from {ns}.apps where app = %(app)s", app=app)
-    return rows[0][0] if rows else None
+    found = await ledger.fetch(sa.select(apps.c.version).filter_by(app=app))
+    return found[0][0] if found else None
 
 
 async def known(ledger: Ledger, command: Declare) -> dict[str, Declared]:
     """The app's declarations, and any that another app made for the same ids."""
-    rows = await ledger.fetch(
-        """
-        select id, app, digest from {ns}.declarations
-        where app = %(app)s or id = any(array(select json_array_elements_text(%(ids)s)))
-        """,
-        app=command.app,
-        ids=as_json(list(command.schedules)),
-    )
-    return {schedule_id: Declared(app, digest) for schedule_id, app, digest in rows}
+    is_its_own = declarations.c.app == command.app if command.app else sa.false()
+    wanted = sa.select(declarations).where(is_its_own | declarations.c.id.in_(command.schedules))
+    return {name: Declared(app, digest) for name, app, digest in await ledger.fetch(wanted)}
 
 
 def save(ledger: Ledger, command: Declare, gone: list[str]) -> None:
-    ledger.write(
-        """
-        delete from {ns}.declarations
-        where id = any(array(select json_array_elements_text(%(gone)s)));
-        insert into {ns}.declarations (id, app, digest)
-        select key, %(app)s, value from json_each_text(%(digests)s)
-        on conflict (id) do update set app = excluded.app, digest = excluded.digest;
-        insert into {ns}.apps (app, version)
-        select %(app)s, %(version)s where %(version)s is not null
-        on conflict (app) do update set version = excluded.version
-        """,
-        app=command.app,
-        version=command.version,
-        digests=as_json({name: digest for name, (digest, _) in command.schedules.items()}),
-        gone=as_json(gone),
-    )
+    ledger.write(sa.delete(declarations).where(declarations.c.id.in_(gone)))
+    if new := [(name, command.app, digest) for name, (digest, _) in command.schedules.items()]:
+        ledger.write(or_update(insert(declarations).values(new)))
+    if command.version is not None:
+        ledger.write(or_update(insert(apps).values(app=command.app, version=command.version)))

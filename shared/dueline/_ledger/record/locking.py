@@ -1,121 +1,107 @@
-"""Read the schedules that a recorder is about to change, and lock them, against pruning too."""
+"""Reads the rows that a recorder is about to change, and locks them, against pruning too."""
 
 from collections.abc import Collection, Iterable
+from typing import Any
 
-from dueline._ledger.connection import Ledger, as_json, numbers
+import sqlalchemy as sa
+
+from dueline._ledger import rows
+from dueline._ledger.connection import Ledger
 from dueline._ledger.prepared import Prepared
+from dueline._ledger.statements import Statement, among, array, sql, unindexed
+from dueline._ledger.tables import history, schedules
 from dueline._model.schedule import Schedule
 
-_FIELDS = [name for name in Schedule.__struct_fields__ if name not in ("late_us", "error")]
-_NOT_IN_HISTORY = {
-    "wake_us": "null",
-    "epoch": "null",
-    "holds_id": "false",
-    "stopped_by": "null",
-    "leased": "false",
-    "is_tick": "false",
-    "has_turn": "false",
-    "attempts_forgiven": "0",
-    "deferrals": "0",
-}
-_LIVE = ", ".join(_FIELDS)
-_ENDED = ", ".join(_NOT_IN_HISTORY.get(name, name) for name in _FIELDS)
-_IDS = "array(select json_array_elements_text(%(ids)s))"
+_FIELDS = Schedule.__struct_fields__[: Schedule.__struct_fields__.index("late_us")]
+_live, _ended = schedules.c, history.c
+
+
+def _lock(condition: Any) -> Prepared:
+    # Always in the order of serials, so that two recorders seldom deadlock.
+    found = sa.select(*rows.columns(schedules, _FIELDS)).where(condition)
+    return Prepared(sql(found.order_by(unindexed(_live.serial)).with_for_update()))
+
+
+def _lock_ended(*conditions: Any) -> sa.Select[Any]:
+    return sa.select(*rows.columns(history, _FIELDS)).where(*conditions).with_for_update(read=True)
+
+
+_BY_SERIAL, _BY_ID = _lock(among(_live.serial, "serials")), _lock(among(_live.id, "ids"))
+_WITH_HOLDERS = _lock(
+    sa.literal_column("""serial = any(%(serials)s::bigint[] || array(
+        select serial from {ns}.schedules
+        where holds_id and kind || '' in ('series', 'task') and id = any(array(
+            select id from {ns}.schedules
+            where serial = any(%(serials)s::bigint[]) and not holds_id))))""")
+)
+_LATEST_ENDED = sql(
+    _lock_ended(
+        sa.literal_column("""serial = any(array(
+            select (select max(serial) from {ns}.history
+                    where id = wanted and coalesce(parent, 0) = 0)
+            from unnest(%(ids)s::text[]) wanted))""")
+    )
+)
 
 
 async def lock_by_serial(ledger: Ledger, serials: Iterable[int]) -> list[Schedule]:
-    return await _lock(ledger, "serial = any(%(serials)s::bigint[])", serials=numbers(serials))
-
-
-async def lock_with_holders(ledger: Ledger, serials: Iterable[int]) -> list[Schedule]:
-    """These runs, and each series or task that has the id of one, and may await it."""
-    wanted = numbers(serials)
-    condition = """serial = any(%(serials)s::bigint[] || array(
-        select serial from {ns}.schedules
-        where holds_id and (repeat || '' is not null or role = 'task') and id = any(array(
-            select id from {ns}.schedules
-            where serial = any(%(serials)s::bigint[]) and not holds_id))))"""
-    rows = await _lock(ledger, condition, serials=wanted)
-    if any(row.stopped_by == "replace" for row in rows):
-        # We may have waited for the very transaction that replaced it, and so not seen by what.
-        rows = await _lock(ledger, condition, serials=wanted)
-    if tasks := {row.id for row in rows if row.role == "task"}:
-        # Only now that the task is ours can its runs no longer change.
-        rows = [row for row in rows if row.id not in tasks]
-        rows += await _lock(ledger, f"id = any({_IDS})", ids=as_json(tasks))
-    return rows
+    return await _fetch(ledger, _BY_SERIAL, serials=array(serials))
 
 
 async def lock_by_id(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
-    if not ids:
-        return []
-    rows = await _lock(ledger, f"id = any({_IDS})", ids=as_json(ids))
-    if any(row.has_runs for row in rows):
+    found = await _fetch(ledger, _BY_ID, ids=array(ids)) if ids else []
+    if any(row.has_runs for row in found):
         # While we waited for a series or a task, it may have gained a run that we could not see.
-        rows = await _lock(ledger, f"id = any({_IDS})", ids=as_json(ids))
-    return rows
+        found = await _fetch(ledger, _BY_ID, ids=array(ids))
+    return found
+
+
+async def lock_with_holders(ledger: Ledger, serials: Iterable[int]) -> list[Schedule]:
+    """These runs, the series and tasks that hold their ids, and all runs of those tasks."""
+    wanted = array(serials)
+    found = await _fetch(ledger, _WITH_HOLDERS, serials=wanted)
+    if any(row.stopped_by == "replace" for row in found):
+        # We may have waited for the very transaction that replaced it, and missed the new holder.
+        found = await _fetch(ledger, _WITH_HOLDERS, serials=wanted)
+    if tasks := {row.id for row in found if row.kind == "task"}:
+        # A task's runs can change until the task itself is locked.
+        found = [row for row in found if row.id not in tasks]
+        found += await _fetch(ledger, _BY_ID, ids=array(tasks))
+    return found
 
 
 async def serials_with_tag(ledger: Ledger, tag: str) -> list[int]:
-    rows = await ledger.fetch(
+    serials: list[int] = await ledger.fetch_value(
         """
         select array(select serial from {ns}.schedules
                      where tags is not null and tags @> array[%(tag)s] order by serial)
         """,
         tag=tag,
     )
-    serials: list[int] = rows[0][0]
     return serials
 
 
-async def _lock(ledger: Ledger, condition: str, **parameters: str) -> list[Schedule]:
-    # Always in the order of serials, so that two recorders seldom deadlock. The `+ 0` keeps the
-    # planner from walking the whole primary key to get that order.
-    rows = await ledger.fetch(
-        Prepared(
-            f"select {_LIVE} from {{ns}}.schedules where {condition} order by serial + 0 for update"
-        ),
-        **parameters,
-    )
-    return [Schedule(*row) for row in rows]
-
-
 async def latest_ended(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
-    """Call this after locking the live ones, which may have been ending at that moment."""
-    if not ids:
-        return []
-    rows = await ledger.fetch(
-        f"""
-        select {_ENDED} from {{ns}}.history where serial = any(array(
-            select (select max(serial) from {{ns}}.history where id = wanted and series = 0)
-            from unnest({_IDS}) wanted))
-        for share
-        """,
-        ids=as_json(ids),
-    )
-    return [Schedule(*row) for row in rows]
+    """Call this after locking the live rows, which may have been ending at that moment."""
+    return await _fetch(ledger, _LATEST_ENDED, ids=array(ids)) if ids else []
 
 
 async def ended_run(ledger: Ledger, schedule_id: str, run_id: str) -> Schedule | None:
-    rows = await ledger.fetch(
-        f"""
-        select {_ENDED} from {{ns}}.history where id = %(id)s and run_id = %(run_id)s
-        order by serial + 0 desc limit 1 for share
-        """,
-        id=schedule_id,
-        run_id=run_id,
-    )
-    return Schedule(*rows[0]) if rows else None
+    found = _lock_ended(_ended.id == schedule_id, _ended.run_id == run_id)
+    return await _last(ledger, found, unindexed(_ended.serial))
 
 
 async def last_failed_run(ledger: Ledger, series: Schedule) -> Schedule | None:
-    rows = await ledger.fetch(
-        f"""
-        select {_ENDED} from {{ns}}.history
-        where id = %(id)s and series = %(series)s and state || '' = 'failed'
-        order by serial desc limit 1 for share
-        """,
-        id=series.id,
-        series=series.serial,
-    )
-    return Schedule(*rows[0]) if rows else None
+    is_its_run = (_ended.id == series.id) & (series.serial == rows.PARENT_OR_0)
+    found = _lock_ended(is_its_run, unindexed(_ended.state) == "failed")
+    return await _last(ledger, found, _ended.serial)
+
+
+async def _last(
+    ledger: Ledger, found: sa.Select[Any], order: sa.ColumnElement[int]
+) -> Schedule | None:
+    return next(iter(await _fetch(ledger, found.order_by(order.desc()).limit(1))), None)
+
+
+async def _fetch(ledger: Ledger, statement: Statement, **parameters: str) -> list[Schedule]:
+    return [Schedule(*row) for row in await ledger.fetch(statement, **parameters)]

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator, Collection
 from typing import NamedTuple
 
 from dueline._base import limits
-from dueline._ledger.connection import Ledger, numbers
+from dueline._ledger.connection import Ledger
 from dueline._ledger.record import rejections
+from dueline._ledger.statements import array
 
 _BATCH_ROWS = 500
 _BATCH_BYTES = 4 * limits.MIB
@@ -61,7 +62,7 @@ async def remove(ledger: Ledger, entries: Collection[Entry]) -> None:
     if entries:
         await ledger.fetch(
             "delete from {ns}.outbox where number = any(%(numbers)s::bigint[])",
-            numbers=numbers(entry.number for entry in entries),
+            numbers=array(entry.number for entry in entries),
         )
 
 

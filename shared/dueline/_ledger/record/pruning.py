@@ -20,22 +20,22 @@ async def history(ledger: Ledger, state: str, keep_us: int, after: Place) -> tup
         """
         set local enable_sort = off;
         with seen as materialized (
-            select serial, ended_us, id, series, role from {ns}.history
+            select serial, ended_us, id, parent, kind from {ns}.history
             where state = %(state)s and (ended_us, serial) > (%(ended_us)s, %(serial)s)
               and ended_us < (select {now}) - %(keep_us)s
             order by ended_us, serial limit %(limit)s
         ), due as materialized (
             select serial from {ns}.history where serial = any(array(
                 select serial from seen where case
-                    when role = 'edge' then
-                        (select serial from {ns}.tasks where serial = seen.series) is null
-                    when series > 0 or %(state)s = 'failed' then true
+                    when kind = 'edge' then
+                        (select serial from {ns}.tasks where serial = seen.parent) is null
+                    when parent is not null or %(state)s = 'failed' then true
                     else (select serial from {ns}.history
-                          where id = seen.id and series = 0 and serial > seen.serial limit 1
-                         ) is not null
+                          where id = seen.id and coalesce(parent, 0) = 0 and serial > seen.serial
+                          limit 1) is not null
                       or (select serial from {ns}.history
                           where id = seen.id and state || '' = 'failed'
-                            and role is distinct from 'edge' limit 1) is null
+                            and kind <> 'edge' limit 1) is null
                     end))
             for update skip locked
         ), a as (delete from {ns}.history where serial = any(array(table due))),

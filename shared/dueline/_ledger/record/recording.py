@@ -5,14 +5,9 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from dueline._ledger.connection import Ledger
+from dueline._ledger.locks import SHARE_RECORDING, STOP_RECORDING
 from dueline._ledger.prepared import Prepared
 from dueline.errors import Unavailable
-
-_LOCK = "hashtext('dueline recording'), hashtext('{ns}')"
-# Batches share this lock. Whatever they rely on, the epoch or the place of the slots, is changed
-# only under the exclusive one. Unlike a row lock, it serves its waiters in order.
-SHARE_RECORDING = f"select pg_advisory_xact_lock_shared({_LOCK});"
-STOP_RECORDING = f"select pg_advisory_xact_lock({_LOCK});"
 
 _BEGIN = Prepared(SHARE_RECORDING + "select {now}, recorder_epoch, revision from {ns}.cluster")
 
@@ -38,7 +33,7 @@ class Recording:
             yield
 
     async def _read_layout(self) -> None:
-        [(shards, owners, gated)] = await self.ledger.fetch(
+        [(shards, owners, controlled)] = await self.ledger.fetch(
             """
             select array_agg(shard order by slot), array_agg(owner order by slot),
                    array(select queue from {ns}.queues where paused or gap_us > 0)
@@ -46,7 +41,7 @@ class Recording:
             """
         )
         self.shard_of_slot, self.owner_of_slot = tuple(shards), tuple(owners)
-        self.controlled_queues = frozenset(gated)
+        self.controlled_queues = frozenset(controlled)
 
 
 async def raise_epoch(ledger: Ledger) -> int:

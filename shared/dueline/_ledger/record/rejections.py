@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 
 from dueline._base.times import format_time
-from dueline._ledger.connection import Ledger, Row, as_json
+from dueline._ledger.connection import Ledger, Row
+from dueline._ledger.statements import as_json, insert_records, param, sql
+from dueline._ledger.tables import rejections
 from dueline._views.schedules import body_fields
 
 
@@ -21,21 +23,12 @@ class Rejection(msgspec.Struct):
     envelope: str | None = None  # JSON, for a message from a delayed exchange
 
 
-def add(ledger: Ledger, rejections: list[Rejection], now_us: int) -> None:
-    if rejections:
-        ledger.write(
-            """
-            insert into {ns}.rejections
-                (rejected_us, position, id, message_id, code, message, envelope, body)
-            select %(now_us)s, position, id, message_id, code, message, envelope,
-                   decode(body, 'base64')
-            from json_to_recordset(%(rows)s) given (
-                position integer, id text, message_id text, code text, message text,
-                envelope text, body text)
-            """,
-            rows=as_json(rejections),
-            now_us=now_us,
-        )
+_ADD = sql(insert_records(rejections, Rejection.__struct_fields__, rejected_us=param("now_us")))
+
+
+def add(ledger: Ledger, refused: list[Rejection], now_us: int) -> None:
+    if refused:
+        ledger.write(_ADD, rows=as_json(refused), now_us=now_us)
 
 
 async def latest(

@@ -1,260 +1,166 @@
-"""Write what the rules made of locked schedules. All of it runs inside a transaction."""
+"""Writes what the rules made of locked rows. All of it runs inside a transaction."""
 
 from collections.abc import Collection
+from operator import attrgetter
+from typing import Any
 
 import msgspec
+import sqlalchemy as sa
 
-from dueline._ledger.connection import Ledger, as_json, column, numbers
+from dueline._commands import Create
+from dueline._ledger import rows
+from dueline._ledger.connection import Ledger
 from dueline._ledger.prepared import Prepared
-from dueline._model.options import NO_OPTIONS, encode_options
+from dueline._ledger.statements import (
+    BulkInsert,
+    among,
+    array,
+    as_json,
+    insert_records,
+    param,
+    records,
+    sql,
+    unindexed,
+)
+from dueline._ledger.tables import INHERITED, failures, history, schedules
+from dueline._model.options import encode_options
 from dueline._model.schedule import Schedule
 from dueline._protocol.messages import Outcome
-from dueline._rules.commands import Book
+from dueline._rules.changes import Armed
 from dueline._rules.outcomes import Failure
 
-_GIVEN = """
-    json_to_recordset(%(rows)s) given (
-        serial bigint, due_us bigint, wake_us bigint, state text, version bigint, holds_id boolean,
-        stopped_by text, epoch bigint, leased boolean, attempts integer, attempts_forgiven integer,
-        interruptions integer, deferrals integer, started_us bigint, error text, repeat text,
-        has_turn boolean)
-"""
+_NOW_US = param("now_us")
+_CHOSEN = among(schedules.c.serial, "serials")
+
+_FIXED = {*INHERITED, "serial", "kind", "parent", "run_id", "is_tick", "created_us", "dispatch"}
+_CHANGING = [it for it in Schedule.__struct_fields__ if it in schedules.c and it not in _FIXED]
+"""The columns that the rules may change."""
+
+# Most rows end, so it pays to send only the fields that the history keeps.
+_KEPT = ["serial", *(name for name in _CHANGING if name in history.c)]
+_ENDED: Any = list[msgspec.defstruct("Ended", _KEPT, gc=False)]  # type: ignore[misc]
+
+_FROM_ROW = ("serial", "kind", "id", "slot", "run_id", "key", "due_us", "repeat")
+_FROM_COMMAND = ("activity", "queue", "payload")
+_WORKED_OUT = ("wake_us", "holds_id", "parked", "tags", "options", "expires_us", "created_us")
+_INSERT = BulkInsert(schedules, (*_FROM_ROW, *_FROM_COMMAND, *_WORKED_OUT))
+
+_RUN = ("serial", "kind", "parent", "run_id", "due_us", "wake_us", "state", "version")
 
 
-class _Ended(msgspec.Struct, omit_defaults=True, gc=False):
-    """What may have changed in a row since it was read."""
+def _insert_runs(*own: str) -> Prepared:
+    insert = rows.insert_runs(
+        schedules, records(schedules, (*_RUN, *own)), _CHOSEN, created_us=_NOW_US
+    )
+    return Prepared(sql(insert))
 
-    serial: int
-    version: int
-    due_us: int
-    state: str
-    attempts: int
-    started_us: int | None = None
-    interruptions: int = 0
-    error: str | None = None
-    repeat: str | None = None
+
+def _update() -> Prepared:
+    given = records(schedules, ("serial", *_CHANGING)).c
+    error = sa.func.coalesce(given.error, schedules.c.error)
+    values = {name: given[name] for name in _CHANGING} | {"error": error, "parked": sa.null()}
+    update = sa.update(schedules).where(_CHOSEN, schedules.c.serial == given.serial).values(values)
+    return Prepared(sql(update))
+
+
+def _move(source: sa.Table, target: sa.Table) -> Prepared:
+    changing = [name for name in _CHANGING if name in target.c]
+    given = records(schedules, ("serial", *changing)).c
+    deleted = rows.delete(source, among(source.c.serial, "serials"))
+    error = sa.case((given.state != "succeeded", sa.func.coalesce(given.error, deleted.c.error)))
+    values: dict[str, Any] = {name: given[name] for name in changing} | {"error": error}
+    values |= {"ended_us": _NOW_US} if target is history else {}
+    return Prepared(sql(rows.move(deleted, target, deleted.c.serial == given.serial, **values)))
+
+
+_INSERT_TRIGGERED, _INSERT_ARMED = _insert_runs(), _insert_runs("activity", "queue", "options")
+_UPDATE, _END, _RESTORE = _update(), _move(schedules, history), _move(history, schedules)
+_RESERVE = Prepared("select json_agg(nextval('{ns}.serials')) from generate_series(1, %(count)s)")
+_DISCARD = sql(sa.delete(schedules).where(_CHOSEN))
+_ADD_FAILURES = sql(insert_records(failures, Failure.__struct_fields__, ended_us=_NOW_US))
+_CORRECT_MISSED = sql(
+    sa.update(history)
+    .where(among(history.c.serial, "serials"), among(unindexed(history.c.run_id), "run_ids"))
+    .where(unindexed(history.c.state) == "missed")
+    .values(state="succeeded", attempts=history.c.attempts + 1, error=sa.null())
+)
 
 
 async def reserve_serials(ledger: Ledger, count: int) -> list[int]:
-    if not count:
-        return []
-    rows = await ledger.fetch(
-        Prepared("select json_agg(nextval('{ns}.serials')) from generate_series(1, %(count)s)"),
-        count=count,
-    )
-    serials: list[int] = rows[0][0]
-    return serials
+    reserved: list[int] = await ledger.fetch_value(_RESERVE, count=count) if count else []
+    return reserved
 
 
-def write_book(ledger: Ledger, book: Book, now_us: int, parked: Collection[int]) -> None:
-    """Old uses of an id go before new ones, because only one may hold it at a time.
-
-    The new rows in `parked` go straight to wait for their queue.
-    """
-    # A triggered run copies its series, so it goes in while that is there to copy.
-    of_new = [run for run in book.triggered if run.series in book.created]
-    _insert_triggered(ledger, [r for r in book.triggered if r.series not in book.created], now_us)
-    if book.discarded:
-        ledger.write(
-            "delete from {ns}.schedules where serial = any(%(serials)s::bigint[])",
-            serials=numbers(schedule.serial for schedule in book.discarded),
-        )
-    save(ledger, [row for row in book.changed.values() if row.series not in book.created], now_us)
-    if book.created:
-        _insert(ledger, book, now_us, parked)
-        _insert_triggered(ledger, of_new, now_us)
-        new_rows = [*(new for new, _ in book.created.values()), *of_new]
-        save(ledger, [new for new in new_rows if new.version > 1], now_us)
-
-
-def _insert(ledger: Ledger, book: Book, now_us: int, parked: Collection[int]) -> None:
-    """Not with COPY: no timeout frees the locks of a client that freezes in the middle of one.
-
-    The usual value of a column travels as null, since a column of nulls costs nothing to send.
-    """
-    rows = [new for new, _ in book.created.values()]
-    commands = [command for _, command in book.created.values()]
-    activities, one_activity = _varied_or_one([it.activity for it in commands])
-    queues, one_queue = _varied_or_one([it.queue for it in commands])
-    ledger.write(
-        Prepared("""
-        insert into {ns}.schedules (serial, slot, due_us, wake_us, created_us, holds_id, id, run_id,
-                                    options, payload, activity, queue, tags, repeat, key, parked,
-                                    role, expires_us)
-        select serial, slot, due_us, case when role is null then coalesce(wake_us, due_us) end,
-               %(now_us)s, coalesce(holds_id, true), id, run_id, coalesce(options, '{}'),
-               coalesce(decode(payload, 'base64'), 'null'), coalesce(activity, %(one_activity)s),
-               coalesce(queue, %(one_queue)s),
-               case when tags is not null then array(select json_array_elements_text(tags)) end,
-               repeat, key, parked, role, expires_us
-        from (select unnest(%(serials)s::bigint[]), unnest(%(slots)s::smallint[]),
-                     unnest(%(dues)s::bigint[]), unnest(%(wakes)s::bigint[]),
-                     unnest(%(holders)s::boolean[]), unnest(%(ids)s::text[]),
-                     unnest(%(run_ids)s::text[]), unnest(%(options)s::text[]),
-                     unnest(%(payloads)s::text[]), unnest(%(activities)s::text[]),
-                     unnest(%(queues)s::text[]), unnest(%(tags)s::json[]),
-                     unnest(%(repeats)s::text[]), unnest(%(keys)s::text[]),
-                     unnest(%(parked)s::text[]), unnest(%(roles)s::text[]),
-                     unnest(%(expiries)s::bigint[])
-        ) new (serial, slot, due_us, wake_us, holds_id, id, run_id, options, payload, activity,
-               queue, tags, repeat, key, parked, role, expires_us)
-        """),
-        serials=column([it.serial for it in rows]),
-        slots=column([it.slot for it in rows]),
-        dues=column([it.due_us for it in rows]),
-        wakes=column([None if it.wake_us == it.due_us else it.wake_us for it in rows]),
-        holders=column([None if it.holds_id and it.live else False for it in rows]),
-        ids=column([it.id for it in rows]),
-        run_ids=column([it.run_id for it in rows]),
-        options=column(
-            [None if it.options is NO_OPTIONS else encode_options(it.options) for it in commands]
-        ),
-        payloads=column([None if it.payload == b"null" else it.payload for it in commands]),
-        activities=activities,
-        one_activity=one_activity,
-        queues=queues,
-        one_queue=one_queue,
-        tags=column([as_json(it.tags) if it.tags else None for it in commands]),
-        repeats=column([it.repeat for it in rows]),
-        keys=column([it.key for it in rows]),
-        parked=column(["queue" if it.serial in parked else None for it in rows]),
-        roles=column([it.role for it in rows]),
-        expiries=column([it.options.expires_us for it in commands]),
-        now_us=now_us,
-    )
-
-
-def _varied_or_one(names: list[str | None]) -> tuple[str, str | None]:
-    """A column, or else an empty one and the name that every row has."""
-    return (column([]), names[0]) if names.count(names[0]) == len(names) else (column(names), None)
-
-
-def _insert_triggered(ledger: Ledger, runs: list[Schedule], now_us: int) -> None:
-    if not runs:
+def insert(
+    ledger: Ledger, created: Collection[tuple[Schedule, Create]], parked: set[int], now_us: int
+) -> None:
+    """Each row goes in as `scheduled`. Those in `parked` wait for their queue from the start."""
+    if not created:
         return
-    ledger.write(
-        """
-        insert into {ns}.schedules (serial, series, holds_id, run_id, due_us, wake_us, created_us,
-                                    id, slot, key, expires_us, activity, queue, tags, options,
-                                    payload)
-        select run.serial, run.series, false, run.run_id, %(now_us)s, %(now_us)s, %(now_us)s,
-               id, slot, key, expires_us, activity, queue, tags, options, payload
-        from json_to_recordset(%(rows)s) run (serial bigint, series bigint, run_id text)
-        join {ns}.schedules s on s.serial = run.series
-        where s.serial = any(%(series)s::bigint[])
-        """,
-        rows=as_json(runs),
-        series=numbers({run.series for run in runs}),
-        now_us=now_us,
-    )
+    new, commands = zip(*created, strict=True)
+    columns = {name: list(map(attrgetter(name), new)) for name in _FROM_ROW}
+    columns |= {name: list(map(attrgetter(name), commands)) for name in _FROM_COMMAND}
+    columns |= {
+        "wake_us": [None if it.kind == "task" else it.wake_us or it.due_us for it in new],
+        "holds_id": [it.holds_id and it.live for it in new],
+        "parked": ["queue" if it.serial in parked else None for it in new],
+        "tags": [it.tags or None for it in commands],
+        "options": [encode_options(it.options) for it in commands],
+        "expires_us": [it.options.expires_us for it in commands],
+        "created_us": [now_us],
+    }
+    ledger.write(_INSERT.sql, **_INSERT.parameters(columns))
 
 
-def save(ledger: Ledger, schedules: Collection[Schedule], now_us: int) -> None:
-    """Write locked schedules back. Those that have ended move to the history."""
-    if ended := [schedule for schedule in schedules if not schedule.live]:
-        _end(ledger, ended, now_us)
-    if live := [schedule for schedule in schedules if schedule.live]:
-        _update(ledger, live)
+def insert_triggered(ledger: Ledger, runs: list[Schedule], now_us: int) -> None:
+    """Each run goes in as `scheduled`, while its series is still there to inherit from."""
+    if runs:
+        new = [msgspec.structs.replace(it, state="scheduled", wake_us=it.due_us) for it in runs]
+        parents = array({run.parent for run in runs})
+        ledger.write(_INSERT_TRIGGERED, rows=as_json(new), serials=parents, now_us=now_us)
 
 
-def _update(ledger: Ledger, schedules: list[Schedule]) -> None:
-    ledger.write(
-        Prepared(f"""
-        update {{ns}}.schedules s
-        set (due_us, wake_us, state, version, holds_id, stopped_by, epoch, leased, attempts,
-             attempts_forgiven, interruptions, deferrals, started_us, error, repeat, has_turn,
-             parked)
-          = (given.due_us, given.wake_us, given.state, given.version, given.holds_id,
-             given.stopped_by, given.epoch, given.leased, given.attempts, given.attempts_forgiven,
-             given.interruptions, given.deferrals, given.started_us, coalesce(given.error, s.error),
-             given.repeat, given.has_turn, null)
-        from {_GIVEN}
-        where s.serial = any(%(serials)s::bigint[]) and s.serial = given.serial
-        """),
-        rows=as_json(schedules),
-        serials=numbers(schedule.serial for schedule in schedules),
-    )
+def insert_armed(ledger: Ledger, armed: Collection[Armed], now_us: int) -> None:
+    if armed:
+        new = [
+            msgspec.structs.asdict(run)
+            | {"activity": activity, "queue": queue, "options": encode_options(options)}
+            for run, activity, queue, options in armed
+        ]
+        parents = array({it.run.parent for it in armed})
+        ledger.write(_INSERT_ARMED, rows=as_json(new), serials=parents, now_us=now_us)
 
 
-def _end(ledger: Ledger, schedules: list[Schedule], now_us: int) -> None:
-    ended = [
-        _Ended(
-            it.serial,
-            it.version,
-            it.due_us,
-            it.state,
-            it.attempts,
-            it.started_us,
-            it.interruptions,
-            it.error,
-            it.repeat,
-        )
-        for it in schedules
-    ]
-    ledger.write(
-        Prepared("""
-        with gone as (
-            delete from {ns}.schedules where serial = any(%(serials)s::bigint[]) returning *)
-        insert into {ns}.history (serial, version, due_us, created_us, started_us, ended_us,
-                                    dispatch, attempts, interruptions, slot, state, id, run_id,
-                                    activity, queue, tags, error, options, payload, series, repeat,
-                                    key, role)
-        select serial, given.version, given.due_us, created_us, given.started_us, %(now_us)s,
-               dispatch, given.attempts, coalesce(given.interruptions, 0), slot, given.state, id,
-               run_id, activity, queue, tags,
-               case when given.state <> 'succeeded' then coalesce(given.error, gone.error) end,
-               options, payload, series, given.repeat, key, role
-        from gone join json_to_recordset(%(rows)s) given (
-            serial bigint, version bigint, due_us bigint, state text, attempts integer,
-            started_us bigint, interruptions integer, error text, repeat text) using (serial)
-        """),
-        rows=as_json(ended),
-        serials=numbers(schedule.serial for schedule in schedules),
-        now_us=now_us,
-    )
+def save(ledger: Ledger, changed: Collection[Schedule], now_us: int) -> None:
+    """Write rows back. Those that have ended move to the history."""
+    ended = msgspec.convert([it for it in changed if not it.live], _ENDED, from_attributes=True)
+    _write(ledger, _END, ended, now_us=now_us)
+    _write(ledger, _UPDATE, [row for row in changed if row.live])
 
 
-def restore(ledger: Ledger, schedule: Schedule) -> None:
-    """Move a revived schedule from the history back among the live."""
-    ledger.write(
-        """
-        with gone as (delete from {ns}.history where serial = %(serial)s returning *)
-        insert into {ns}.schedules (serial, version, due_us, wake_us, created_us, started_us,
-                                    dispatch, attempts, attempts_forgiven, slot, holds_id, id,
-                                    run_id, activity, queue, tags, error, options, payload, series,
-                                    key, role)
-        select serial, %(version)s, due_us, %(wake_us)s, created_us, started_us,
-               dispatch, %(attempts)s, %(attempts_forgiven)s, slot, %(holds_id)s, id,
-               run_id, activity, queue, tags, error, options, payload, series, key, role
-        from gone
-        """,
-        **msgspec.structs.asdict(schedule),
-    )
+def restore(ledger: Ledger, restored: list[Schedule]) -> None:
+    """Move rows from the history back among the live."""
+    _write(ledger, _RESTORE, restored)
 
 
-def add_failures(ledger: Ledger, failures: list[Failure], now_us: int) -> None:
-    if failures:
-        ledger.write(
-            """
-            insert into {ns}.failures (serial, attempt, started_us, ended_us, error)
-            select serial, attempt, started_us, %(now_us)s, error
-            from json_to_recordset(%(rows)s)
-                given (serial bigint, attempt integer, started_us bigint, error text)
-            """,
-            rows=as_json(failures),
-            now_us=now_us,
-        )
+def discard(ledger: Ledger, discarded: list[Schedule]) -> None:
+    if discarded:
+        ledger.write(_DISCARD, serials=array(row.serial for row in discarded))
+
+
+def add_failures(ledger: Ledger, failed: list[Failure], now_us: int) -> None:
+    if failed:
+        ledger.write(_ADD_FAILURES, rows=as_json(failed), now_us=now_us)
 
 
 def correct_missed(ledger: Ledger, successes: list[Outcome]) -> None:
     """A second copy of a run can expire while the first, thought lost, goes on to succeed."""
-    if successes:
-        ledger.write(
-            """
-            update {ns}.history set state = 'succeeded', attempts = attempts + 1, error = null
-            where serial = any(%(serials)s::bigint[]) and state || '' = 'missed'
-              and run_id = any(array(select json_array_elements_text(%(run_ids)s)))
-            """,
-            serials=numbers(outcome.ticket.serial for outcome in successes),
-            run_ids=as_json([outcome.ticket.run_id for outcome in successes]),
-        )
+    if tickets := [outcome.ticket for outcome in successes]:
+        numbers, run_ids = array(it.serial for it in tickets), array(it.run_id for it in tickets)
+        ledger.write(_CORRECT_MISSED, serials=numbers, run_ids=run_ids)
+
+
+def _write(ledger: Ledger, statement: str, changed: list[Any], **more: int) -> None:
+    if changed:
+        numbers = array([row.serial for row in changed])
+        ledger.write(statement, rows=as_json(changed), serials=numbers, **more)

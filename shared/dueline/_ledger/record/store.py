@@ -1,4 +1,4 @@
-"""The ledger as the clerk's store, for one transaction. It notes what the nodes must hear of."""
+"""The ledger as the store of one batch. It also notes what the nodes must hear of."""
 
 import time
 from collections.abc import Collection, Iterable
@@ -12,8 +12,9 @@ from dueline._model.graph import Graph
 from dueline._model.schedule import Schedule
 from dueline._model.task import Workflows
 from dueline._protocol.messages import Outcome, Timer, timer_of
-from dueline._rules.commands import Book
-from dueline._rules.declarations import Declared
+from dueline._rules.changes import Changes
+from dueline._rules.commands.declare import Declared
+from dueline._rules.eligibility import waits_for
 from dueline._rules.outcomes import Failure
 from dueline._views.schedules import View
 
@@ -28,8 +29,8 @@ class LedgerStore:
         self._now_us = recording.now_us
         self._controlled = set(recording.controlled_queues)
         self._spoke_at = time.monotonic()
-        self._keys_left: set[str] = set()
-        self._to_place: set[int] = set()
+        self._keys_to_pass_on: set[str] = set()
+        self._may_wait: set[int] = set()
         self.timers: dict[int, tuple[int, Timer]] = {}
         """By serial: a row's slot, and its timer as it now stands."""
         self.parked: dict[str, int] = {}
@@ -38,10 +39,10 @@ class LedgerStore:
 
     async def finish(self) -> None:
         """Call this last: it settles who is next for each key."""
-        for slot, timer in await parking.pass_turns(self._ledger, self._keys_left):
+        for slot, timer in await parking.pass_turns(self._ledger, self._keys_to_pass_on):
             self.timers[timer[1]] = slot, timer
-        if self._to_place:
-            parked = await parking.park(self._ledger, self._to_place)
+        if self._may_wait:
+            parked = await parking.park(self._ledger, self._may_wait)
             for serial in parked.serials:
                 self.timers.pop(serial, None)
             for queue, wake_us in parked.first_us.items():
@@ -80,33 +81,47 @@ class LedgerStore:
             await self._ledger.keep_alive()
             self._spoke_at = time.monotonic()
 
-    def write_book(self, book: Book) -> None:
-        parked = set()
-        for new, command in book.created.values() if self._controlled else ():
-            if (
-                command.queue in self._controlled
-                and new.version == 1
-                and not (new.key or new.repeat)
-            ):
-                parked.add(new.serial)
-                self._note_parked(command.queue, new.due_us)
-        tasks.write_payloads(self._ledger, book)
-        schedules.write_book(self._ledger, book, self._now_us, parked)
-        tasks.write(self._ledger, book, self._now_us)
-        self._note_changed([*book.changed.values(), *book.discarded])
-        self._note(new for new, _ in book.created.values() if new.serial not in parked)
-        self._note([*book.triggered, *(armed.run for armed in book.armed.values())])
-        self._to_place.update(
-            n for n, armed in book.armed.items() if armed.queue in self._controlled
+    def write(self, changes: Changes) -> None:
+        """The order matters. An id's old use lets go before the new one takes the id. A parent is
+        in place, with its latest payload, while its new runs inherit from it.
+        """
+        ledger, now_us, created = self._ledger, self._now_us, changes.created
+        new_rows, parked = [row for row, _ in created.values()], self._parked_at_once(changes)
+        triggered = [run for runs in changes.triggered.values() for run in runs]
+        of_new = [run for run in triggered if run.parent in created]
+        schedules.restore(ledger, changes.restored)
+        tasks.write_payloads(ledger, changes.payloads)
+        schedules.insert_triggered(
+            ledger, [r for r in triggered if r.parent not in created], now_us
         )
+        schedules.discard(ledger, changes.discarded)
+        changed = [row for row in changes.changed.values() if row.parent not in created]
+        schedules.save(ledger, changed, now_us)
+        schedules.insert(ledger, created.values(), parked, now_us)
+        schedules.insert_triggered(ledger, of_new, now_us)
+        schedules.save(ledger, [row for row in new_rows + of_new if row.version > 1], now_us)
+        schedules.insert_armed(ledger, changes.armed.values(), now_us)
+        tasks.write(ledger, changes, now_us)
+
+        self._note_changed([*changes.changed.values(), *changes.discarded])
+        self._note(row for row in new_rows if row.serial not in parked)
+        self._note([*changes.restored, *triggered, *(it.run for it in changes.armed.values())])
+        self._may_wait.update(n for n, it in changes.armed.items() if it.queue in self._controlled)
+
+    def _parked_at_once(self, changes: Changes) -> set[int]:
+        """The new rows that are known to wait for their queue. It spares each a second write."""
+        parked = set()
+        for row, command in changes.created.values() if self._controlled else ():
+            is_open = command.queue not in self._controlled
+            obstacle = waits_for(row, is_first_for_key=False, queue_is_open=is_open)
+            if obstacle == "queue" and row.version == 1:
+                parked.add(row.serial)
+                self._note_parked(command.queue or "", row.due_us)
+        return parked
 
     def save(self, changed: Collection[Schedule]) -> None:
         schedules.save(self._ledger, changed, self._now_us)
         self._note_changed(changed)
-
-    def restore(self, schedule: Schedule) -> None:
-        schedules.restore(self._ledger, schedule)
-        self._note([schedule])
 
     def add_failures(self, failures: list[Failure]) -> None:
         schedules.add_failures(self._ledger, failures, self._now_us)
@@ -125,9 +140,7 @@ class LedgerStore:
 
     async def control_queue(self, command: ControlQueue) -> None:
         self.reload_revision = await queues.control(self._ledger, command)
-        self._controlled.add(
-            command.queue
-        )  # if it is open now, its gate lets them straight through
+        self._controlled.add(command.queue)  # if it is open, nodes admit its runs at once
 
     async def workflows(self, serials: Collection[int], names: Collection[str]) -> Workflows:
         return await tasks.load(self._ledger, serials, names)
@@ -139,14 +152,14 @@ class LedgerStore:
         return await tasks.awaiting_graph(self._ledger, workflow, limit)
 
     def _note_changed(self, rows: Collection[Schedule]) -> None:
-        self._keys_left.update(row.key for row in rows if row.key and not row.has_turn)
+        self._keys_to_pass_on.update(row.key for row in rows if row.key and not row.has_turn)
         self._note(rows)
 
     def _note(self, rows: Iterable[Schedule]) -> None:
         for row in rows:
             if row.key and row.live and not row.has_turn:
-                self._to_place.add(row.serial)
-            if row.epoch is not None or row.role == "task":  # no node has a timer for it
+                self._may_wait.add(row.serial)
+            if row.epoch is not None or row.kind == "task":  # no node has a timer for it
                 continue
             if row.wake_us is not None or len(self.timers) < _MOST_TIMERS_TO_DROP:
                 self.timers[row.serial] = row.slot, timer_of(row)

@@ -1,4 +1,4 @@
-"""Ends the runs that simply succeeded, which are most, at half the cost of settling them.
+"""Ends the one-offs that simply succeeded, which are most runs, at half the usual cost.
 
 It writes exactly what `dueline._rules.outcomes.settle` would, and leaves all else to that.
 """
@@ -7,9 +7,13 @@ import contextlib
 from collections import Counter
 
 import msgspec
+import sqlalchemy as sa
 
-from dueline._ledger.connection import Conflict, Ledger, Refused, column
+from dueline._ledger import rows
+from dueline._ledger.connection import Conflict, Ledger, Refused
 from dueline._ledger.prepared import Prepared
+from dueline._ledger.statements import NOW, among, array, param, sql, unindexed
+from dueline._ledger.tables import history, schedules
 from dueline._protocol.messages import Kind, Outcome
 
 
@@ -19,27 +23,34 @@ class Succeeded(msgspec.Struct, gc=False):
     late_us: int  # of a first attempt, and else 0
 
 
-# It takes its locks in no order, so it gives way well before anyone is taken to be deadlocked.
-_END = Prepared("""
-    set local lock_timeout = '200ms';
-    with gone as (
-        delete from {ns}.schedules s
-        using unnest(%(serials)s::bigint[], %(run_ids)s::text[], %(starts)s::bigint[])
-            given (serial, run_id, started_us)
-        where s.serial = any(%(serials)s::bigint[]) and s.serial = given.serial
-          and s.run_id = given.run_id and state = 'dispatched' and epoch is not null
-          and holds_id and series = 0 and num_nonnulls(key, role, repeat) = 0
-        returning s.serial, version, due_us, created_us, given.started_us, dispatch, attempts,
-                  slot, id, s.run_id, activity, queue, tags, options, payload)
-    insert into {ns}.history (serial, version, due_us, created_us, started_us, ended_us, dispatch,
-                              attempts, interruptions, slot, state, id, run_id, activity, queue,
-                              tags, options, payload)
-    select serial, version + 1, due_us, created_us, started_us, (select {now}), dispatch,
-           attempts + 1, 0, slot, 'succeeded', id, run_id, activity, queue, tags, options, payload
-    from gone
-    returning serial, id, case when attempts = 1 and started_us > 0
-                               then started_us - greatest(due_us, created_us) else 0 end
-    """)
+def _end() -> sa.ClauseElement:
+    run = schedules.c
+    arrays = param("serials", "bigint[]"), param("run_ids", "text[]"), param("starts", "bigint[]")
+    given = sa.func.unnest(*arrays).table_valued("serial", "run_id", "start_us").render_derived().c
+    deleted = rows.delete(
+        schedules,
+        among(run.serial, "serials") & (run.serial == given.serial) & (run.run_id == given.run_id),
+        (run.state == "dispatched") & run.epoch.is_not(None),
+        (unindexed(run.kind) == "one_off") & run.holds_id & run.key.is_(None),
+        also=[given.start_us],
+    )
+    late_us = """case when attempts = 1 and started_us > 0
+                      then started_us - greatest(due_us, created_us) else 0 end"""
+    return rows.move(
+        deleted,
+        history,
+        state=sa.literal("succeeded"),
+        version=deleted.c.version + 1,
+        attempts=deleted.c.attempts + 1,
+        interruptions=sa.literal(0),
+        error=sa.null(),
+        started_us=deleted.c.start_us,
+        ended_us=sa.select(NOW).scalar_subquery(),
+    ).returning(history.c.serial, history.c.id, sa.literal_column(late_us))
+
+
+# It takes its locks in no order, so it gives way well before PostgreSQL would see a deadlock.
+_END = Prepared(f"set local lock_timeout = '200ms'; {sql(_end())}")
 
 
 async def end_plain(
@@ -55,12 +66,12 @@ async def end_plain(
     ended: list[Succeeded] = []
     if plain:
         with contextlib.suppress(Conflict, Refused):
-            rows = await ledger.fetch(
+            found = await ledger.fetch(
                 _END,
-                serials=column([it.ticket.serial for it in plain]),
-                run_ids=column([it.ticket.run_id for it in plain]),
-                starts=column([it.started_us for it in plain]),
+                serials=array([it.ticket.serial for it in plain]),
+                run_ids=array([it.ticket.run_id for it in plain]),
+                starts=array([it.started_us for it in plain]),
             )
-            ended = [Succeeded(*row) for row in rows]
+            ended = [Succeeded(*row) for row in found]
     serials = {run.serial for run in ended}
     return ended, [outcome for outcome in outcomes if outcome.ticket.serial not in serials]

@@ -3,34 +3,51 @@
 import hashlib
 from collections.abc import Collection
 
-import msgspec
+import sqlalchemy as sa
 
-from dueline._ledger.connection import Ledger, as_json, numbers
+from dueline._ledger.connection import Ledger
 from dueline._ledger.prepared import Prepared
+from dueline._ledger.statements import (
+    among,
+    array,
+    as_json,
+    insert_records,
+    or_update,
+    records,
+    sql,
+)
+from dueline._ledger.tables import history, schedules, steps, tasks
 from dueline._model.graph import Graph, decode_graph
-from dueline._model.options import encode_options
 from dueline._model.task import UNREGISTERED, Workflows, decode_task
 from dueline._rules.changes import Changes
+
+_LOAD = Prepared("""
+    with found as materialized (
+        select serial, workflow, version, task from {ns}.tasks
+        where serial = any(%(serials)s::bigint[]))
+    select serial, null, version, false, task from found
+    union all
+    select null, name, version, is_current, graph from {ns}.workflows
+    where name = any(array(select workflow from found) || %(names)s::text[])
+      and (is_current or (name, version) in (select workflow, version from found))
+""")
+_SAVE = Prepared(sql(or_update(insert_records(tasks, tasks.c.keys()))))
+_ADD_STEPS = Prepared(sql(insert_records(steps, steps.c.keys())))
+_given = records(schedules, ("serial", "payload")).c
+_SET_PAYLOADS = Prepared(
+    sql(
+        sa.update(schedules)
+        .where(among(schedules.c.serial, "serials"), schedules.c.serial == _given.serial)
+        .values(payload=_given.payload)
+    )
+)
 
 
 async def load(ledger: Ledger, serials: Collection[int], names: Collection[str]) -> Workflows:
     """These tasks with their graphs, and the current graph of each of these workflows."""
-    rows = await ledger.fetch(
-        Prepared("""
-        with found as materialized (
-            select * from {ns}.tasks where serial = any(%(serials)s::bigint[]))
-        select serial, null, version, false, task from found
-        union all
-        select null, name, version, is_current, graph from {ns}.workflows
-        where name = any(array(select workflow from found
-                               union select json_array_elements_text(%(names)s)))
-          and (is_current or (name, version) in (select workflow, version from found))
-        """),
-        serials=numbers(serials),
-        names=as_json(names),
-    )
     workflows = Workflows()
-    for serial, name, version, is_current, text in rows:
+    found = await ledger.fetch(_LOAD, serials=array(serials), names=array(names))
+    for serial, name, version, is_current, text in found:
         if serial is not None:
             workflows.tasks[serial] = decode_task(text)
             continue
@@ -43,7 +60,7 @@ async def load(ledger: Ledger, serials: Collection[int], names: Collection[str])
 async def register(ledger: Ledger, graph: Graph, *, as_current: bool) -> int:
     """Return its version, which is new only if the graph is. Only the active recorder does this."""
     text = graph.encode()
-    [(version,)] = await ledger.fetch(
+    version: int = await ledger.fetch_value(
         """
         insert into {ns}.workflows (name, version, registered_us, digest, graph)
         select %(name)s, coalesce(max(version), 0) + 1, {now}, %(digest)s, %(graph)s
@@ -58,101 +75,31 @@ async def register(ledger: Ledger, graph: Graph, *, as_current: bool) -> int:
         digest=hashlib.sha256(text.encode()).hexdigest()[:32],
         as_current=as_current,
     )
-    return int(version)
+    return version
 
 
 async def awaiting_graph(ledger: Ledger, workflow: str, limit: int) -> list[int]:
-    rows = await ledger.fetch(
-        """
-        select serial from {ns}.tasks
-        where workflow = %(workflow)s and version = %(version)s and stage = ''
-          and state in ('scheduled', 'paused')
-        limit %(limit)s
-        """,
-        workflow=workflow,
-        version=UNREGISTERED,
-        limit=limit,
-    )
-    return [serial for (serial,) in rows]
+    waiting = sa.select(tasks.c.serial).filter_by(workflow=workflow, version=UNREGISTERED, stage="")
+    live = waiting.where(tasks.c.state.in_(["scheduled", "paused"]))
+    return [serial for (serial,) in await ledger.fetch(live.limit(limit))]
 
 
-def write_payloads(ledger: Ledger, changes: Changes) -> None:
-    """Before the rows are saved, since a task that has ended takes its payload to the history."""
-    if changes.payloads:
-        ledger.write(
-            Prepared("""
-            update {ns}.schedules s set payload = decode(given.value, 'base64')
-            from json_each_text(%(payloads)s) given
-            where s.serial = any(%(serials)s::bigint[]) and s.serial = given.key::bigint
-            """),
-            payloads=as_json(changes.payloads),
-            serials=numbers(changes.payloads),
-        )
+def write_payloads(ledger: Ledger, payloads: dict[int, bytes]) -> None:
+    if payloads:
+        given = [{"serial": serial, "payload": payload} for serial, payload in payloads.items()]
+        ledger.write(_SET_PAYLOADS, rows=as_json(given), serials=array(payloads))
 
 
 def write(ledger: Ledger, changes: Changes, now_us: int) -> None:
-    """After the rows are saved, since a run that is armed copies its task's."""
     if changes.tasks:
-        _save(ledger, changes)
-    if changes.armed:
-        _arm(ledger, changes, now_us)
+        saved = [
+            {"serial": serial, "version": task.version, "workflow": task.workflow}
+            | {"stage": task.stage or "", "state": row.state, "task": as_json(task)}
+            for serial, (row, task) in changes.tasks.items()
+        ]
+        ledger.write(_SAVE, rows=as_json(saved))
     if changes.given_up:
-        ledger.write(
-            """
-            update {ns}.history set state = 'cancelled', ended_us = %(now_us)s
-            where serial = any(%(serials)s::bigint[])
-            """,
-            serials=numbers(changes.given_up),
-            now_us=now_us,
-        )
+        given_up = sa.update(history).where(history.c.serial.in_(changes.given_up))
+        ledger.write(given_up.values(state="cancelled", ended_us=now_us))
     if changes.steps:
-        ledger.write(
-            Prepared("""
-            insert into {ns}.steps
-            select * from json_populate_recordset(null::{ns}.steps, %(rows)s)
-            """),
-            rows=as_json(changes.steps),
-        )
-
-
-def _save(ledger: Ledger, changes: Changes) -> None:
-    rows = [
-        {"serial": serial, "version": task.version, "workflow": task.workflow, "state": row.state}
-        | {"stage": task.stage or "", "task": msgspec.json.encode(task).decode()}
-        for serial, (row, task) in changes.tasks.items()
-    ]
-    ledger.write(
-        Prepared("""
-        insert into {ns}.tasks select * from json_populate_recordset(null::{ns}.tasks, %(rows)s)
-        on conflict (serial) do update
-        set (version, stage, state, task)
-          = (excluded.version, excluded.stage, excluded.state, excluded.task)
-        """),
-        rows=as_json(rows),
-    )
-
-
-def _arm(ledger: Ledger, changes: Changes, now_us: int) -> None:
-    rows = [
-        msgspec.structs.asdict(run)
-        | {"activity": activity, "queue": queue, "options": encode_options(options)}
-        for run, activity, queue, options in changes.armed.values()
-    ]
-    ledger.write(
-        Prepared("""
-        insert into {ns}.schedules (serial, series, role, holds_id, version, state, run_id, due_us,
-                                    wake_us, created_us, activity, queue, options, id, slot, tags,
-                                    payload)
-        select run.serial, run.series, 'edge', false, run.version, run.state, run.run_id,
-               run.due_us, run.wake_us, %(now_us)s, run.activity, run.queue, run.options, id, slot,
-               tags, payload
-        from json_to_recordset(%(rows)s) run (
-            serial bigint, series bigint, version bigint, state text, run_id text, due_us bigint,
-            wake_us bigint, activity text, queue text, options text)
-        join {ns}.schedules task on task.serial = run.series
-        where task.serial = any(%(tasks)s::bigint[])
-        """),
-        rows=as_json(rows),
-        tasks=numbers({armed.run.series for armed in changes.armed.values()}),
-        now_us=now_us,
-    )
+        ledger.write(_ADD_STEPS, rows=as_json(changes.steps))

@@ -19,10 +19,15 @@ from dueline._commands import (
 )
 from dueline._model.graph import Graph
 from dueline._model.schedule import Schedule
-from dueline._rules.apply.books import open_book
-from dueline._rules.apply.store import Store
-from dueline._rules.commands import Answer, Book, answer, revive
-from dueline._rules.declarations import differences, is_outdated
+from dueline._rules.answers import Answer, answer, not_found
+from dueline._rules.apply.loading import load
+from dueline._rules.changes import Changes
+from dueline._rules.commands.by_id import apply_command
+from dueline._rules.commands.cancel import cancel_tagged
+from dueline._rules.commands.declare import differences, is_outdated
+from dueline._rules.commands.retry import retry_run, retry_task
+from dueline._rules.store import Store
+from dueline._rules.tasks import TaskMoves
 from dueline.errors import Rejected
 
 log = logging.getLogger("dueline")
@@ -35,11 +40,7 @@ _BETWEEN_SIGNS_OF_LIFE = 20  # commands; cron can be slow to search
 _ANSWER_BYTES = 8 * limits.MIB
 
 
-def rejected(schedule_id: str | None, code: str, message: str) -> Answer:
-    return {"id": schedule_id, "outcome": "rejected", "code": code, "message": message}
-
-
-class Clerk:
+class CommandApplier:
     """Commands that name an id are gathered and applied together, with one read and one write.
 
     Any other command first flushes those, so that it sees all that came before it.
@@ -80,20 +81,20 @@ class Clerk:
             {c.id for c in commands if c.id and (not isinstance(c, Create) or c.workflow)}
             - {schedule.id for schedule in live if schedule.holds_id},
         )
-        book = await self._book(live + ended, commands)
+        changes = await self._load(live + ended, commands)
         for count, (command, results, position) in enumerate(gathered, 1):
             if not count % _BETWEEN_SIGNS_OF_LIFE:
                 await self._store.keep_alive()
             try:
-                results[position] = book.apply(command)
+                results[position] = apply_command(changes, command)
             except Rejected as error:
                 results[position] = error
-        self._store.write_book(book)
+        self._store.write(changes)
 
-    async def _book(
+    async def _load(
         self, rows: list[Schedule], commands: Sequence[Create | ById] = (), moves: int = 0
-    ) -> Book:
-        return await open_book(self._store, rows, self._now_us, self._tokens, commands, moves=moves)
+    ) -> Changes:
+        return await load(self._store, rows, self._now_us, self._tokens, commands, moves=moves)
 
     async def _apply_alone(
         self, command: CancelTag | RetryRun | Get | Declare | ControlQueue
@@ -121,12 +122,12 @@ class Clerk:
                 {each.id for each in tagged if each.has_runs or not each.holds_id}
             )
             kin = [schedule for schedule in kin if schedule.serial not in tagged_serials]
-            book = await self._book(tagged + kin)
+            changes = await self._load(tagged + kin)
             for schedule in tagged:
-                book.cancel(schedule)
-                count += not (schedule.may_have_run or schedule.series)
+                cancel_tagged(changes, schedule)
+                count += not (schedule.may_have_run or schedule.parent)
                 found, in_flight = True, in_flight or schedule.is_dispatched
-            self._store.write_book(book)
+            self._store.write(changes)
             in_flight |= any(each.is_dispatched and each.stopped_by is not None for each in kin)
         outcome = "cancelled" if count else "too_late" if found else "not_found"
         return {"id": None, "tag": tag, "outcome": outcome, "count": count, "in_flight": in_flight}
@@ -135,45 +136,44 @@ class Clerk:
         rows = await self._store.live_by_id([command.id])
         in_flight = any(row.in_flight for row in rows)
         rows += await self._store.latest_ended([command.id])
-        latest = max((row for row in rows if not row.series), key=lambda r: r.serial, default=None)
+        latest = max((row for row in rows if not row.parent), key=lambda r: r.serial, default=None)
         if latest is None:
-            return {"id": command.id, "outcome": "not_found"}
-        if latest.role == "task":
-            return await self._retry_task(latest, command.run_id, in_flight)
-        failed: Schedule | None = latest
-        if command.run_id and command.run_id != latest.run_id:
-            failed = await self._store.ended_run(command.id, command.run_id)
-        elif latest.repeat:
-            failed = await self._store.last_failed_run(latest)
-        if failed is None or failed.state != "failed" or failed.role:
+            return not_found(command.id)
+        changes = await self._load([latest])
+        run = await self._run_to_retry(changes, latest, command.run_id)
+        if run is None:
             return answer("not_found", latest, in_flight)
-        revive(failed, self._now_us, is_latest=failed is latest)
-        self._store.restore(failed)
-        return answer("retried", failed, in_flight)
+        if latest.kind == "task":
+            retry_task(changes, latest, run)
+        else:
+            retry_run(changes, run, is_latest_use=run is latest)
+        self._store.write(changes)
+        return answer("retried", latest if latest.kind == "task" else run, in_flight)
 
-    async def _retry_task(self, row: Schedule, run_id: str | None, in_flight: bool) -> Answer:
-        """Only the run at which it failed: any other would do its work out of turn."""
-        book = await self._book([row])
-        failed_run = book.workflows.tasks[row.serial].failed_run
-        run = await self._store.ended_run(row.id, failed_run) if failed_run else None
-        if not row.is_failed_task or run is None or run_id not in (None, failed_run):
-            return answer("not_found", row, in_flight)
-        row.state, row.holds_id = "scheduled", True
-        revive(run, self._now_us, is_latest=False)
-        self._store.restore(row)
-        self._store.restore(run)
-        book.journey(row).retry()
-        self._store.write_book(book)
-        return answer("retried", row, in_flight)
+    async def _run_to_retry(
+        self, changes: Changes, latest: Schedule, run_id: str | None
+    ) -> Schedule | None:
+        run: Schedule | None = latest
+        if latest.kind == "task":
+            # Only the run at which the task failed: any other would do its work out of turn.
+            failed_run = changes.workflows.tasks[latest.serial].failed_run
+            if not (latest.is_failed_task and failed_run and run_id in (None, failed_run)):
+                return None
+            return await self._store.ended_run(latest.id, failed_run)
+        if run_id and run_id != latest.run_id:
+            run = await self._store.ended_run(latest.id, run_id)
+        elif latest.kind == "series":
+            run = await self._store.last_failed_run(latest)
+        return run if run and run.state == "failed" and run.kind not in ("task", "edge") else None
 
     async def _register(self, graph: Graph) -> None:
         await self._store.register(graph, as_current=True)
         while serials := await self._store.awaiting_graph(graph.name, _ROWS_AT_ONCE):
             waiting = await self._store.live_by_serial(serials)
-            book = await self._book(waiting, moves=len(waiting))
+            changes = await self._load(waiting, moves=len(waiting))
             for task in waiting:
-                book.journey(task).begin()
-            self._store.write_book(book)
+                TaskMoves(changes, task).begin()
+            self._store.write(changes)
 
     async def _declare(self, command: Declare) -> Answer:
         if is_outdated(command, await self._store.highest_version(command.app)):
@@ -186,19 +186,19 @@ class Clerk:
         for graph in command.workflows:
             await self._register(graph)
         install, gone = differences(command, await self._store.declared(command))
-        changes: list[Create | ById] = [*install, *map(Cancel, gone)]
+        commands: list[Create | ById] = [*install, *map(Cancel, gone)]
         unread: list[Result] = [{}]
-        self._gathered += ((change, unread, 0) for change in changes)
+        self._gathered += ((each, unread, 0) for each in commands)
         await self._flush()
         self._store.save_declared(command, gone)
-        return {"id": None, "outcome": "declared", "count": len(changes)}
+        return {"id": None, "outcome": "declared", "count": len(commands)}
 
     async def _get(self, schedule_id: str) -> Result:
         if self._shown_bytes > _ANSWER_BYTES:
             return Rejected("too_large", "The answer to this message is full. Ask in another.")
         view = await self._store.describe(schedule_id)
         if view is None:
-            return {"id": schedule_id, "outcome": "not_found"}
+            return not_found(schedule_id)
         shown = msgspec.json.encode(view)
         self._shown_bytes += len(shown)
         return {

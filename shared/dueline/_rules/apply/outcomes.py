@@ -1,16 +1,17 @@
-"""Settles outcomes. One is harmless twice, or out of order."""
+"""Applies outcomes. An outcome is harmless if it comes twice, or out of order."""
 
 from collections.abc import Callable, Iterator
 
 from dueline._model.schedule import Schedule
 from dueline._protocol.messages import Kind, Outcome
-from dueline._rules.apply.books import open_book
-from dueline._rules.apply.store import Store
+from dueline._rules.apply.loading import load
 from dueline._rules.outcomes import settle
-from dueline._rules.repeating import run_ended
+from dueline._rules.series import run_ended
+from dueline._rules.store import Store
+from dueline._rules.tasks import TaskMoves
 
 
-async def settle_all(
+async def apply_outcomes(
     store: Store,
     outcomes: list[Outcome],
     now_us: int,
@@ -20,7 +21,7 @@ async def settle_all(
     """Return the rows that changed. `chance` gives the jitter of each wait."""
     locked = await store.live_with_holders({outcome.ticket.serial for outcome in outcomes})
     by_serial = {schedule.serial: schedule for schedule in locked}
-    series_by_id = {schedule.id: schedule for schedule in locked if schedule.repeat}
+    series_by_id = {schedule.id: schedule for schedule in locked if schedule.kind == "series"}
     before = {schedule.serial: (schedule.version, schedule.stopped_by) for schedule in locked}
     failures, too_late = [], []
     ended_edges: list[tuple[Schedule, Outcome]] = []
@@ -31,19 +32,20 @@ async def settle_all(
             continue
         if failure := settle(schedule, outcome, now_us, chance()):
             failures.append(failure)
-        if not schedule.live and schedule.role == "edge":
+        if not schedule.live and schedule.kind == "edge":
             ended_edges.append((schedule, outcome))
         if not schedule.live and (series := series_by_id.get(schedule.id)):
-            # By the runner's clock, which knows better than a recorder that was away.
+            # The runner's time is the truer one, since a recorder may have been away.
             run_ended(series, schedule, min(outcome.ended_us or now_us, now_us), now_us)
     changed = [each for each in locked if (each.version, each.stopped_by) != before[each.serial]]
     store.save(changed)
     store.correct_missed(too_late)
     store.add_failures(failures)
-    if moves := [(run, it) for run, it in ended_edges if run.series in by_serial]:
-        rows = [row for row in locked if row.role and row.live]
-        book = await open_book(store, rows, now_us, tokens, moves=len(moves))
-        for run, outcome in moves:
-            book.journey(by_serial[run.series]).run_ended(run, outcome)
-        store.write_book(book)
+    moves = [(by_serial[run.parent], run, it) for run, it in ended_edges if run.parent in by_serial]
+    if moves:
+        rows = [row for row in locked if row.kind in ("task", "edge") and row.live]
+        changes = await load(store, rows, now_us, tokens, moves=len(moves))
+        for task, run, outcome in moves:
+            TaskMoves(changes, task).run_ended(run, outcome)
+        store.write(changes)
     return changed

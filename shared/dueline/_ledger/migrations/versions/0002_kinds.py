@@ -1,4 +1,10 @@
-"""Rows say what kind they are, and whose runs they are."""
+"""Each row says what kind it is, and whose run it is.
+
+The first release cannot work with this schema. Every statement with which it would change a row
+names a column that is renamed here, so a role that was left running stops, and loses nothing.
+"""
+
+from pathlib import Path
 
 from alembic import op
 
@@ -7,5 +13,4 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
-    for table in ("schedules", "history"):
-        op.alter_column(table, "terms", new_column_name="options")
+    op.execute(Path(__file__).with_suffix(".sql").read_text(encoding="utf-8"))

@@ -1,15 +1,15 @@
-"""Opens a book on some rows, with all that the rules will ask for."""
+"""Loads all that the rules will ask for, since they cannot wait for the store themselves."""
 
 from collections.abc import Iterator, Sequence
 
 from dueline._commands import ById, Create, Trigger
 from dueline._model.schedule import Schedule
 from dueline._model.task import Workflows
-from dueline._rules.apply.store import Store
-from dueline._rules.commands import Book
+from dueline._rules.changes import Changes
+from dueline._rules.store import Store
 
 
-async def open_book(
+async def load(
     store: Store,
     rows: list[Schedule],
     now_us: int,
@@ -17,9 +17,9 @@ async def open_book(
     commands: Sequence[Create | ById] = (),
     *,
     moves: int = 0,
-) -> Book:
-    """It is ready for these `commands`, and for that many other `moves` of tasks."""
-    tasks = {row.serial: row.id for row in rows if row.role == "task"}
+) -> Changes:
+    """Prepare to apply `commands` to `rows`, and to make that many other `moves` of tasks."""
+    tasks = {row.serial: row.id for row in rows if row.kind == "task"}
     starts = [it for it in commands if isinstance(it, Create) and it.workflow]
     new_rows = sum(isinstance(command, (Create, Trigger)) for command in commands)
     workflows = Workflows()
@@ -29,4 +29,4 @@ async def open_book(
             workflows.graphs[graph.name, await store.register(graph, as_current=False)] = graph
         ids = {*tasks.values(), *(start.id for start in starts)}
         new_rows += (moves + sum(it.id in ids for it in commands)) * workflows.most_runs
-    return Book(rows, now_us, iter(await store.reserve_serials(new_rows)), tokens, workflows)
+    return Changes(rows, now_us, iter(await store.reserve_serials(new_rows)), tokens, workflows)

@@ -1,4 +1,4 @@
-"""What the clerk asks of a store, all within one transaction."""
+"""What applying a batch asks of its store: the ledger, or the memory of a sandbox."""
 
 from collections.abc import Collection
 from typing import Protocol
@@ -8,26 +8,26 @@ from dueline._model.graph import Graph
 from dueline._model.schedule import Schedule
 from dueline._model.task import Workflows
 from dueline._protocol.messages import Outcome
-from dueline._rules.commands import Book
-from dueline._rules.declarations import Declared
+from dueline._rules.changes import Changes
+from dueline._rules.commands.declare import Declared
 from dueline._rules.outcomes import Failure
 from dueline._views.schedules import View
 
 
 class Store(Protocol):
-    """Rows come as copies, and live ones are locked. A read sees every earlier write."""
+    """One transaction. Rows come as locked copies, and a read sees every earlier write."""
 
     async def live_by_id(self, ids: Collection[str]) -> list[Schedule]: ...
 
     async def live_by_serial(self, serials: Collection[int]) -> list[Schedule]: ...
 
     async def live_with_holders(self, serials: Collection[int]) -> list[Schedule]:
-        """These runs, each series or task that has the id of one, and all runs of those tasks."""
+        """These runs, the series and tasks that hold their ids, and all runs of those tasks."""
 
     async def serials_with_tag(self, tag: str) -> list[int]: ...
 
     async def latest_ended(self, ids: Collection[str]) -> list[Schedule]:
-        """The last use of each id that has ended. A run of a series is no use of its id."""
+        """The last use of each id that has ended. A row with a parent is not a use."""
 
     async def ended_run(self, schedule_id: str, run_id: str) -> Schedule | None: ...
 
@@ -40,13 +40,10 @@ class Store(Protocol):
     async def keep_alive(self) -> None:
         """Called now and then during long work."""
 
-    def write_book(self, book: Book) -> None: ...
+    def write(self, changes: Changes) -> None: ...
 
     def save(self, schedules: Collection[Schedule]) -> None:
         """Write rows back. Those that have ended move to the history."""
-
-    def restore(self, schedule: Schedule) -> None:
-        """Move a revived row from the history back among the live."""
 
     def add_failures(self, failures: list[Failure]) -> None: ...
 

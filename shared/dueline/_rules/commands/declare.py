@@ -1,4 +1,4 @@
-"""Schedules that are declared in code: what a runner's declaration changes."""
+"""`declare`, which a runner sends for the schedules in its app's code."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

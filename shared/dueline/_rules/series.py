@@ -1,4 +1,4 @@
-"""What commands and outcomes do to a repeating schedule's row."""
+"""What commands and outcomes do to the row of a series."""
 
 import msgspec
 
@@ -7,6 +7,7 @@ from dueline._commands import Create
 from dueline._model.recurrence import Ticks
 from dueline._model.schedule import Schedule
 from dueline._model.series import Series, decode_series
+from dueline._rules.changes import Changes
 
 
 def start(
@@ -14,7 +15,7 @@ def start(
 ) -> None:
     """A series that replaces another takes up where that left off: no tick runs twice."""
     assert command.repeat
-    before = _load(replaced) if replaced and replaced.repeat else None
+    before = _load(replaced) if replaced and replaced.kind == "series" else None
     since_us, handled_us = now_us, before.last_us if before else -1
     if before and before.upcoming_us is not None and replaced and replaced.state != "paused":
         since_us = min(before.upcoming_us, now_us)  # a tick that is due, but has yet to go out
@@ -25,6 +26,7 @@ def start(
     # Only the past counts as handled: a reschedule may yet bring the next tick forward.
     handled_us = max(handled_us, min(passed_us, now_us - 1))
     series = Series(ticks.repeat, ticks.after(max(handled_us, passed_us)), last_us=handled_us)
+    schedule.kind = "series"
     _store(schedule, series)
     schedule.wake_us = series.wake_us(schedule.id, now_us)
 
@@ -52,20 +54,27 @@ def resume(schedule: Schedule, now_us: int) -> None:
     _go_on_from(schedule, series, next_us, now_us)
 
 
-def withdraw(schedule: Schedule, run: Schedule, *, go_back: bool) -> None:
-    """A tick had become a run, but is taken back before it could start."""
-    series = _load(schedule)
-    series.ran -= 1
-    if go_back:
-        series.next_us = min(run.due_us, LATEST if series.next_us is None else series.next_us)
-        series.last_us = series.next_us - 1
-    _store(schedule, series)
+def withdraw_ticks(changes: Changes, schedule: Schedule) -> None:
+    """A tick becomes a row just before it is claimed. Until the claim, it can be taken back."""
+    rows = changes.rows[schedule.id]
+    ticks, rows.ticks = [run for run in rows.ticks if run.parent == schedule.serial], []
+    last_claimed_us = max((run.due_us for run in ticks if run.dispatch), default=-1)
+    for run in ticks:
+        if run.live and not run.may_have_run:
+            changes.stop(run)
+            series = _load(schedule)
+            series.ran -= 1
+            if run.due_us > last_claimed_us:  # going back further would run a tick twice
+                next_us = LATEST if series.next_us is None else series.next_us
+                series.next_us = min(run.due_us, next_us)
+                series.last_us = series.next_us - 1
+            _store(schedule, series)
 
 
 def run_ended(schedule: Schedule, run: Schedule, ended_us: int, now_us: int) -> None:
     """A run of the same id has ended, and a tick may be waiting for that."""
     series = _load(schedule)
-    if run.is_tick and run.series == schedule.serial and run.state == "missed":
+    if run.is_tick and run.parent == schedule.serial and run.state == "missed":
         series.ran -= 1
     series.busy_until_us = max(series.busy_until_us, ended_us)
     _store(schedule, series)

@@ -1,0 +1,38 @@
+"""May this run go once it is due? Every statement that must know asks `WAITS_FOR`.
+
+It is `dueline._rules.eligibility` in SQL, because a claim has to decide and write in one step.
+"""
+
+
+def first_for(key: str) -> str:
+    """The serial of the run that has this key's turn, or else of the first in its line."""
+    return f"""coalesce(
+        (select serial from {{ns}}.schedules turn where turn.key = {key} and has_turn),
+        (select serial from {{ns}}.schedules line
+         where line.key = {key} and kind <> 'series' and state || '' <> 'paused'
+         order by due_us, serial limit 1))"""
+
+
+# What the row `s`, which is among the parameter `serials`, must be parked for: 'key', 'queue' or
+# null. An admission is void after a second, or the run would go together with later ones.
+WAITS_FOR = f"""case
+    when s.state <> 'scheduled' or s.kind in ('series', 'task') then null
+    when s.key is not null and not s.has_turn and s.serial not in (
+        select coalesce({first_for("keys.key")}, 0) from (
+            select distinct key || '' as key from {{ns}}.schedules
+            where serial = any(%(serials)s::bigint[])) keys) then 'key'
+    when s.queue = any(array(select queue from {{ns}}.queues where paused)) then 'queue'
+    when s.queue = any(array(select queue from {{ns}}.queues where gap_us > 0))
+         and (s.admitted is distinct from s.version or s.wake_us < (select {{now}}) - 1000000)
+         then 'queue'
+    end"""
+
+# Whether a series with the key of the row `s` has an earlier tick that is about to become a run.
+# That takes only a moment, so `s` is not parked for it, but it is not claimed either.
+TICK_COMES_FIRST = """case
+    when s.state = 'scheduled' and s.kind <> 'series' and s.key is not null and not s.has_turn
+    then (select count(*) > 0 from (
+        select from {ns}.schedules series
+        where series.key = s.key and kind = 'series' and series.due_us + 0 <= s.due_us
+          and series.wake_us + 0 <= (select {now}) + %(ahead_us)s limit 1) ticking)
+    else false end"""

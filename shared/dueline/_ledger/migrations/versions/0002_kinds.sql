@@ -1,0 +1,60 @@
+set local maintenance_work_mem = '256MB';
+-- In the order in which a recorder takes them.
+lock table cluster, schedules, history;
+
+-- Both tables are rewritten in one pass, which is quicker than an update and leaves no dead rows.
+drop index one_run_of_a_tick, schedules_in_line, series_by_key, schedules_sent, schedules_of_tasks;
+alter table schedules rename terms to options;
+alter table schedules rename role to kind;
+alter table schedules rename series to parent;
+alter table schedules
+    drop constraint schedules_role_check,
+    drop constraint never_stranded,
+    alter parent drop default,
+    alter parent drop not null,
+    alter parent type bigint using nullif(parent, 0),
+    alter kind type text using coalesce(kind, case
+        when parent > 0 then 'series_run' when repeat is not null then 'series' else 'one_off' end),
+    alter kind set default 'one_off',
+    alter kind set not null;
+alter table schedules
+    add constraint never_stranded check (state <> 'scheduled' or wake_us is not null or kind = 'task'),
+    add constraint fits_its_kind check (case kind
+        when 'one_off' then parent is null and repeat is null and not is_tick
+        when 'series' then parent is null and repeat is not null and state <> 'dispatched'
+        when 'series_run' then parent is not null and repeat is null and not holds_id
+        when 'task' then num_nonnulls(parent, repeat, activity, wake_us) = 0 and state <> 'dispatched'
+        when 'edge' then num_nulls(parent, activity, queue) = 0 and repeat is null and not holds_id
+        else false end);
+create unique index one_run_of_a_tick on schedules (parent, due_us) where is_tick;
+create index schedules_in_line on schedules (key, due_us, serial)
+    where key is not null and kind <> 'series';
+create index series_by_key on schedules (key) where key is not null and kind = 'series';
+create index schedules_sent on schedules (coalesce(queue, ''), due_us, serial)
+    where wake_us is null and not is_paused and kind <> 'task';
+create index schedules_of_tasks on schedules (due_us, serial) where kind = 'task' and not is_paused;
+
+drop index history_by_id;
+alter table history rename terms to options;
+alter table history rename role to kind;
+alter table history rename series to parent;
+alter table history
+    alter parent drop default,
+    alter parent drop not null,
+    alter parent type bigint using nullif(parent, 0),
+    alter kind type text using coalesce(kind, case
+        when parent > 0 then 'series_run' when repeat is not null then 'series' else 'one_off' end),
+    alter kind set default 'one_off',
+    alter kind set not null;
+alter table history add constraint fits_its_kind check (case
+    when kind in ('one_off', 'task') then parent is null and repeat is null
+    when kind = 'series' then parent is null and repeat is not null
+    when kind in ('series_run', 'edge') then parent is not null and repeat is null
+    else false end);
+create index history_by_id on history (id, coalesce(parent, 0), serial);
+
+create table schema_support (
+    version    text primary key,
+    works_from text not null
+);
+insert into schema_support values ('0002', '0002');

@@ -1,0 +1,22 @@
+"""`retry`, which brings a failed run back from the history."""
+
+from dueline._model.schedule import Schedule
+from dueline._rules.changes import Changes
+from dueline._rules.tasks import TaskMoves
+
+
+def retry_run(changes: Changes, failed: Schedule, *, is_latest_use: bool) -> None:
+    """The run gets all its attempts again. Their numbers go on from where they stopped."""
+    failed.state, failed.stopped_by, failed.holds_id = "scheduled", None, is_latest_use
+    # An attempt that was interrupted until the run failed counts as made, so it cannot expire.
+    failed.attempts_forgiven = failed.attempts = max(failed.attempts, 1)
+    failed.interruptions = failed.deferrals = 0
+    failed.wake_at(changes.now_us)
+    changes.restored.append(failed)
+
+
+def retry_task(changes: Changes, task: Schedule, failed: Schedule) -> None:
+    task.state, task.holds_id = "scheduled", True
+    changes.restored.append(task)
+    retry_run(changes, failed, is_latest_use=False)
+    TaskMoves(changes, task).retry()
