@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest -n $(JOBS) --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 PRIVATE := DUELINE_AMQP_URL= DUELINE_DATABASE_URL=
 
-.PHONY: help demo test test-js test-faults test-compat test-setup chaos lint bench constraints
+.PHONY: help demo test test-js test-faults test-compat test-setup test-upgrade chaos lint bench constraints
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1 \2/p' Makefile | \
@@ -42,6 +42,9 @@ test-compat: $(INSTALLED) ## Run the core tests on the oldest servers, and throu
 
 test-setup: $(INSTALLED) ## Test the ways to install and start it: wheel, git, dev and Compose
 	$(PYTEST) tests/setup
+
+test-upgrade: $(INSTALLED) ## Test the upgrade from the released commit, on real servers
+	$(BIN)/pytest tests/release/test_upgrade.py -rs
 
 chaos: $(INSTALLED) ## Mix faults at random under load; takes SEED and MINUTES
 	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED)) $(if $(MINUTES),--minutes $(MINUTES))
