@@ -64,7 +64,7 @@ def test_polling_the_ledger_is_noticed(monkeypatch):
     balance = ShardBalancer._balance
 
     async def polling(self):
-        await self._store.layout()
+        await self._ledger.layout()
         await balance(self)
 
     monkeypatch.setattr(ShardBalancer, "_balance", polling)
