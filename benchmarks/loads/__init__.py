@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks.loads import beside, compared, flows, resting
+from benchmarks.loads import beside, compared, flows, resting, upgrade
 from benchmarks.pages import pages
 
 
@@ -31,5 +31,6 @@ LOADS = {
     "arriving": Load("200 a second, arriving singly", flows.arriving),
     "steps": Load("a workflow", flows.steps),
     "pages": Load("console pages", pages, runs=1),
+    "migration": Load("migrating two million rows", upgrade.migration, runs=1),
     "ten-million": Load("ten million pending", beside.ten_million, runs=1, only_if_named=True),
 }

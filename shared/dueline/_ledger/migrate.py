@@ -13,7 +13,7 @@ from dueline._ledger.connection import connection_error, conninfo
 from dueline.errors import SetupError
 
 
-def migrate(url: str, names: Names) -> str | None:
+def migrate(url: str, names: Names, version: str = schema.VERSION) -> str | None:
     """Return the version that was there before. Several callers take turns."""
     target = conninfo(url, "dueline migrate")
     engine = sqlalchemy.create_engine(
@@ -27,8 +27,8 @@ def migrate(url: str, names: Names) -> str | None:
             config = Config(attributes={"connection": connection, "namespace": names.namespace})
             scripts = str(Path(__file__).with_name("migrations"))
             config.set_main_option("script_location", scripts.replace("%", "%%"))
-            if before is None or before < schema.VERSION:
-                command.upgrade(config, schema.VERSION)
+            if before is None or before < version:
+                command.upgrade(config, version)
     except sqlalchemy.exc.OperationalError as error:
         raise connection_error(error.orig or error) from None
     except sqlalchemy.exc.DBAPIError as error:
