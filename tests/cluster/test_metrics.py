@@ -166,12 +166,12 @@ run_roles(MonitorOptions(port=0), stuck)
 def test_prometheus_client_is_not_loaded_without_a_port():
     script = """
 import sys
-from dueline_services.cli import main, roles
+from dueline_services.cli import main, role_options, roles
 from dueline_services.node import role
 from dueline_services.recorder import role
 from dueline_services.runner import role
 
-roles.run_roles(roles.monitor_options())
+roles.run_roles(role_options.monitor_options())
 assert "prometheus_client" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)

@@ -13,29 +13,19 @@ from dueline._model.shards import Shard
 from dueline._views.schedules import View
 from dueline.errors import DuelineError, Unavailable
 from dueline_services.cli.looking import ask
-from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Json, Namespace
+from dueline_services.cli.options import Json, ServerFlags, command_group
 from dueline_services.cli.output import print_json, print_table
 from dueline_services.status.roll_call import roll_call
 
 if TYPE_CHECKING:
     from dueline._ledger import Ledger
 
-shards = typer.Typer(no_args_is_help=True, help="List, add and retire shards.")
 
-
-@shards.command("list")
-def list_shards(
-    json: Json = False,
-    amqp_url: AmqpUrl = None,
-    database_url: DatabaseUrl = None,
-    namespace: Namespace = None,
-) -> None:
+def list_shards(settings: ServerFlags, json: Json = False) -> None:
     """Show each shard's owner, backlog and last dispatch."""
     from dueline._ledger.dispatch import ownership, resharding
 
-    settings = Settings.find(amqp_url, database_url, namespace)
-
-    async def gather(ledger: "Ledger") -> list[View]:
+    async def read_shards(ledger: "Ledger") -> list[View]:
         async with await connect(settings.amqp_urls, "dueline command") as connection:
             beats = {beat.node: beat for beat in await roll_call(connection, settings.names)}
         layout, backlogs = await ownership.read(ledger), await resharding.backlogs(ledger)
@@ -57,7 +47,7 @@ def list_shards(
             )
         return views
 
-    views = ask(settings, gather)
+    views = ask(settings, read_shards)
     if json:
         print_json(views)
     else:
@@ -70,47 +60,38 @@ def _state(shard: Shard, *, answers: bool) -> str:
     return "active" if answers else "owner silent" if shard.owner else "no owner"
 
 
-@shards.command()
-def add(
+def add_shards(
     count: Annotated[int, typer.Argument(metavar="N", min=1, help="How many to add.")],
-    amqp_url: AmqpUrl = None,
-    database_url: DatabaseUrl = None,
-    namespace: Namespace = None,
+    settings: ServerFlags,
 ) -> None:
-    """Add shards. The others pass them a share of their slots."""
+    """Add shards. The existing shards pass them a share of their slots."""
     from dueline._ledger.dispatch import resharding
 
     async def change(ledger: "Ledger") -> str:
         numbers = ", ".join(map(str, await resharding.add(ledger, count)))
         return f"Added the shard(s) numbered {numbers}."
 
-    _change(Settings.find(amqp_url, database_url, namespace), change)
+    _change(settings, change)
 
 
-@shards.command()
-def retire(
-    shard: Annotated[int, typer.Argument(metavar="SHARD", min=0)],
-    amqp_url: AmqpUrl = None,
-    database_url: DatabaseUrl = None,
-    namespace: Namespace = None,
+def retire_shard(
+    shard: Annotated[int, typer.Argument(metavar="SHARD", min=0)], settings: ServerFlags
 ) -> None:
-    """Retire a shard. It passes on what it holds, and is deleted after a grace time."""
+    """Retire a shard. Its slots go to other shards, and it is deleted after a grace time."""
     from dueline._ledger.dispatch import resharding
 
     async def change(ledger: "Ledger") -> str:
         await resharding.retire(ledger, shard)
         return f"Shard {shard} is retired. Its node will delete it after the grace time."
 
-    _change(Settings.find(amqp_url, database_url, namespace), change)
+    _change(settings, change)
 
 
 def recover(
+    settings: ServerFlags,
     queue: Annotated[str | None, typer.Option(help="Only the runs of this queue.")] = None,
-    amqp_url: AmqpUrl = None,
-    database_url: DatabaseUrl = None,
-    namespace: Namespace = None,
 ) -> None:
-    """Send again every dispatched run that has no outcome. One that is running will run twice."""
+    """Send again every dispatched run that has no outcome. Runs in progress will run twice."""
     from dueline._ledger.dispatch import recovery
 
     only = None if queue is None else check_queue(queue)
@@ -118,14 +99,14 @@ def recover(
     async def change(ledger: "Ledger") -> str:
         return f"{await recovery.recover(ledger, only):,} run(s) will be sent again."
 
-    _change(Settings.find(amqp_url, database_url, namespace), change)
+    _change(settings, change)
 
 
 def _change(settings: Settings, change: "Callable[[Ledger], Awaitable[str]]") -> None:
     from dueline._ledger.dispatch import ownership
 
-    async def change_and_tell(ledger: "Ledger") -> None:
-        # The broker first: nodes do not poll, so a change is no use unless they can be told.
+    async def change_and_notify(ledger: "Ledger") -> None:
+        # Connect before changing anything: nodes learn of a change through the broker.
         async with await connect(settings.amqp_urls, "dueline command") as connection:
             print(await change(ledger))
             revision = (await ownership.read(ledger)).revision
@@ -139,4 +120,9 @@ def _change(settings: Settings, change: "Callable[[Ledger], Awaitable[str]]") ->
             if not beats:
                 print("No node answers. This takes effect when one starts.")
 
-    ask(settings, change_and_tell)
+    ask(settings, change_and_notify)
+
+
+shards = command_group(
+    "List, add and retire shards.", list=list_shards, add=add_shards, retire=retire_shard
+)

@@ -7,26 +7,24 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dueline._base.settings import Settings
-from dueline._broker import check_urls
 from dueline.errors import SetupError
-from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Namespace, with_options
-from dueline_services.cli.role_options import monitor_options
-from dueline_services.cli.roles import obey_sigterm_early, run_roles
+from dueline_services.cli.options import ServerFlags
+from dueline_services.cli.role_options import MonitorFlags
+from dueline_services.cli.roles import prepare_process, run_roles
 from dueline_services.console.options import ConsoleOptions
-from dueline_services.monitoring.options import MonitorOptions
 
 if TYPE_CHECKING:
     from dueline_services.console.role import Console
 
 
-@with_options(monitoring=monitor_options)
 def console(
-    monitoring: MonitorOptions,
+    monitoring: MonitorFlags,
+    settings: ServerFlags,
     host: Annotated[
         str, typer.Option(help="Any address but loopback needs DUELINE_CONSOLE_TOKEN.")
     ] = ConsoleOptions.host,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, help="0 takes any that is free.")
+        int, typer.Option(min=0, max=65535, help="0 takes any free port.")
     ] = ConsoleOptions.port,
     read_only: Annotated[
         bool,
@@ -38,24 +36,19 @@ def console(
         list[str] | None,
         typer.Option(
             envvar="DUELINE_CONSOLE_ALLOWED_HOSTS",
-            help="A name that people reach it by, such as a proxy's; may be repeated.",
+            help="A host name to accept, such as a proxy's; may be repeated.",
         ),
     ] = None,
-    amqp_url: AmqpUrl = None,
-    database_url: DatabaseUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Serve the web console and the JSON API."""
-    obey_sigterm_early()
+    prepare_process(settings)
     names = tuple(name for given in allowed_host or () for name in given.split(",") if name)
-    options = ConsoleOptions(host, port, read_only, given_token(), names)
-    settings = Settings.find(amqp_url, database_url, namespace)
-    check_urls(settings.amqp_urls)
+    options = ConsoleOptions(host, port, read_only, console_token(), names)
     run_roles(monitoring, console_role(settings, options))
 
 
-def given_token() -> str | None:
-    """It has no flag, because a command line is there for every user of the machine to read."""
+def console_token() -> str | None:
+    """The token has no flag, because every user of a machine can read a command line."""
     return os.environ.get("DUELINE_CONSOLE_TOKEN", "").strip() or None
 
 

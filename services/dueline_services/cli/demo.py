@@ -1,4 +1,4 @@
-"""`dueline demo`: the main job, on private servers."""
+"""`dueline demo`: a few schedules, a cancel and a retry, on private servers."""
 
 import asyncio
 import json
@@ -19,7 +19,7 @@ from dueline_services.cli import demo_app
 from dueline_services.cli.local_cluster import cluster_roles, private_servers
 from dueline_services.cli.output import print_table
 
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 _EXPECTED = {
     "reminder-42": "succeeded",
     "reminder-7": "cancelled",
@@ -29,7 +29,7 @@ _EXPECTED = {
 
 
 def demo() -> None:
-    """Start private servers, show the main job working, and stop them."""
+    """Start private servers, run a few schedules, and stop them."""
     os.environ.setdefault("DUELINE_LOG_LEVEL", "error")
     logs.configure()
     with (
@@ -37,15 +37,15 @@ def demo() -> None:
         private_servers(Path(folder), Names()) as settings,
     ):
 
-        async def audience(stopping: asyncio.Event) -> None:
+        async def show_then_stop(stopping: asyncio.Event) -> None:
             try:
-                async with asyncio.timeout(_PATIENCE_S):
+                async with asyncio.timeout(_TIMEOUT_S):
                     await lifecycle.race(_show(settings), stopping.wait())
             except TimeoutError:
-                raise DuelineError(f"The demo did not finish in {_PATIENCE_S} s.") from None
+                raise DuelineError(f"The demo did not finish in {_TIMEOUT_S} s.") from None
             stopping.set()
 
-        lifecycle.run(*cluster_roles(settings, f"{demo_app.__name__}:app"), audience)
+        lifecycle.run(*cluster_roles(settings, f"{demo_app.__name__}:app"), show_then_stop)
         print("\nStopping the servers. To run your own activities: dueline dev MODULE:APP")
 
 
@@ -56,7 +56,7 @@ async def _show(settings: Settings) -> None:
                 await asyncio.sleep(0.05)
             await asyncio.to_thread(_schedule_activities, client)
             await _send_raw_json(connection, settings.names)
-        states = {name: await _ended(client, name) for name in _EXPECTED}
+        states = {name: await _final_state(client, name) for name in _EXPECTED}
     print("\nThe ledger now says:")
     print_table(None, [(f"  {name}", state) for name, state in states.items()])
     if states != _EXPECTED:
@@ -78,7 +78,7 @@ def _schedule_activities(client: Client) -> None:
 
 
 async def _send_raw_json(connection: Connection, names: Names) -> None:
-    """As a program in any language would, with nothing but an AMQP client."""
+    """Schedule a message as a program in any language would, with only an AMQP client."""
     due_us = (time.time_ns() // 1000 + 3 * SECOND) // 1000 * 1000
     arrived: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
     channel = await connection.publisher()
@@ -93,7 +93,7 @@ async def _send_raw_json(connection: Connection, names: Names) -> None:
     print(f"  {late_ms:5.1f} ms late  order-5: the queue `orders` got {body.decode()!r}")
 
 
-async def _ended(client: Client, name: str) -> str | None:
+async def _final_state(client: Client, name: str) -> str | None:
     while (state := (await asyncio.to_thread(client.get, name)).state) not in ENDED_STATES:
         await asyncio.sleep(0.05)
     return state

@@ -12,7 +12,7 @@ from dueline._base.names import DEFAULT_NAMESPACE, Names
 from dueline._base.settings import DEV_FILE, DEV_FOLDER, Settings
 from dueline.errors import SetupError
 from dueline_services import lifecycle, logs
-from dueline_services.cli.console import console_role, given_token
+from dueline_services.cli.console import console_role, console_token
 from dueline_services.cli.local_cluster import cluster_roles, private_servers
 from dueline_services.cli.options import Namespace
 from dueline_services.console.options import ConsoleOptions
@@ -20,10 +20,10 @@ from dueline_services.console.options import ConsoleOptions
 
 def dev(
     app: Annotated[
-        str | None, typer.Argument(metavar="[MODULE:APP]", help="Run its activities too.")
+        str | None, typer.Argument(metavar="[MODULE:APP]", help="Run this app's activities too.")
     ] = None,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, help="The console's; another is used if it is taken.")
+        int, typer.Option(min=0, max=65535, help="For the console; another is used if taken.")
     ] = ConsoleOptions.port,
     namespace: Namespace = None,
 ) -> None:
@@ -31,10 +31,10 @@ def dev(
     from dueline_services.local.files import write_private
 
     names = Names(namespace or DEFAULT_NAMESPACE)
-    console = ConsoleOptions(port=port, token=given_token())
+    console = ConsoleOptions(port=port, token=console_token())
     DEV_FOLDER.mkdir(exist_ok=True)
     (DEV_FOLDER / ".gitignore").write_text("*\n")
-    # Ctrl-C is the way to stop it, also while the servers are still starting.
+    # Ctrl-C is the normal way to stop, even while the servers are still starting.
     with contextlib.suppress(KeyboardInterrupt), private_servers(DEV_FOLDER, names) as settings:
         running = {
             "pid": os.getpid(),
@@ -58,7 +58,7 @@ def dev(
 
 
 def _console(settings: Settings, options: ConsoleOptions) -> list[lifecycle.Role]:
-    """The other roles are of use without it."""
+    """The console, on any free port if its own is taken. Empty if the console cannot start."""
     for port in (options.port, 0):
         try:
             role = console_role(settings, dataclasses.replace(options, port=port))

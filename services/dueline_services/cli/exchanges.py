@@ -1,4 +1,4 @@
-"""Commands about users' exchanges: `delayed-exchange` and `allowed-exchanges`."""
+"""`dueline delayed-exchange` and `dueline allowed-exchanges`."""
 
 import enum
 from typing import TYPE_CHECKING, Annotated
@@ -6,28 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from dueline._base.settings import Settings
 from dueline._base.text import quoted, suggestion
 from dueline._broker import Connection, connect, topology
 from dueline._commands.exchanges import DelayedExchange, Exchanges, check_exchange_name, described
 from dueline.errors import DuelineError, SetupError
 from dueline_services.cli.looking import ask
-from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Json, Namespace, with_options
+from dueline_services.cli.options import Json, ServerFlags, command_group
 from dueline_services.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
     from dueline._ledger import Ledger
 
-delayed = typer.Typer(
-    no_args_is_help=True, help="Exchanges that hold a message for its x-delay header."
-)
-allowed = typer.Typer(
-    no_args_is_help=True, help="Limit the exchanges that messages may be scheduled for."
-)
-GROUPS = {"delayed-exchange": delayed, "allowed-exchanges": allowed}
-
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The exchange that publishers send to.")]
-Several = Annotated[
+ExchangeNames = Annotated[
     list[str], typer.Argument(metavar="EXCHANGE...", help="'' is the default exchange.")
 ]
 
@@ -39,18 +30,10 @@ class ExchangeType(enum.StrEnum):
     HEADERS = "headers"
 
 
-def _servers(
-    amqp_url: AmqpUrl = None, database_url: DatabaseUrl = None, namespace: Namespace = None
-) -> Settings:
-    return Settings.find(amqp_url, database_url, namespace)
-
-
-@delayed.command("add")
-@with_options(settings=_servers)
 def add_delayed(
     name: Name,
     to: Annotated[str, typer.Option(metavar="EXCHANGE", help="Where messages go when due.")],
-    settings: Settings,
+    settings: ServerFlags,
     kind: Annotated[
         ExchangeType, typer.Option("--type", help="The type of EXCHANGE, if it is missing.")
     ] = ExchangeType.TOPIC,
@@ -63,14 +46,14 @@ def add_delayed(
         check_exchange_name(to, "--to", settings.names)
 
     async def add(ledger: "Ledger") -> None:
-        known = await exchanges.read(ledger)
-        known.check_new(name, to)
+        stored = await exchanges.read(ledger)
+        stored.check_new(name, to)
         async with await connect(settings.amqp_urls, "dueline command") as connection:
             await topology.declare(connection, settings.names)
-            if name not in known.in_use:
+            if name not in stored.in_use:
                 await _refuse_existing(connection, name)
             types = (
-                each.destination_type for each in known.delayed.values() if each.destination == to
+                each.destination_type for each in stored.delayed.values() if each.destination == to
             )
             declared_as = next(filter(None, types), None)
             if to and await topology.declare_if_missing(connection, to, kind.value):
@@ -81,9 +64,9 @@ def add_delayed(
             try:
                 await topology.declare_delayed(connection, settings.names, name)
             except SetupError:
-                if name not in known.in_use:
+                if name not in stored.in_use:
                     undone = DelayedExchange(name, to, declared_as, removed=True)
-                    await exchanges.save_delayed(ledger, known.delayed.get(name, undone))
+                    await exchanges.save_delayed(ledger, stored.delayed.get(name, undone))
                 raise
 
     ask(settings, add)
@@ -106,9 +89,7 @@ async def _refuse_existing(connection: Connection, name: str) -> None:
         )
 
 
-@delayed.command("remove")
-@with_options(settings=_servers)
-def remove_delayed(name: Name, settings: Settings) -> None:
+def remove_delayed(name: Name, settings: ServerFlags) -> None:
     """Delete a delayed exchange. The messages that it has taken are still delivered."""
     from dueline._ledger.record import exchanges
 
@@ -117,7 +98,7 @@ def remove_delayed(name: Name, settings: Settings) -> None:
         if name not in in_use:
             advice = suggestion(name, in_use, "See `dueline delayed-exchange list`.")
             raise DuelineError(f"{quoted(name)} is not a delayed exchange. {advice}")
-        # The broker first: if this stops half-way, it can be run again.
+        # The broker first, so that a removal that stops half-way can be run again.
         async with await connect(settings.amqp_urls, "dueline command") as connection:
             await (await connection.channel()).delete_exchange(name)
         await exchanges.save_delayed(ledger, msgspec.structs.replace(in_use[name], removed=True))
@@ -126,9 +107,7 @@ def remove_delayed(name: Name, settings: Settings) -> None:
     print(f"Removed {quoted(name)}. The messages that it has taken will still be delivered.")
 
 
-@delayed.command("list")
-@with_options(settings=_servers)
-def list_delayed(settings: Settings, json: Json = False) -> None:
+def list_delayed(settings: ServerFlags, json: Json = False) -> None:
     """Show each delayed exchange and its destination."""
     from dueline._ledger.record import exchanges
 
@@ -141,10 +120,8 @@ def list_delayed(settings: Settings, json: Json = False) -> None:
         print("No delayed exchanges.")
 
 
-@allowed.command("add")
-@with_options(settings=_servers)
-def add_allowed(names: Several, settings: Settings) -> None:
-    """Put exchanges on the allow-list. Once it has any, all others are refused."""
+def add_allowed(names: ExchangeNames, settings: ServerFlags) -> None:
+    """Put exchanges on the allow-list. Unless the list is empty, all others are refused."""
     from dueline._ledger.record import exchanges
 
     for name in filter(None, names):
@@ -157,9 +134,7 @@ def add_allowed(names: Several, settings: Settings) -> None:
     _print_allowed(ask(settings, add))
 
 
-@allowed.command("remove")
-@with_options(settings=_servers)
-def remove_allowed(names: Several, settings: Settings) -> None:
+def remove_allowed(names: ExchangeNames, settings: ServerFlags) -> None:
     """Take exchanges off the allow-list. Once it is empty, all are allowed."""
     from dueline._ledger.record import exchanges
 
@@ -175,28 +150,40 @@ def remove_allowed(names: Several, settings: Settings) -> None:
     _print_allowed(ask(settings, remove))
 
 
-@allowed.command("list")
-@with_options(settings=_servers)
-def list_allowed(settings: Settings, json: Json = False) -> None:
+def list_allowed(settings: ServerFlags, json: Json = False) -> None:
     """Show the allow-list."""
     from dueline._ledger.record import exchanges
 
-    known = ask(settings, exchanges.read)
+    stored = ask(settings, exchanges.read)
     if json:
-        print_json(sorted(known.allowed))
+        print_json(sorted(stored.allowed))
     else:
-        _print_allowed(known)
+        _print_allowed(stored)
 
 
-def _print_allowed(known: Exchanges) -> None:
-    if not known.allowed:
+def _print_allowed(stored: Exchanges) -> None:
+    if not stored.allowed:
         print("The allow-list is empty, so messages may go to any exchange.")
         return
-    print_table(["allowed exchanges"], [[name or "''"] for name in sorted(known.allowed)])
-    for each in known.in_use.values():
-        if not known.allows(each.destination):
+    print_table(["allowed exchanges"], [[name or "''"] for name in sorted(stored.allowed)])
+    for each in stored.in_use.values():
+        if not stored.allows(each.destination):
             typer.echo(
                 f"Messages sent to {quoted(each.name)} will be rejected until you add its "
                 f"destination, {quoted(each.destination)}.",
                 err=True,
             )
+
+
+delayed = command_group(
+    "Exchanges that hold a message for its x-delay header.",
+    add=add_delayed,
+    remove=remove_delayed,
+    list=list_delayed,
+)
+allowed = command_group(
+    "Limit the exchanges that messages may be scheduled for.",
+    add=add_allowed,
+    remove=remove_allowed,
+    list=list_allowed,
+)

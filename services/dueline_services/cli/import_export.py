@@ -1,4 +1,4 @@
-"""Commands to and from files."""
+"""`dueline import`, `export` and `schema`."""
 
 import asyncio
 import contextlib
@@ -23,16 +23,14 @@ from dueline.errors import DuelineError, SendError, WrongCall
 from dueline_services.cli.looking import ask
 from dueline_services.cli.options import (
     AmqpUrl,
-    Command,
-    DatabaseUrl,
     Deadline,
     Namespace,
+    ServerFlags,
     UnusedDatabaseUrl,
+    Wait,
     seconds,
 )
-from dueline_services.cli.output import print_json
-from dueline_services.cli.progress import progress_bar
-from dueline_services.cli.schedules import Wait
+from dueline_services.cli.output import print_json, progress_bar
 from dueline_services.files.dates import DateOrder
 
 if TYPE_CHECKING:
@@ -85,12 +83,13 @@ def import_(
         plan = Plan(scratch, label)
         _check(file, ReadOptions(settings.names, time.time_ns() // 1000, zone, date_order), plan)
         if dry_run:
-            _print_commands(step.text for steps in plan.batches() for step in steps)
+            _print_commands(each.text for batch in plan.batches() for each in batch)
         else:
             _send(plan, settings, deadline_s, wait=wait)
 
 
 def export(
+    settings: ServerFlags,
     file: Annotated[
         Path, typer.Argument(metavar="[FILE]", help="Standard output if absent.")
     ] = _STANDARD_STREAM,
@@ -98,11 +97,8 @@ def export(
         ExportFormat | None, typer.Option(help="By default jsonl, or csv if FILE ends in .csv.")
     ] = None,
     runs_out: Annotated[
-        bool, typer.Option(help="Include runs that are out, which an import will start afresh.")
+        bool, typer.Option(help="Include runs already sent. An import starts them afresh.")
     ] = True,
-    amqp_url: AmqpUrl = None,
-    database_url: DatabaseUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Write the live schedules as the commands that would make them again."""
     from dueline_services.files.exporting import export_ledger
@@ -110,7 +106,6 @@ def export(
 
     if file.is_dir() or not file.parent.is_dir():
         raise WrongCall(f"Cannot write {quoted(str(file))}. Name a file in a folder that exists.")
-    settings = Settings.find(amqp_url, database_url, namespace)
     is_csv = format is ExportFormat.CSV if format else file.suffix.lower() == ".csv"
     with tempfile.TemporaryFile() as scratch:
         writer = CsvWriter(scratch) if is_csv else JsonLinesWriter(scratch)
@@ -121,15 +116,17 @@ def export(
         with destination(None if file == _STANDARD_STREAM else file) as target:
             writer.copy_to(target)
     _note(f"Exported {_counted(counts.written, 'schedule')}.")
-    if counts.moving:
-        _note(f"Runs of tasks that are out: {counts.moving:,}. An import starts each afresh.")
-    if counts.out:
+    if counts.task_runs_out:
+        _note(
+            f"Runs of tasks that are out: {counts.task_runs_out:,}. An import starts each afresh."
+        )
+    if counts.runs_out:
         fate = (
             "An import starts each afresh, under a new run id; --no-runs-out leaves them out."
             if runs_out
             else "They were left out."
         )
-        _note(f"Runs that are out, or between attempts: {counts.out:,}. {fate}")
+        _note(f"Runs that are out, or between attempts: {counts.runs_out:,}. {fate}")
 
 
 def schema() -> None:
@@ -139,14 +136,14 @@ def schema() -> None:
     print_json(command_schema())
 
 
-def _check(path: Path, reading: "ReadOptions", plan: "Plan") -> None:
+def _check(path: Path, options: "ReadOptions", plan: "Plan") -> None:
     from dueline_services.files.reading import Problem, Problems, read_commands
 
     problems = Problems()
     with _seekable(path) as file, progress_bar("Checking") as show:
         size = file.seek(0, io.SEEK_END)
         file.seek(0)
-        for number, result in enumerate(read_commands(file, reading)):
+        for number, result in enumerate(read_commands(file, options)):
             if isinstance(result, Problem):
                 problems.add(*result)
             elif not problems.count:
@@ -180,29 +177,31 @@ def _send(plan: "Plan", settings: Settings, deadline_s: float, *, wait: bool) ->
     from dueline_services.files.sending import ImportSummary, send
 
     check_urls(settings.amqp_urls)
-    sender, report = Sender(settings.amqp_urls, settings.names, deadline_s), ImportSummary()
+    sender, summary = Sender(settings.amqp_urls, settings.names, deadline_s), ImportSummary()
     try:
         with progress_bar("Sending") as show:
-            asyncio.run(send(plan, sender, report, show, wait=wait))
+            asyncio.run(send(plan, sender, summary, show, wait=wait))
     except KeyboardInterrupt:
         _note(
             f"Interrupted. Of {plan.count:,} commands, at least the first "
-            f"{report.outcomes.total():,} were accepted. Run the same import again within a day."
+            f"{summary.outcomes.total():,} were accepted. Run the same import again within a day."
         )
         raise
-    outcomes = ", ".join(f"{count:,} {name}" for name, count in report.outcomes.most_common())
+    outcomes = ", ".join(f"{count:,} {name}" for name, count in summary.outcomes.most_common())
     print(f"{_counted(plan.count, 'command')}{': ' if outcomes else ''}{outcomes}.")
     if plan.count:
         _note(
             "For a day, importing the same commands again changes nothing and repeats the first "
             "answers. A new --label applies them anew."
         )
-    if report.unanswered:
+    if summary.unanswered:
         _note(
             "No recorder answered. The commands that were accepted will be applied when one runs."
         )
-    if report.rejected.count:
-        raise DuelineError(f"The recorder rejected these, and applied the rest.\n{report.rejected}")
+    if summary.rejected.count:
+        raise DuelineError(
+            f"The recorder rejected these, and applied the rest.\n{summary.rejected}"
+        )
 
 
 def _replay(path: Path, client: Client) -> None:
@@ -236,6 +235,3 @@ def _counted(count: int, noun: str) -> str:
 
 def _note(text: str) -> None:
     print(text, file=sys.stderr)
-
-
-COMMANDS: list[Command] = [import_, export, schema]

@@ -13,7 +13,7 @@ from dueline_services.lifecycle import Role
 
 @contextlib.contextmanager
 def private_servers(folder: Path, names: Names) -> Iterator[Settings]:
-    """Start them, and migrate."""
+    """Start RabbitMQ and PostgreSQL, with their data in `folder`, and migrate."""
     from dueline_services.local import Servers
 
     # So that a SIGTERM during the start unwinds as Ctrl-C does.

@@ -26,35 +26,32 @@ from dueline_services.cli import (
     status,
     workflows,
 )
+from dueline_services.cli.options import Command, add_command
 from dueline_services.cli.output import plain_lines
 
 _PASSWORD = re.compile(r"(://[^\s:/]*:)\S*@")
 
 
-def _without_passwords(text: str) -> str:
-    return _PASSWORD.sub(r"\1***@", text)
-
-
-class _Commands(TyperGroup):
+class _PasswordHidingGroup(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
         except Exception as error:
             # A usage error quotes the stray argument, which may be a URL without its flag.
             if isinstance(message := vars(error).get("message"), str):
-                vars(error)["message"] = _without_passwords(message)
+                vars(error)["message"] = _PASSWORD.sub(r"\1***@", message)
             raise
 
 
 app = typer.Typer(
-    cls=_Commands,
+    cls=_PasswordHidingGroup,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_PANELS: dict[str, list[Any]] = {
+_PANELS: dict[str, list[Command]] = {
     "Try it": [demo.demo, dev.dev],
     "Run it": [
         roles.migrate,
@@ -76,16 +73,18 @@ _PANELS: dict[str, list[Any]] = {
         schedules.retry,
         schedules.get,
     ],
-    "Files": import_export.COMMANDS,
+    "Files": [import_export.import_, import_export.export, import_export.schema],
     "Look": [looking.show, looking.list_, looking.rejected, status.status, repeats.preview],
     "Look after it": [cluster.recover],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+        add_command(app, command.__name__.rstrip("_"), command, panel)
 app.add_typer(workflows.group, name="workflow", rich_help_panel="Look")
-for name, group in {"queue": queues.group, "shards": cluster.shards, **exchanges.GROUPS}.items():
-    app.add_typer(group, name=name, rich_help_panel="Look after it")
+app.add_typer(queues.group, name="queue", rich_help_panel="Look after it")
+app.add_typer(cluster.shards, name="shards", rich_help_panel="Look after it")
+app.add_typer(exchanges.delayed, name="delayed-exchange", rich_help_panel="Look after it")
+app.add_typer(exchanges.allowed, name="allowed-exchanges", rich_help_panel="Look after it")
 
 
 def _print_version(wanted: bool) -> None:
@@ -111,19 +110,19 @@ def main() -> None:
         try:
             app(prog_name="dueline")
         finally:
-            if sys.stdout:  # here, where a reader that has gone can still be dealt with
+            if sys.stdout:  # flush now, while a closed pipe can still be caught below
                 sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except DuelineError as error:
         code = f" ({error.code})" if isinstance(error, Rejected) else ""
-        _complain(f"{error}{code}")
+        _print_error(f"{error}{code}")
         sys.exit(2 if isinstance(error, Rejected | WrongCall) else 1)
     except OSError as error:
-        _complain(str(error))
+        _print_error(str(error))
         sys.exit(1)
 
 
-def _complain(text: str) -> None:
+def _print_error(text: str) -> None:
     print(f"dueline: {plain_lines(text)}", file=sys.stderr)

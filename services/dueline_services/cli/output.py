@@ -1,8 +1,9 @@
 """Printing. Users' text is shown as text: never as markup, and never as terminal control codes."""
 
+import contextlib
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import msgspec
 from rich.console import Console
@@ -21,7 +22,7 @@ def print_json(value: object) -> None:
 
 
 def plain(value: object) -> str:
-    """On one line, so that an id cannot pass for another row."""
+    """The value as one line of text, so that an id cannot pass for another row."""
     if value is None:
         return ""
     text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
@@ -48,3 +49,16 @@ def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]
 
 def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
+
+
+@contextlib.contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function `show(done, total)`. The bar is drawn only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+        bar = bars.add_task(title, total=None)
+        yield lambda done, total: bars.update(bar, completed=done, total=total)

@@ -12,7 +12,7 @@ from dueline._base.times import LATEST, format_time, parse_time, parse_zone, to_
 from dueline._commands import Create, parse_command, payloads
 from dueline._model.recurrence import Ticks
 from dueline.errors import WrongCall
-from dueline_services.cli.options import Json
+from dueline_services.cli.options import Flags, Json, given
 from dueline_services.cli.output import print_json, print_table
 
 
@@ -20,19 +20,26 @@ def _option(help: str) -> Any:
     return typer.Option(help=help, rich_help_panel="Repeat")
 
 
-Cron = Annotated[str | None, _option("Five fields, six with seconds first, or @daily and its kin.")]
-Every = Annotated[str | None, _option('An interval ("90s") or a calendar step ("1 month").')]
-Factor = Annotated[float | None, _option("Multiply each gap of --every by this.")]
-MaxEvery = Annotated[str | None, _option("The longest that the gaps grow.")]
-DstGap = Annotated[str | None, _option("A time that does not exist: shift (default) or skip.")]
-DstFold = Annotated[str | None, _option("A time that comes twice: first (default), second, both.")]
+def _ticks(
+    cron: Annotated[
+        str | None, _option("Five fields, six with seconds first, or a name such as @daily.")
+    ] = None,
+    every: Annotated[
+        str | None, _option('An interval ("90s") or a calendar step ("1 month").')
+    ] = None,
+    factor: Annotated[float | None, _option("Multiply each gap of --every by this.")] = None,
+    max_every: Annotated[str | None, _option("The longest that the gaps grow.")] = None,
+    dst_gap: Annotated[
+        str | None, _option("A time that does not exist: shift (default) or skip.")
+    ] = None,
+    dst_fold: Annotated[
+        str | None, _option("A time that comes twice: first (default), second, both.")
+    ] = None,
+) -> dict[str, Any]:
+    return given(**locals())
 
 
-def repeat_options(
-    cron: Cron = None,
-    every: Every = None,
-    factor: Factor = None,
-    max_every: MaxEvery = None,
+def _policy(
     times: Annotated[int | None, _option("End after this many runs.")] = None,
     until: Annotated[str | None, _option("End after this time.")] = None,
     jitter: Annotated[str | None, _option("Delay each tick by up to this.")] = None,
@@ -42,19 +49,16 @@ def repeat_options(
     overlap: Annotated[
         str | None, _option("While a run lasts: skip (default), wait, allow.")
     ] = None,
-    dst_gap: DstGap = None,
-    dst_fold: DstFold = None,
 ) -> dict[str, Any]:
-    return {name: value for name, value in locals().items() if value is not None}
+    return given(**locals())
+
+
+TickFlags = Annotated[dict[str, Any], Flags(_ticks)]
+RepeatPolicyFlags = Annotated[dict[str, Any], Flags(_policy)]
 
 
 def preview(
-    cron: Cron = None,
-    every: Every = None,
-    factor: Factor = None,
-    max_every: MaxEvery = None,
-    dst_gap: DstGap = None,
-    dst_fold: DstFold = None,
+    repeat: TickFlags,
     at: Annotated[str | None, typer.Option(help="The first tick of --every.")] = None,
     timezone: Annotated[str, typer.Option(help="An IANA name.")] = "UTC",
     after: Annotated[str | None, typer.Option(help="A time.", show_default="now")] = None,
@@ -62,11 +66,10 @@ def preview(
     json: Json = False,
 ) -> None:
     """Show the next ticks of a repeating schedule. It needs no server."""
-    if cron is None and every is None:
+    if "cron" not in repeat and "every" not in repeat:
         raise WrongCall("Give --cron or --every.")
     zone = parse_zone(timezone, "--timezone")
     after_us = time.time_ns() // 1000 if after is None else parse_time(after, "--after", zone)
-    repeat = repeat_options(cron, every, factor, max_every, dst_gap=dst_gap, dst_fold=dst_fold)
     text = payloads.encode(
         {"activity": "preview", "repeat": repeat, "timezone": timezone, "at": at}
     )

@@ -1,34 +1,27 @@
 """The settings of the roles, declared once for the several commands that take them."""
 
 import functools
-from typing import Annotated, Any
-
-import typer
+from typing import Annotated
 
 from dueline._base.durations import parse_span
 from dueline._base.settings import for_libpq
 from dueline_services.alerts import AlertOptions
-from dueline_services.cli.options import seconds
+from dueline_services.cli.options import Flags, seconds, setting
 from dueline_services.monitoring.options import LogFormat, MonitorOptions
 from dueline_services.node.options import NodeOptions
 from dueline_services.recorder.options import RecorderOptions
 
-
-def _setting(panel: str, name: str, help: str, **more: Any) -> Any:
-    return typer.Option(envvar=f"DUELINE_{name}", help=help, rich_help_panel=panel, **more)
-
-
-_node = functools.partial(_setting, "Node")
-_recorder = functools.partial(_setting, "Recorder")
-_alerts = functools.partial(_setting, "Alerts")
-_monitoring = functools.partial(_setting, "Metrics and logs")
+_node = functools.partial(setting, "Node")
+_recorder = functools.partial(setting, "Recorder")
+_alerts = functools.partial(setting, "Alerts")
+_monitoring = functools.partial(setting, "Metrics and logs")
 
 Reconcile = Annotated[
-    str, _setting("Options", "RECONCILE", "How often to check the ledger unasked; 0 for never.")
+    str, setting("Options", "RECONCILE", "How often to poll the ledger; 0 for never.")
 ]
 ListenUrl = Annotated[
     str | None,
-    _setting("Servers", "LISTEN_URL", "PostgreSQL for the outbox, if the other URL is a pooler's."),
+    setting("Servers", "LISTEN_URL", "PostgreSQL for the outbox, if the other URL is a pooler's."),
 ]
 
 
@@ -36,11 +29,13 @@ def recorder_options(
     keep: Annotated[str, _recorder("KEEP", "How long history and rejections are kept.")] = "7d",
     keep_failed: Annotated[str, _recorder("KEEP_FAILED", "How long failures are kept.")] = "30d",
     listen_url: ListenUrl = None,
+    reconcile: Reconcile = "5m",
 ) -> RecorderOptions:
     return RecorderOptions(
         parse_span(keep, "--keep"),
         parse_span(keep_failed, "--keep-failed"),
         for_libpq(listen_url, "DUELINE_LISTEN_URL") if listen_url else None,
+        seconds(reconcile, "--reconcile", allow_zero=True),
     )
 
 
@@ -48,7 +43,7 @@ def node_options(
     memory_cap: Annotated[
         int, _node("MEMORY_CAP", "The most due times to hold in memory.", min=1)
     ] = NodeOptions.memory_cap,
-    heartbeat: Annotated[str, _node("HEARTBEAT", "How often to say that it is alive.")] = "250ms",
+    heartbeat: Annotated[str, _node("HEARTBEAT", "The time between heartbeats.")] = "250ms",
     takeover: Annotated[str, _node("TAKEOVER", "The silence that costs a node its shards.")] = "2s",
     shard_grace: Annotated[
         str, _node("SHARD_GRACE", "How long a retired shard stays once it is empty.")
@@ -70,7 +65,7 @@ def monitor_options(
         _monitoring("METRICS_PORT", "Serve /metrics, /healthz and /readyz.", min=0, max=65535),
     ] = None,
     metrics_host: Annotated[
-        str, _monitoring("METRICS_HOST", "The address for that; 0.0.0.0 in a container.")
+        str, _monitoring("METRICS_HOST", "The address to serve on; 0.0.0.0 in a container.")
     ] = MonitorOptions.host,
     log_format: Annotated[
         LogFormat, _monitoring("LOG_FORMAT", "How log lines are written.", case_sensitive=False)
@@ -101,3 +96,9 @@ def alert_options(
         seconds(alert_unowned, "--alert-unowned"),
         alert_shards,
     )
+
+
+RecorderFlags = Annotated[RecorderOptions, Flags(recorder_options)]
+NodeFlags = Annotated[NodeOptions, Flags(node_options)]
+MonitorFlags = Annotated[MonitorOptions, Flags(monitor_options)]
+AlertFlags = Annotated[AlertOptions, Flags(alert_options)]

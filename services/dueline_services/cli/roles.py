@@ -1,7 +1,9 @@
-"""The commands that run a role. Each imports only its own, which keeps the others' start quick."""
+"""`dueline migrate`, and the commands that run a role.
+
+Each command imports its role only when it runs, so that the other commands start quickly.
+"""
 
 import asyncio
-import dataclasses
 import signal
 import sys
 import time
@@ -15,49 +17,31 @@ from dueline._broker import check_urls, connect, topology
 from dueline._commands.fields import check_queue
 from dueline.errors import Unavailable
 from dueline_services import lifecycle, logs
-from dueline_services.alerts import AlertOptions
-from dueline_services.cli.options import (
-    AmqpUrl,
-    DatabaseUrl,
-    Namespace,
-    UnusedDatabaseUrl,
-    seconds,
-    with_options,
-)
-from dueline_services.cli.role_options import (
-    Reconcile,
-    alert_options,
-    monitor_options,
-    node_options,
-    recorder_options,
-)
+from dueline_services.cli.options import AmqpUrl, Namespace, ServerFlags, UnusedDatabaseUrl, seconds
+from dueline_services.cli.role_options import AlertFlags, MonitorFlags, NodeFlags, RecorderFlags
 from dueline_services.monitoring.options import MonitorOptions
-from dueline_services.node.options import NodeOptions
-from dueline_services.recorder.options import RecorderOptions
 from dueline_services.runner.options import RunnerOptions
 
 T = TypeVar("T")
 
 
 def migrate(
+    settings: ServerFlags,
     wait: Annotated[str, typer.Option(help="How long to wait for the servers.")] = "0s",
-    amqp_url: AmqpUrl = None,
-    database_url: DatabaseUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Create or upgrade the schema and the broker's topology. Safe to repeat."""
-    settings = Settings.find(amqp_url, database_url, namespace)
     print(set_up(settings, seconds(wait, "--wait", allow_zero=True)))
 
 
 def set_up(settings: Settings, wait_s: float = 0) -> str:
+    """Migrate the ledger and declare the broker's topology. Return what to tell the user."""
     from dueline._ledger import migrate, schema
 
     async def declare() -> None:
         async with await connect(urls, "dueline migrate") as connection:
             await topology.declare(connection, settings.names)
 
-    def patiently(step: Callable[[], T]) -> T:
+    def with_retries(step: Callable[[], T]) -> T:
         while True:
             try:
                 return step()
@@ -67,73 +51,51 @@ def set_up(settings: Settings, wait_s: float = 0) -> str:
                 time.sleep(0.5)
 
     urls, url, deadline = settings.amqp_urls, settings.database_url, time.monotonic() + wait_s
-    before = patiently(lambda: migrate.migrate(url, settings.names))
-    patiently(lambda: asyncio.run(declare()))
+    before = with_retries(lambda: migrate.migrate(url, settings.names))
+    with_retries(lambda: asyncio.run(declare()))
     version = max(before or "", schema.VERSION)
     done = "is up to date" if version == before else "is migrated"
     return f"The namespace `{settings.names.namespace}` {done} (schema {version})."
 
 
-@with_options(recording=recorder_options, alerts=alert_options, monitoring=monitor_options)
 def recorder(
-    recording: RecorderOptions,
-    alerts: AlertOptions,
-    monitoring: MonitorOptions,
-    reconcile: Reconcile = "5m",
-    amqp_url: AmqpUrl = None,
-    database_url: DatabaseUrl = None,
-    namespace: Namespace = None,
+    options: RecorderFlags, alerts: AlertFlags, monitoring: MonitorFlags, settings: ServerFlags
 ) -> None:
     """Turn commands and outcomes into ledger rows."""
-    obey_sigterm_early()
-    settings = Settings.find(amqp_url, database_url, namespace)
-    reconcile_s = seconds(reconcile, "--reconcile", allow_zero=True)
-    run_roles(monitoring, _recorder(settings, alerts, recording, reconcile_s))
+    prepare_process(settings)
+    from dueline_services.recorder.role import Recorder
+
+    run_roles(monitoring, Recorder(settings, alerts, options))
 
 
-@with_options(options=node_options, alerts=alert_options, monitoring=monitor_options)
 def node(
-    options: NodeOptions,
-    alerts: AlertOptions,
-    monitoring: MonitorOptions,
-    amqp_url: AmqpUrl = None,
-    database_url: DatabaseUrl = None,
-    namespace: Namespace = None,
+    options: NodeFlags, alerts: AlertFlags, monitoring: MonitorFlags, settings: ServerFlags
 ) -> None:
     """Own shards, and dispatch their runs on time."""
-    obey_sigterm_early()
-    run_roles(monitoring, _node(Settings.find(amqp_url, database_url, namespace), options, alerts))
+    prepare_process(settings)
+    from dueline_services.node.role import Node
+
+    run_roles(monitoring, Node(settings, options, alerts))
 
 
-@with_options(
-    options=node_options,
-    recording=recorder_options,
-    alerts=alert_options,
-    monitoring=monitor_options,
-)
 def serve(
-    recording: RecorderOptions,
-    options: NodeOptions,
-    alerts: AlertOptions,
-    monitoring: MonitorOptions,
-    amqp_url: AmqpUrl = None,
-    database_url: DatabaseUrl = None,
-    namespace: Namespace = None,
+    recording: RecorderFlags,
+    options: NodeFlags,
+    alerts: AlertFlags,
+    monitoring: MonitorFlags,
+    settings: ServerFlags,
 ) -> None:
-    """A recorder and a node in one process."""
-    obey_sigterm_early()
-    settings = Settings.find(amqp_url, database_url, namespace)
-    run_roles(
-        monitoring,
-        _recorder(settings, alerts, recording, options.reconcile_s),
-        _node(settings, options, alerts),
-    )
+    """Run a recorder and a node in one process."""
+    prepare_process(settings)
+    from dueline_services.node.role import Node
+    from dueline_services.recorder.role import Recorder
+
+    run_roles(monitoring, Recorder(settings, alerts, recording), Node(settings, options, alerts))
 
 
-@with_options(monitoring=monitor_options)
 def runner(
     app: Annotated[str, typer.Argument(metavar="MODULE:APP", help="Imported from this folder.")],
-    monitoring: MonitorOptions,
+    monitoring: MonitorFlags,
     queue: Annotated[
         list[str] | None,
         typer.Option(help="Take only this queue; may be repeated.", show_default="the app's"),
@@ -153,39 +115,20 @@ def runner(
     namespace: Namespace = None,
 ) -> None:
     """Run an app's activities."""
-    obey_sigterm_early()
+    settings = Settings.find(amqp_url, namespace=namespace)
+    prepare_process(settings)
     from dueline_services.runner.role import Runner
 
-    settings = Settings.find(amqp_url, namespace=namespace)
-    check_urls(settings.amqp_urls)
     queues = tuple(check_queue(name) for name in queue or ())
-    run_roles(
-        monitoring,
-        Runner(settings, RunnerOptions(app, queues, threads, processes, seconds(lease, "--lease"))),
-    )
+    options = RunnerOptions(app, queues, threads, processes, seconds(lease, "--lease"))
+    run_roles(monitoring, Runner(settings, options))
 
 
-def _recorder(
-    settings: Settings, alerts: AlertOptions, options: RecorderOptions, reconcile_s: float
-) -> lifecycle.Role:
-    from dueline_services.recorder.role import Recorder
-
-    check_urls(settings.amqp_urls)
-    return Recorder(settings, alerts, dataclasses.replace(options, reconcile_s=reconcile_s))
-
-
-def _node(settings: Settings, options: NodeOptions, alerts: AlertOptions) -> lifecycle.Role:
-    from dueline_services.node.role import Node
-
-    check_urls(settings.amqp_urls)
-    return Node(settings, options, alerts)
-
-
-def obey_sigterm_early() -> None:
-    """Importing a role takes a while, and a container's first process ignores what it has no
-    handler for. The role's own handler replaces this one.
-    """
+def prepare_process(settings: Settings) -> None:
+    """Call this before importing a role, which takes a while."""
+    # A container's first process ignores a signal that has no handler. The role replaces ours.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    check_urls(settings.amqp_urls)
 
 
 def run_roles(monitoring: MonitorOptions, *roles: lifecycle.Role) -> None:

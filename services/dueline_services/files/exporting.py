@@ -13,8 +13,8 @@ from dueline_services.files.raw_command import Fields
 class ExportCounts:
     read: int = 0
     written: int = 0
-    moving: int = 0  # runs of tasks that are out
-    out: int = 0  # whether or not they were written
+    task_runs_out: int = 0  # tasks' runs that were sent and have not ended
+    runs_out: int = 0  # schedules' runs that were sent and have not ended, written or not
 
 
 async def export_ledger(
@@ -32,8 +32,8 @@ async def export_ledger(
         async for page in taken.pages():
             for row in page:
                 commands = to_commands(row)
-                counts.moving += row.kind == "edge" and row.in_flight and not row.stopped_by
-                counts.out += bool(commands) and row.in_flight
+                counts.task_runs_out += row.kind == "edge" and row.in_flight and not row.stopped_by
+                counts.runs_out += bool(commands) and row.in_flight
                 if commands and (runs_out or not row.in_flight):
                     counts.written += 1
                     for command in commands:
