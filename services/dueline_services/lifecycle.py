@@ -1,4 +1,4 @@
-"""The life of every role: connect, be ready, reconnect for as long as it takes, drain, stop."""
+"""What every role does: connect, become ready, reconnect as often as needed, drain and stop."""
 
 import asyncio
 import contextlib
@@ -19,21 +19,30 @@ from dueline_services.monitoring.options import MonitorOptions
 log = logging.getLogger("dueline")
 
 AnyCoroutine = Coroutine[Any, Any, object]
+Session = Callable[["Lifecycle"], AnyCoroutine]
 Role = Callable[[asyncio.Event], AnyCoroutine]
-"""Runs until the event is set, then drains."""
+"""A role works until the event is set, and then drains."""
 
 _LONGEST_PAUSE_S = 1.0
 _QUICK_FAILURE_S = 10
-_REPEAT_COMPLAINT_S = 30
+_REPEAT_ERROR_S = 30
 
 
 class Lifecycle:
-    """Runs one session after another. A session owns its connections, and raises if it loses one.
+    """Runs a role's sessions, one after another.
 
-    Starting afresh is the only recovery there is, so every restart exercises it.
+    A session opens its own connections, and raises if it loses one. A new session is the only
+    way to recover, so the code for recovery is the code that every start uses.
     """
 
-    def __init__(self, name: str, stopping: asyncio.Event, drain_s: float | None = 10) -> None:
+    def __init__(
+        self,
+        name: str,
+        stopping: asyncio.Event,
+        drain_s: float | None = 10,
+        has_unsent: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """While `has_unsent()` is true, the role reconnects even after it was told to stop."""
         self.name = name
         self._role = name.partition(" ")[0]
         self.stopping = stopping
@@ -41,53 +50,47 @@ class Lifecycle:
         self.quick_failures = 0  # sessions in a row that failed soon after they were ready
         self._ready_at = 0.0
         self._drain_s = drain_s
+        self._has_unsent = has_unsent
         self._was_ever_ready = False
-        self._complaint = ("", 0.0)
+        self._last_error = ("", 0.0)
 
     def ready(self, detail: str = "") -> None:
-        """From here on a stop waits for the session to drain. Until now it would cancel it."""
+        """Mark the session as ready. A stop cancels a session before this, and drains it after."""
         self.is_ready = self._was_ever_ready = True
-        self._ready_at, self._complaint = time.monotonic(), ("", 0.0)
+        self._ready_at, self._last_error = time.monotonic(), ("", 0.0)
         log.info("%s ready%s", self.name, detail)
 
-    async def run(
-        self,
-        session: Callable[["Lifecycle"], AnyCoroutine],
-        *,
-        has_unsent: Callable[[], bool] = lambda: False,
-    ) -> None:
-        """Run sessions until a stop, and after the stop for as long as `has_unsent()`."""
+    async def run(self, session: Session) -> None:
         metrics.RECONNECTS.expect(self._role)
         with metrics.READY.reading(
             lambda: {(self._role,): self.is_ready and not self.stopping.is_set()}
         ):
-            await self._run_sessions(session, has_unsent)
+            await self._run_sessions(session)
 
-    async def _run_sessions(
-        self, session: Callable[["Lifecycle"], AnyCoroutine], has_unsent: Callable[[], bool]
-    ) -> None:
+    async def _run_sessions(self, session: Session) -> None:
         pause_s = 0.05
-        while not self.stopping.is_set() or has_unsent():
+        while not self.stopping.is_set() or self._has_unsent():
             began = time.monotonic()
             try:
-                await race(session(self), self._cut_short(has_unsent))
+                await race(session(self), self._limit_drain())
             except Exception as error:
                 if isinstance(error, SetupError) and not self._was_ever_ready:
                     raise
-                self._complain(error)
+                self._log_failure(error)
                 if self.is_ready:
                     metrics.RECONNECTS.add(self._role)
                     was_quick = time.monotonic() - self._ready_at < _QUICK_FAILURE_S
                     self.quick_failures = self.quick_failures + 1 if was_quick else 0
             self.is_ready = False
             pause_s = 0.05 if time.monotonic() - began > 5 else min(pause_s * 2, _LONGEST_PAUSE_S)
-            interruption = asyncio.Event() if has_unsent() else self.stopping
+            interruption = asyncio.Event() if self._has_unsent() else self.stopping
             await wait_for(interruption, pause_s * random.uniform(0.5, 1))
         log.info("%s stopped", self.name)
 
-    async def _cut_short(self, has_unsent: Callable[[], bool]) -> None:
+    async def _limit_drain(self) -> None:
+        """Return when a role that is stopping should wait no longer for its session."""
         await self.stopping.wait()
-        while not self.is_ready and has_unsent():
+        while not self.is_ready and self._has_unsent():
             await asyncio.sleep(0.05)
         if self.is_ready:
             await wait_for(asyncio.Event(), self._drain_s)
@@ -95,11 +98,11 @@ class Lifecycle:
                 "%s could not drain in %s s; the ledger will recover", self.name, self._drain_s
             )
 
-    def _complain(self, error: Exception) -> None:
+    def _log_failure(self, error: Exception) -> None:
         text, now = str(error), time.monotonic()
-        if text == self._complaint[0] and now < self._complaint[1] + _REPEAT_COMPLAINT_S:
+        if text == self._last_error[0] and now < self._last_error[1] + _REPEAT_ERROR_S:
             return
-        self._complaint = text, now
+        self._last_error = text, now
         if isinstance(error, DuelineError):
             log.warning("%s is waiting to try again: %s", self.name, text)
         else:
@@ -107,7 +110,7 @@ class Lifecycle:
 
 
 class BackgroundTasks:
-    """Tasks that end with their session. Unlike a task group, it takes more while one fails."""
+    """Asyncio tasks that end with their session. Unlike a TaskGroup, it is open after a failure."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[object]] = set()
@@ -132,7 +135,7 @@ class BackgroundTasks:
 
 
 async def race(*work: AnyCoroutine) -> None:
-    """Run all until the first returns or raises; then cancel the others."""
+    """Run the coroutines until the first returns or raises, and then cancel the others."""
     tasks = [asyncio.create_task(each) for each in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -142,7 +145,7 @@ async def race(*work: AnyCoroutine) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
     for task in done:
         error = None if task.cancelled() else task.exception()
-        while isinstance(error, ExceptionGroup):  # from a task group, whose first is the cause
+        while isinstance(error, ExceptionGroup):  # a TaskGroup's first error is the cause
             error = error.exceptions[0]
         if error:
             raise error
@@ -183,11 +186,11 @@ def _endpoint(
 
 
 async def _run(roles: tuple[Role, ...]) -> None:
-    stopping, impatient = asyncio.Event(), asyncio.Event()
+    stopping, stop_at_once = asyncio.Event(), asyncio.Event()
 
     def on_signal() -> None:
         if stopping.is_set():
-            impatient.set()
+            stop_at_once.set()
         else:
             log.info("draining; signal again to stop at once")
             stopping.set()
@@ -199,4 +202,4 @@ async def _run(roles: tuple[Role, ...]) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
-    await race(run_all(), impatient.wait())
+    await race(run_all(), stop_at_once.wait())

@@ -20,7 +20,7 @@ _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
 def configure(log_format: LogFormat | None = None) -> None:
-    """To standard error, unless the user's app has set up logging in its own way."""
+    """Log to standard error, unless the user's app has set up logging in its own way."""
     if log_format:
         os.environ[_FORMAT_VARIABLE] = log_format  # for the workers
     as_json = os.environ.get(_FORMAT_VARIABLE, "").lower() == LogFormat.JSON
@@ -37,7 +37,10 @@ def configure(log_format: LogFormat | None = None) -> None:
 
 
 def mark_records_with_runs() -> None:
-    """Under a prefix, because `extra={"run_id": …}` raises if the record has that name already."""
+    """Add the current run's fields to each log record.
+
+    The names have a prefix, because `extra={"run_id": …}` raises if a record has that name already.
+    """
     make = logging.getLogRecordFactory()
 
     def make_marked(*args: Any, **kwargs: Any) -> logging.LogRecord:

@@ -1,4 +1,4 @@
-"""The one place in a process through which alerts go out."""
+"""Sends alerts to the log and the webhook, as often as the digest allows."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ _LAST_POSTS_S = 2
 
 
 class Alerter:
-    """It outlives connections, so that a reconnect does not reset the limits."""
+    """An alerter outlives connections, so that a reconnect does not reset its rate limits."""
 
     def __init__(self, options: AlertOptions, names: Names) -> None:
         self.options = options
@@ -33,8 +33,8 @@ class Alerter:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """Say what was being held back, but do not let the webhook hold up a stop."""
-        self._speak(math.inf)
+        """Send the alerts that still wait, and give the webhook only a moment to take them."""
+        self._send_due(math.inf)
         deadline = self._loop.time() + _LAST_POSTS_S
         while self._webhook and not self._webhook.is_idle and self._loop.time() < deadline:
             await asyncio.sleep(0.02)
@@ -45,9 +45,11 @@ class Alerter:
             return
         if self._timer:
             self._timer.cancel()
-        self._timer = None if next_at is None else self._loop.call_at(next_at, self._speak, next_at)
+        self._timer = (
+            None if next_at is None else self._loop.call_at(next_at, self._send_due, next_at)
+        )
 
-    def _speak(self, now: float) -> None:
+    def _send_due(self, now: float) -> None:
         for text in self._digest.take(now):
             log.warning("ALERT %s", text)
             if self._webhook:

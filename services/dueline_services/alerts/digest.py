@@ -1,4 +1,4 @@
-"""Groups alerts by topic, and lets each topic speak only so often."""
+"""Groups alerts by topic, and sends at most one for each topic in each interval."""
 
 import enum
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Topic(enum.Enum):
 
 @dataclass
 class _Group:
-    speak_at: float
+    send_at: float
     count: int = 0
     examples: list[str] = field(default_factory=list)
 
@@ -35,7 +35,7 @@ class Digest:
 
     @property
     def next_at(self) -> float | None:
-        return min((group.speak_at for group in self._groups.values()), default=None)
+        return min((group.send_at for group in self._groups.values()), default=None)
 
     def add(self, topic: Topic, example: str, now: float) -> None:
         if topic not in self._groups:
@@ -43,14 +43,14 @@ class Digest:
         group = self._groups[topic]
         group.count += 1
         if len(group.examples) < _EXAMPLES:
-            # On one line, so that a user's text cannot pass for a line of ours.
+            # On one line, so that a user's text cannot pass for another log line.
             printable = "".join(c if c.isprintable() else " " for c in example[:5000])
             group.examples.append(storable(printable, _EXAMPLE_CHARACTERS))
 
     def take(self, now: float) -> list[str]:
         """The text of each group whose time has come."""
         texts = []
-        for topic in [topic for topic, group in self._groups.items() if group.speak_at <= now]:
+        for topic in [topic for topic, group in self._groups.items() if group.send_at <= now]:
             group = self._groups.pop(topic)
             self._quiet_until[topic] = now + self._interval_s
             more = group.count - len(group.examples)

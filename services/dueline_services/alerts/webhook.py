@@ -1,4 +1,4 @@
-"""Posts to a Slack-compatible webhook from a thread of its own, so that it can delay nothing."""
+"""Posts to a Slack-compatible webhook from its own thread, so that a slow post delays nothing."""
 
 import contextlib
 import http.client
@@ -15,8 +15,8 @@ log = logging.getLogger("dueline")
 
 _TIMEOUT_S = 10
 _TRIES = 3
-_MOST_WAITING = 100
-# Slack needs <...> to mention or link; its look-alikes act on a bare @name too.
+_MAX_WAITING = 100
+# Slack needs <...> for a mention, but some compatible services also act on a bare @name.
 _MENTION = re.compile(r"(?<!\w)@(?=\w)")
 
 
@@ -33,7 +33,7 @@ def slack_message(text: str) -> dict[str, object]:
 class Webhook:
     def __init__(self, url: str) -> None:
         self._url = url
-        self._texts: queue.Queue[str] = queue.Queue(_MOST_WAITING)
+        self._texts: queue.Queue[str] = queue.Queue(_MAX_WAITING)
         threading.Thread(target=self._run, name="dueline-webhook", daemon=True).start()
 
     @property
@@ -41,7 +41,7 @@ class Webhook:
         return not self._texts.unfinished_tasks
 
     def post(self, text: str) -> None:
-        with contextlib.suppress(queue.Full):  # the log has it all the same
+        with contextlib.suppress(queue.Full):  # the alert is still in the log
             self._texts.put_nowait(text)
 
     def _run(self) -> None:
@@ -56,7 +56,7 @@ class Webhook:
             self._texts.task_done()
 
     def _try(self, body: bytes) -> str | None:
-        """The problem, if any. It never quotes the URL, which is a secret."""
+        """Post once, and return the problem, if any. It never quotes the URL, which is a secret."""
         request = urllib.request.Request(self._url, body, {"Content-Type": "application/json"})
         try:
             urllib.request.urlopen(request, timeout=_TIMEOUT_S).close()

@@ -1,12 +1,13 @@
 """`dueline schedule`, `cancel` and the like. They talk only to the broker, as any client does."""
 
 import os
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
 import typer
 
-from dueline import NoAnswer, Receipt, Rejected
+from dueline import Client, NoAnswer, Receipt, Rejected
 from dueline._base.text import quoted
 from dueline.errors import WrongCall
 from dueline_services.cli import looking
@@ -51,12 +52,10 @@ def schedule(
     ticks: TickFlags,
     policy: RepeatPolicyFlags,
     activity: Annotated[str | None, typer.Argument(help="The activity's name.")] = None,
-    id: Annotated[str | None, typer.Option(help="Its id; generated if absent.")] = None,
+    id: Annotated[str | None, typer.Option(help="Generated if absent.")] = None,
     if_exists: Annotated[str | None, typer.Option(help="keep (the default) or replace.")] = None,
     queue: Annotated[str | None, typer.Option(help="The work queue.")] = None,
-    attempts: Annotated[
-        int | None, typer.Option("--attempts", "--retry", help="Total attempts.")
-    ] = None,
+    attempts: Annotated[int | None, typer.Option("--attempts", "--retry", help="In all.")] = None,
     backoff: Annotated[str | None, typer.Option(help="The first wait between attempts.")] = None,
     max_backoff: Annotated[str | None, typer.Option(help="The longest wait.")] = None,
     timeout: Annotated[str | None, typer.Option(help="An attempt's time limit.")] = None,
@@ -82,20 +81,21 @@ def schedule(
         key=key,
         repeat=(ticks | policy) or None,
     )
-    _create(flags, wait, command | when | content)
+    _send(flags, lambda client: _create(client, wait, command | when | content))
 
 
 def start(
     workflow: Annotated[str, typer.Argument(help="The workflow's name.")],
     when: WhenFlags,
     content: ContentFlags,
-    id: Annotated[str | None, typer.Option(help="Names the task; generated if absent.")] = None,
+    id: Annotated[str | None, typer.Option(help="Generated if absent.")] = None,
     wait: Wait = True,
     *,
     flags: ClientFlags,
 ) -> None:
     """Start a task in a workflow."""
-    _create(flags, wait, given(op="start", workflow=workflow, id=id) | when | content)
+    command = given(op="start", workflow=workflow, id=id) | when | content
+    _send(flags, lambda client: _create(client, wait, command))
 
 
 def signal(
@@ -108,10 +108,7 @@ def signal(
     flags: ClientFlags,
 ) -> None:
     """Tell a task that something has happened."""
-    with flags.client() as client:
-        _print_receipt(
-            client.signal(id, name, _raw_json(payload), stage=stage, wait=wait), flags.json
-        )
+    _send(flags, lambda client: client.signal(id, name, _raw_json(payload), stage=stage, wait=wait))
 
 
 def cancel(
@@ -122,20 +119,17 @@ def cancel(
     flags: ClientFlags,
 ) -> None:
     """Cancel a schedule, or every schedule with a tag."""
-    with flags.client() as client:
-        _print_receipt(client.cancel(id, tag=tag, wait=wait), flags.json)
+    _send(flags, lambda client: client.cancel(id, tag=tag, wait=wait))
 
 
 def reschedule(id: Id, when: WhenFlags, wait: Wait = True, *, flags: ClientFlags) -> None:
     """Move a schedule to another time."""
-    with flags.client() as client:
-        _print_receipt(client.reschedule(id, **when, wait=wait), flags.json)
+    _send(flags, lambda client: client.reschedule(id, **when, wait=wait))
 
 
 def _by_id(op: str, help: str) -> Command:
     def command(id: Id, wait: Wait = True, *, flags: ClientFlags) -> None:
-        with flags.client() as client:
-            _print_receipt(getattr(client, op)(id, wait=wait), flags.json)
+        _send(flags, lambda client: getattr(client, op)(id, wait=wait))
 
     command.__name__, command.__doc__ = op, help
     return command
@@ -154,8 +148,7 @@ def retry(
     flags: ClientFlags,
 ) -> None:
     """Run a failed run again, under the same run id."""
-    with flags.client() as client:
-        _print_receipt(client.retry(id, run_id=run_id, wait=wait), flags.json)
+    _send(flags, lambda client: client.retry(id, run_id=run_id, wait=wait))
 
 
 def get(id: Id, flags: ClientFlags) -> None:
@@ -168,14 +161,17 @@ def get(id: Id, flags: ClientFlags) -> None:
         _print_receipt(receipt, flags.json)
 
 
-def _create(flags: ClientFlags, wait: bool, command: dict[str, Any]) -> None:
+def _send(flags: ClientFlags, call: Callable[[Client], Receipt]) -> None:
     with flags.client() as client:
-        try:
-            receipt = client._send(wait, **command)
-        except NoAnswer as error:  # the broker has the command, so the schedule will be made
-            typer.echo(f"dueline: {error}", err=True)
-            receipt = Receipt("accepted", error.ids[0])
-        _print_receipt(receipt, flags.json)
+        _print_receipt(call(client), flags.json)
+
+
+def _create(client: Client, wait: bool, command: dict[str, Any]) -> Receipt:
+    try:
+        return client._send(wait, **command)
+    except NoAnswer as error:  # the broker has the command, so a recorder will apply it later
+        typer.echo(f"dueline: {error}", err=True)
+        return Receipt("accepted", error.ids[0])
 
 
 def _print_receipt(receipt: Receipt, json: bool) -> None:

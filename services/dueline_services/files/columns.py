@@ -1,4 +1,4 @@
-"""The columns of a CSV file, which come from the wire's fields, and what their cells mean."""
+"""The CSV columns, one for each field of a command, and how their cells are read and written."""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ CellKind = Literal[
     "text", "verbatim", "word", "time", "number", "list", "json", "json_or_text", "text_or_object"
 ]
 
-# Where a field's type does not tell.
+# Fields whose type alone does not say how to read the cell.
 _KINDS: dict[str, CellKind] = {
     "op": "word",
     "at": "time",
@@ -58,7 +58,7 @@ class CsvColumn:
                 return standard_time(text, self.name, order)
             case "number" if whole := _WHOLE.fullmatch(text):
                 return int(whole[1])
-            case "number" if text.startswith("{"):  # `retry` may be either
+            case "number" if text.startswith("{"):  # `retry` may be a number or an object
                 return self._json(text)
             case "number" if _FRACTION.fullmatch(text):
                 return float(text)
@@ -117,20 +117,20 @@ COLUMNS = {
 }
 
 
-def _plain(heading: str) -> str:
+def _normalized(heading: str) -> str:
     return re.sub(r"[\s_-]", "", heading).lower()
 
 
 _BY_HEADING = {
-    _plain(name.removeprefix(prefix)): column
+    _normalized(name.removeprefix(prefix)): column
     for prefix in ("repeat.", "")
     for name, column in COLUMNS.items()
 }
 
 
 def find_column(heading: str) -> CsvColumn | None:
-    """Case, spaces and hyphens do not matter, except in a key that is the user's own."""
-    if column := _BY_HEADING.get(_plain(heading)):
+    """Case, spaces and hyphens do not matter, except in the keys of a payload or of headers."""
+    if column := _BY_HEADING.get(_normalized(heading)):
         return column
     heading = heading.strip()
     for name, kind in _OPEN_OBJECTS.items():

@@ -53,7 +53,10 @@ def read_csv(file: TextIO, order: DateOrder | None) -> Iterator[RawCommand]:
 
 
 def _find_headings(file: TextIO) -> tuple[int, str, list[str]] | None:
-    """The first line that is mostly names of fields, or else the one with the most of them."""
+    """The line number, separator and cells of the first line that is mostly field names.
+
+    If no line is, take the line with the most field names.
+    """
     best, most = None, 0
     for number, line in enumerate(islice(file, _TITLE_LINES), 1):
         for separator in _SEPARATORS:
@@ -70,7 +73,7 @@ def _find_headings(file: TextIO) -> tuple[int, str, list[str]] | None:
 def _above_headings(
     lines: Iterable[str], separator: str, columns: list[CsvColumn | None], order: DateOrder | None
 ) -> Iterator[RawCommand]:
-    """Those that may be commands and not titles, as after a sort that moved the headings down."""
+    """Lines above the headings that look like commands, as when a sort moved the headings down."""
     for number, line in enumerate(lines, 1):
         with contextlib.suppress(Rejected, csv.Error):
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
@@ -99,7 +102,7 @@ def _fields(cells: list[str], columns: list[CsvColumn | None], order: DateOrder 
     fields: Fields = {}
     if not "".join(cells).strip():
         return fields
-    # It may have been cut short, and without its time a command would run at once.
+    # A short row may be truncated, and a command that lost its time would run at once.
     if any(columns[len(cells) :]):
         raise Rejected(
             "missing_field",

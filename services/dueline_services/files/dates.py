@@ -1,4 +1,4 @@
-"""Times as spreadsheets save them. One that could mean two things is refused."""
+"""Read times as spreadsheets save them. An ambiguous date is refused."""
 
 import re
 from typing import Literal
@@ -25,13 +25,13 @@ _UNIX_SECONDS = 1e9, 1e11
 
 
 def standard_time(text: str, field: str, order: DateOrder | None) -> str:
-    """The text as RFC 3339. What is not recognised is left to the checks on a command."""
+    """The time as RFC 3339. Text that is not a time is returned unchanged, to be checked later."""
     if _NUMBER.fullmatch(text) and not _UNIX_SECONDS[0] <= float(text) < _UNIX_SECONDS[1]:
         raise _unclear(text, field, "which does not look like Unix seconds. Write")
     if not (match := _WRITTEN.fullmatch(text)):
         return text
     first, second, third, hours, rest, half, offset = match.groups()
-    dates = _readings(first.lower(), second.lower(), third, order)
+    dates = _possible_dates(first.lower(), second.lower(), third, order)
     if len(dates) > 1:
         raise _unclear(
             text, field, "which is ambiguous. Give --date-order dmy or --date-order mdy, or write"
@@ -44,7 +44,7 @@ def standard_time(text: str, field: str, order: DateOrder | None) -> str:
     return f"{dates.pop()}T{hour:02}{rest}{(offset or '').upper().replace('UTC', 'Z')}"
 
 
-def _readings(first: str, second: str, third: str, order: DateOrder | None) -> set[str]:
+def _possible_dates(first: str, second: str, third: str, order: DateOrder | None) -> set[str]:
     orders = {
         "dmy": (third, second, first),
         "mdy": (third, first, second),

@@ -16,32 +16,32 @@ from dueline_services.files.raw_command import PAYLOAD_TEXT, Fields, RawCommand
 _BLOCK = 256 * limits.KIB
 _SPACE = re.compile(r"\s*")
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
-# It only finds where a value ends. Python would refuse to convert a very long number.
+# Finds where a value ends. Integers stay text, since Python refuses to convert a very long one.
 _scanner = json.JSONDecoder(parse_int=str, strict=False)
 
 
 def read_lines(lines: Iterable[str]) -> Iterator[RawCommand]:
     for number, line in enumerate(lines, 1):
         if line.strip():
-            yield _entry(number, line)
+            yield _command(number, line)
 
 
 def read_document(file: TextIO) -> Iterator[RawCommand]:
-    """One array, or objects that span lines. Nothing can be read beyond a break in the syntax."""
+    """Read one array, or objects that span lines. A syntax error ends the reading."""
     text = _Window(file)
     try:
         if not text.take("["):
             while text.peek():
-                yield text.entry()
+                yield text.command()
             return
         more = not text.take("]")
         while more:
-            yield text.entry()
+            yield text.command()
             more = text.take(",")
             if not (more or text.take("]")):
-                raise _broken("a `,` or the closing `]` is missing")
+                raise _syntax_error("a `,` or the closing `]` is missing")
         if text.peek():
-            raise _broken("something follows the array")
+            raise _syntax_error("something follows the array")
     except Rejected as error:
         yield RawCommand(text.line, error)
 
@@ -62,7 +62,7 @@ def as_json(text: str) -> msgspec.Raw | None:
         return None
 
 
-def _entry(line: int, text: str) -> RawCommand:
+def _command(line: int, text: str) -> RawCommand:
     data = text.encode(errors="surrogateescape")
     try:
         fields: Fields = _fields.decode(data)
@@ -78,7 +78,7 @@ def _entry(line: int, text: str) -> RawCommand:
     return RawCommand(line, fields)
 
 
-def _broken(cause: str) -> Rejected:
+def _syntax_error(cause: str) -> Rejected:
     return Rejected("invalid_json", f"The file is not valid JSON: {cause}. Mend it.")
 
 
@@ -105,24 +105,24 @@ class _Window:
         self._at += found
         return found
 
-    def entry(self) -> RawCommand:
+    def command(self) -> RawCommand:
         self.peek()
         end = self._end_of_value()
-        entry = _entry(self.line, self._text[self._at : end])
+        command = _command(self.line, self._text[self._at : end])
         self._move_to(end)
-        return entry
+        return command
 
     def _end_of_value(self) -> int:
         while True:
             try:
                 return _scanner.raw_decode(self._text, self._at)[1]
             except RecursionError:
-                raise _broken("it is nested too deep") from None
+                raise _syntax_error("it is nested too deep") from None
             except json.JSONDecodeError as error:
                 # The window may merely have cut the value short.
                 if len(self._text) - self._at > limits.MESSAGE_BYTES or not self._grow():
                     self._move_to(error.pos)
-                    raise _broken(error.msg.lower().removesuffix(" starting at")) from None
+                    raise _syntax_error(error.msg.lower().removesuffix(" starting at")) from None
 
     def _move_to(self, position: int) -> None:
         self.line += self._text.count("\n", self._at, position)

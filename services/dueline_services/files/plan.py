@@ -1,7 +1,7 @@
 """A file's checked commands, kept on disk as the messages that will carry them.
 
 The same commands always make the same messages, with the same ids. The recorder applies a
-message once, so an import can be run again wherever it stopped.
+message only once, so an import that stopped part-way can safely be run again.
 """
 
 import hashlib
@@ -25,15 +25,15 @@ class PlannedCommand(msgspec.Struct, array_like=True, gc=False):
     needs_id: bool
 
 
-_steps = msgspec.msgpack.Decoder(list[PlannedCommand])
+_batch_decoder = msgspec.msgpack.Decoder(list[PlannedCommand])
 
 
 class Plan:
-    def __init__(self, scratch: IO[bytes], name: str = "") -> None:
-        """Under another `name`, the same commands make other messages."""
+    def __init__(self, scratch: IO[bytes], label: str = "") -> None:
+        """With another `label`, the same commands get other ids and are applied again."""
         self.count = 0
         self._scratch = scratch
-        self._digest = hashlib.sha256(name.encode(errors="surrogateescape"))
+        self._digest = hashlib.sha256(label.encode(errors="surrogateescape"))
         self._stored_sizes: list[int] = []
         self._batch: list[PlannedCommand] = []
         self._batch_bytes = 0
@@ -42,7 +42,7 @@ class Plan:
     def add(self, checked: CheckedCommand) -> None:
         line, text, command = checked
         is_full = len(self._batch) >= _BATCH_COMMANDS or self._batch_bytes >= _BATCH_BYTES
-        # One message is one transaction. Parted from its pause, an overdue schedule would run.
+        # Keep a schedule and its pause in one message, or an overdue schedule could run between.
         if is_full and not (isinstance(command, Pause) and command.id == self._just_created):
             self._store()
         self._just_created = command.id if isinstance(command, Create) else None
@@ -58,18 +58,18 @@ class Plan:
         self._store()
         self._scratch.seek(0)
         for size in self._stored_sizes:
-            yield _steps.decode(zlib.decompress(self._scratch.read(size)))
+            yield _batch_decoder.decode(zlib.decompress(self._scratch.read(size)))
 
     def messages(self) -> Iterator[tuple[str, list[PlannedCommand]]]:
-        """Each with its message id. Every schedule in them has an id."""
-        for number, steps in enumerate(self.batches()):
-            for position, step in enumerate(steps):
-                if step.needs_id:  # so that, once the receipts are gone, a live one still `exists`
-                    fields = msgspec.json.decode(step.text, type=dict[str, msgspec.Raw])
-                    step.text = msgspec.json.encode({**fields, "id": self._name(number, position)})
-            yield f"import-{self._name(number)}", steps
+        """Each batch with its message id. A schedule that has no id is given one."""
+        for number, batch in enumerate(self.batches()):
+            for position, each in enumerate(batch):
+                if each.needs_id:  # so that a much later import finds that it `exists`
+                    fields = msgspec.json.decode(each.text, type=dict[str, msgspec.Raw])
+                    each.text = msgspec.json.encode({**fields, "id": self._id_at(number, position)})
+            yield f"import-{self._id_at(number)}", batch
 
-    def _name(self, *place: int) -> str:
+    def _id_at(self, *place: int) -> str:
         digest = self._digest.copy()
         digest.update(repr(place).encode())
         return digest.hexdigest()[:32]

@@ -25,7 +25,7 @@ _SAMPLE = 64 * limits.KIB
 _DOCUMENT = re.compile(r"\[\s*(?:[\[\]{]|$)|\{[^\r\n]*(?<=[,{\[])\s*[\r\n]\s*[\"}]")
 _PROBLEMS_SHOWN = 20
 _NULL = msgspec.Raw(b"null")
-# Not all of UTF-8: a German closing quote after a sharp s is a valid pair of bytes too.
+# Narrower than UTF-8: in Windows-1252, a sharp s and a German closing quote are valid UTF-8 too.
 _SURELY_UTF8 = re.compile(
     rb"[\xc2\xc3][\x80-\xbf]|[\xe2\xf0][\x80-\xbf]{2}|(?:[\xc4-\xef][\x80-\xbf]{1,2}){2}"
 )
@@ -55,7 +55,7 @@ class Problem(NamedTuple):
 
 
 class Problems:
-    """It counts them all, and keeps the first few."""
+    """Counts all the problems, and keeps the first few to show."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -71,7 +71,7 @@ class Problems:
         return "\n".join([*self._shown, *([f"... and {more:,} more."] if more else [])])
 
 
-def read_commands(file: IO[bytes], reading: ReadOptions) -> Iterator[CheckedCommand | Problem]:
+def read_commands(file: IO[bytes], options: ReadOptions) -> Iterator[CheckedCommand | Problem]:
     """The file must be seekable. It is closed afterwards."""
     # The first block that is not ASCII: a long file may have its only accent near the end.
     blocks = iter(lambda: file.read(_SAMPLE), b"")
@@ -82,8 +82,8 @@ def read_commands(file: IO[bytes], reading: ReadOptions) -> Iterator[CheckedComm
     line, is_1252 = 0, codecs.lookup(encoding).name == "cp1252"
     with io.TextIOWrapper(file, encoding, "surrogateescape", newline="") as text:
         try:
-            for line, fields, above_headings in _entries(text, reading.date_order):
-                result = _check(line, fields, reading)
+            for line, fields, above_headings in _raw_commands(text, options.date_order):
+                result = _check(line, fields, options)
                 if above_headings:
                     if isinstance(result, CheckedCommand):
                         yield Problem(line, _ABOVE_HEADINGS)
@@ -96,11 +96,11 @@ def read_commands(file: IO[bytes], reading: ReadOptions) -> Iterator[CheckedComm
 
 
 def _holds_utf8(text: bytes) -> bool:
-    """Whether a command that was read as Windows-1252 was garbled by that."""
+    """Whether a command that was read as Windows-1252 was really UTF-8."""
     return bool(_SURELY_UTF8.search(text.decode().encode("cp1252", "replace")))
 
 
-def _entries(text: io.TextIOWrapper, order: DateOrder | None) -> Iterator[RawCommand]:
+def _raw_commands(text: io.TextIOWrapper, order: DateOrder | None) -> Iterator[RawCommand]:
     blocks = iter(lambda: text.read(_SAMPLE), "")
     start = next((block.lstrip() for block in blocks if not block.isspace()), "")
     text.seek(0)
@@ -111,19 +111,19 @@ def _entries(text: io.TextIOWrapper, order: DateOrder | None) -> Iterator[RawCom
     return read_csv(text, order)
 
 
-def _check(line: int, fields: Fields | Rejected, reading: ReadOptions) -> CheckedCommand | Problem:
+def _check(line: int, fields: Fields | Rejected, options: ReadOptions) -> CheckedCommand | Problem:
     if isinstance(fields, Rejected):
         return Problem(line, fields.message)
     is_timed = any(fields.get(name, _NULL) != _NULL for name in ("at", "repeat"))
-    if reading.timezone and is_timed and fields.get("timezone", _NULL) == _NULL:
-        fields["timezone"] = reading.timezone
+    if options.timezone and is_timed and fields.get("timezone", _NULL) == _NULL:
+        fields["timezone"] = options.timezone
     try:
         text = msgspec.json.encode(fields)
-        if len(text) > limits.MESSAGE_BYTES - limits.MIB:  # room for its neighbours
+        if len(text) > limits.MESSAGE_BYTES - limits.MIB:  # leave room for the rest of its batch
             raise too_large(
                 "The command", len(text), limits.MESSAGE_BYTES - limits.MIB, "Split it."
             )
-        return CheckedCommand(line, text, parse_command(text, reading.names, reading.now_us))
+        return CheckedCommand(line, text, parse_command(text, options.names, options.now_us))
     except UnicodeEncodeError:
         return Problem(line, "This line is not in the encoding of the others. Save it as UTF-8.")
     except Rejected as error:

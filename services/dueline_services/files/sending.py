@@ -21,44 +21,44 @@ class ImportSummary:
 async def send(
     plan: Plan,
     sender: Sender,
-    report: ImportSummary,
+    summary: ImportSummary,
     progress: Callable[[int, int], None],
     *,
     wait: bool,
 ) -> None:
-    """One message at a time, so that what was accepted is always the start of the file."""
+    """Send one message at a time, so that the accepted commands are always the first ones."""
     try:
-        for message_id, steps in plan.messages():
+        for message_id, batch in plan.messages():
             request = Request(
-                wait and not report.unanswered,
+                wait and not summary.unanswered,
                 message_id,
-                texts=[step.text for step in steps],
-                ids=[None] * len(steps),
+                texts=[command.text for command in batch],
+                ids=[None] * len(batch),
                 changes=True,
             )
             try:
                 answer = await sender.send(request)
-            except NoAnswer:  # accepted is kept, so the rest need not wait for a recorder
-                answer, report.unanswered = None, True
+            except NoAnswer:  # the broker has the message; send the rest without waiting
+                answer, summary.unanswered = None, True
             except SendError as error:
-                raise _stopped(error, report.outcomes.total(), steps, plan.count) from None
-            for step, receipt in zip(steps, request.receipts(answer), strict=True):
-                report.outcomes[receipt.outcome] += 1
+                raise _stopped(error, summary.outcomes.total(), batch, plan.count) from None
+            for command, receipt in zip(batch, request.receipts(answer), strict=True):
+                summary.outcomes[receipt.outcome] += 1
                 if receipt.outcome == "rejected":
-                    report.rejected.add(step.line, receipt.message or "")
-            progress(report.outcomes.total(), plan.count)
+                    summary.rejected.add(command.line, receipt.message or "")
+            progress(summary.outcomes.total(), plan.count)
     finally:
         await sender.close()
 
 
 def _stopped(
-    error: SendError, accepted: int, steps: list[PlannedCommand], total: int
+    error: SendError, accepted: int, batch: list[PlannedCommand], total: int
 ) -> DuelineError:
-    doubtful = len(steps) if isinstance(error, Unconfirmed) else 0
-    text = f"The import stopped at line {steps[0].line}. {error._cause}\n"
+    doubtful = len(batch) if isinstance(error, Unconfirmed) else 0
+    text = f"The import stopped at line {batch[0].line}. {error._cause}\n"
     text += f"Of {total:,} commands, the first {accepted:,} were accepted"
     if doubtful:
-        text += f", the next {doubtful:,} (to line {steps[-1].line}) may have been,"
+        text += f", the next {doubtful:,} (to line {batch[-1].line}) may have been,"
     return DuelineError(
         f"{text} and the last {total - accepted - doubtful:,} were not sent.\n"
         "Run the same import again within a day: no command will be applied twice."

@@ -1,7 +1,7 @@
 """Write commands to a file.
 
-They gather in a scratch file first. A slow reader then cannot hold the ledger's snapshot open,
-and an export that fails puts out nothing that could pass for the whole.
+Commands go to a scratch file first. That way a slow reader cannot hold the ledger's snapshot open,
+and an export that fails leaves no partial file.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ class JsonLinesWriter:
 
 
 class CsvWriter:
-    """It has only the columns that some command uses."""
+    """Writes only the columns that some command uses."""
 
     def __init__(self, scratch: IO[bytes]) -> None:
         self._scratch = scratch
@@ -59,7 +59,7 @@ class CsvWriter:
 
 @contextlib.contextmanager
 def destination(path: Path | None) -> Iterator[IO[bytes]]:
-    """Standard output, or a file that takes the place of the old one only once it is whole."""
+    """Standard output, or a new file that replaces the old one only when it is complete."""
     if path is None:
         yield sys.stdout.buffer
     elif path.exists() and not path.is_file():  # a pipe or a device

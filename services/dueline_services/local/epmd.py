@@ -11,7 +11,7 @@ _LIST_NAMES = b"\x00\x01n"
 
 
 class Epmd:
-    """Runs while any member of a cluster does: they must share one, and it must outlive each."""
+    """A cluster's members share one epmd, which runs for as long as any of them does."""
 
     def __init__(self, prefix: Path) -> None:
         self.port = free_port()

@@ -16,8 +16,8 @@ def require_unix() -> None:
         )
 
 
-def lock(path: Path, wait_seconds: float) -> BinaryIO | None:
-    """Lock a file, or return None if it stays locked.
+def lock(path: Path, wait_seconds: float, if_busy: str) -> BinaryIO:
+    """Lock a file, or raise a SetupError that says `if_busy` if the file stays locked.
 
     The lock lasts until every copy of the handle is closed, so a crash never leaves it stale.
     """
@@ -35,7 +35,7 @@ def lock(path: Path, wait_seconds: float) -> BinaryIO | None:
         except BlockingIOError:
             if time.monotonic() >= deadline:
                 handle.close()
-                return None
+                raise SetupError(if_busy) from None
             time.sleep(0.05)
         else:
             return handle

@@ -50,7 +50,7 @@ def _install(specs: Sequence[str], title: str, say: Say | None) -> Path:
     cache = _cache_folder()
     digest = hashlib.sha256(repr((specs, platform.machine())).encode()).hexdigest()[:8]
     prefix = cache / f"{re.sub(r'[^a-z0-9.]+', '-', title.lower())[:50]}-{digest}"
-    # Packages embed their prefix, so it cannot be built elsewhere and then renamed.
+    # A marker file, because packages embed their path: the folder cannot be renamed when done.
     complete = prefix / ".complete"
     if complete.exists():
         return prefix
@@ -61,10 +61,8 @@ def _install(specs: Sequence[str], title: str, say: Say | None) -> Path:
         )
     if say:
         say(f"Installing {title} from conda-forge into {cache} (only this once)")
-    held = lock(cache / "install.lock", _INSTALL_WAIT_SECONDS)
-    if held is None:
-        raise SetupError(f"Another process is still installing into {cache}. Stop it, and retry.")
-    with held:
+    busy = f"Another process is still installing into {cache}. Stop it, and retry."
+    with lock(cache / "install.lock", _INSTALL_WAIT_SECONDS, busy):
         if not complete.exists():
             shutil.rmtree(prefix, ignore_errors=True)
             _download(specs, title, prefix, cache / "downloads")
@@ -110,7 +108,7 @@ def _cache_folder() -> Path:
         candidates = [usual / "dueline", Path(f"/var/tmp/dueline-{os.geteuid()}")]
     problems = []
     for folder in candidates:
-        problem = _claim(folder)
+        problem = _prepare_folder(folder)
         if problem is None:
             return folder
         problems.append(f"{folder} {problem}")
@@ -120,8 +118,8 @@ def _cache_folder() -> Path:
     )
 
 
-def _claim(folder: Path) -> str | None:
-    """Create the folder if need be. Return why programs cannot be kept there, if so."""
+def _prepare_folder(folder: Path) -> str | None:
+    """Create the folder if needed. Return the reason if programs cannot be kept there."""
     if not (folder.is_absolute() and _USABLE_PATH.fullmatch(str(folder))):
         return "is not an absolute path of at most 150 plain characters, without spaces"
     try:

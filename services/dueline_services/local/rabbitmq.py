@@ -29,8 +29,8 @@ _ERLANG_FLAGS = (
 class RabbitMQ(Server):
     """`settings` are lines of rabbitmq.conf. They apply from the next start.
 
-    `advanced` holds Erlang options for the `rabbit` keys that this file lacks, such as
-    {"channel_tick_interval": "500"}. With `joins`, the server joins that running one's cluster.
+    `advanced` holds `rabbit` settings that rabbitmq.conf lacks, as Erlang terms, such as
+    {"channel_tick_interval": "500"}. `joins` is a running server whose cluster this one joins.
     """
 
     title = "RabbitMQ"

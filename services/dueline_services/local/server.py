@@ -21,7 +21,7 @@ _LOCK_WAIT_SECONDS = 35
 class Server(ABC):
     """A server that keeps its data, its password and its log in a folder of its own.
 
-    `port` and `url` are fixed from the first start(), which moves if the saved port is taken.
+    The first start() picks a new port if the saved one is taken. After that, `url` stays the same.
     """
 
     title: ClassVar[str]
@@ -109,10 +109,8 @@ class Server(ABC):
             shutil.rmtree(self._data)
 
     def _lock(self) -> BinaryIO:
-        held = lock(self.folder / "server.lock", _LOCK_WAIT_SECONDS)
-        if held is None:
-            raise SetupError(f"Another {self.title} is running in {self.folder}. Stop it first.")
-        return held
+        busy = f"Another {self.title} is running in {self.folder}. Stop it first."
+        return lock(self.folder / "server.lock", _LOCK_WAIT_SECONDS, busy)
 
     def _read_identity(self) -> tuple[str, int, str]:
         try:

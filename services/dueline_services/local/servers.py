@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from dueline.errors import SetupError
 from dueline_services.local.files import lock, require_unix
 from dueline_services.local.installer import CURRENT, Say, Versions, install
 from dueline_services.local.postgres import Postgres
@@ -33,14 +32,12 @@ class Servers:
 
     def __enter__(self) -> Self:
         require_unix()
-        held = lock(self.folder / "servers.lock", wait_seconds=0)
-        if held is None:
-            raise SetupError(
-                f"Private servers are already running in {self.folder}. "
-                "Use those, stop them, or work in another folder."
-            )
+        busy = (
+            f"Private servers are already running in {self.folder}. "
+            "Use those, stop them, or work in another folder."
+        )
         with ExitStack() as cleanup:
-            cleanup.enter_context(held)
+            cleanup.enter_context(lock(self.folder / "servers.lock", 0, busy))
             prefix = install(self._versions, self._say)
             if self._say:
                 self._say("Starting RabbitMQ and PostgreSQL")

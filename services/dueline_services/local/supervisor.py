@@ -27,34 +27,34 @@ def main() -> int:
         print(error)
         return 1
 
-    def runs_on(seconds: float) -> bool:
+    def is_running_after(seconds: float) -> bool:
         with contextlib.suppress(subprocess.TimeoutExpired):
             server.wait(seconds)
         return server.returncode is None
 
-    while not received and os.getppid() == spec["parent"] and runs_on(0.05):
+    while not received and os.getppid() == spec["parent"] and is_running_after(0.05):
         pass
     deadline = time.monotonic() + _GRACE_SECONDS
-    while signal.SIGUSR1 not in received and time.monotonic() < deadline and runs_on(0):
+    while signal.SIGUSR1 not in received and time.monotonic() < deadline and is_running_after(0):
         # Repeated, because a server that is still starting can miss it.
         server.send_signal(spec["stop_signal"])
-        runs_on(1)
-    if runs_on(0):
-        _kill_family(server.pid)
+        is_running_after(1)
+    if is_running_after(0):
+        _kill_tree(server.pid)
     return 0 if server.wait() == 0 else 1
 
 
-def _kill_family(root: int) -> None:
+def _kill_tree(root: int) -> None:
     """Kill a process and its descendants. Both servers' children leave the process group."""
-    family: set[int] = set()
+    tree: set[int] = set()
     found = {root}
     while found:
         _send(found, signal.SIGSTOP)  # so that none can start another
-        family |= found
-        found = {pid for pid, parent in _parents().items() if parent in family} - family
-    _send(family, signal.SIGKILL)
+        tree |= found
+        found = {pid for pid, parent in _parents().items() if parent in tree} - tree
+    _send(tree, signal.SIGKILL)
     deadline = time.monotonic() + _GRACE_SECONDS
-    while family & _parents().keys() and time.monotonic() < deadline:
+    while tree & _parents().keys() and time.monotonic() < deadline:
         time.sleep(0.01)
 
 

@@ -1,4 +1,4 @@
-"""What a process tells of itself: its metrics, and whether it is alive and ready.
+"""A process's metrics, and its liveness and readiness probes.
 
-Like logging, this belongs to the process. It is all written and read on the roles' event loop.
+Like logging, they are global to the process. They are written and read on the roles' event loop.
 """

@@ -1,4 +1,4 @@
-"""Keeps the depth of some queues at hand, so that a scrape need not ask the broker."""
+"""Polls the depth of some queues, so that a scrape need not ask the broker."""
 
 import asyncio
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ _LOOK_EVERY_S = 5
 
 
 async def watch_depths(gauge: Gauge, queues: Mapping[str, str], connection: Connection) -> NoReturn:
-    """`queues` gives the broker's name for each label."""
+    """`queues` maps each label to the name of its queue."""
     depths: dict[Labels, float] = {}
     with gauge.reading(lambda: depths):
         while True:

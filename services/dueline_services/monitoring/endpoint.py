@@ -1,6 +1,6 @@
 """`/metrics`, `/healthz` and `/readyz`. They answer from memory, and ask no server anything.
 
-They are served from threads, so that a stuck loop can be told, and a slow client delays no run.
+Threads serve them, so that a stuck event loop can be reported and a slow client delays no run.
 """
 
 import asyncio
@@ -24,9 +24,9 @@ log = logging.getLogger("dueline")
 T = TypeVar("T")
 
 _STUCK_S = 5
-_CLIENT_PATIENCE_S = 5
-_MOST_CLIENTS = 64  # the loop's `select` cannot take a descriptor over 1,023
-# While a thread writes a page, the loop waits this long for the interpreter. It is 5 ms by default.
+_CLIENT_TIMEOUT_S = 5
+_MAX_CLIENTS = 64  # the loop's `select` cannot take a descriptor over 1,023
+# While a thread writes a page, the loop waits this long for the GIL. The default is 5 ms.
 _SWITCH_INTERVAL_S = 0.0001
 
 
@@ -53,7 +53,7 @@ def serving(host: str, port: int, loop: asyncio.AbstractEventLoop) -> Iterator[N
 
 class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
-    request_queue_size = _MOST_CLIENTS
+    request_queue_size = _MAX_CLIENTS
 
     def __init__(self, host: str, port: int, loop: asyncio.AbstractEventLoop) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -68,7 +68,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         self._clients.add(request)
-        return len(self._clients) <= _MOST_CLIENTS
+        return len(self._clients) <= _MAX_CLIENTS
 
     def close_request(self, request: Any) -> None:
         self._clients.discard(request)
@@ -81,7 +81,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
-    timeout = _CLIENT_PATIENCE_S
+    timeout = _CLIENT_TIMEOUT_S
 
     def do_GET(self) -> None:
         try:

@@ -1,4 +1,4 @@
-"""The metrics in Prometheus's format. Copying them is quick; writing them is left to a thread."""
+"""The metrics in Prometheus's text format."""
 
 from collections.abc import Iterator
 from itertools import accumulate
@@ -17,7 +17,7 @@ _PROCESS = ProcessCollector(registry=None)
 
 class Scrape:
     def __init__(self) -> None:
-        """Call this on the loop."""
+        """Copy every value. Call this on the event loop, and `text` on any thread."""
         every = metrics.ALL
         self._counters = [(it, dict(it.counts)) for it in every if isinstance(it, Counter)]
         self._gauges = [(it, it.read()) for it in every if isinstance(it, Gauge)]

@@ -27,7 +27,7 @@ class Counter(Instrument):
         self.counts[labels] += count
 
     def expect(self, *labels: str) -> None:
-        """Show it at zero. Prometheus sees no increase in a series that is born at one."""
+        """Start a series at zero. Prometheus sees no increase in a series that starts at one."""
         self.add(*labels, count=0)
 
 
@@ -51,7 +51,7 @@ class Histogram(Instrument):
 
 @dataclass
 class Gauge(Instrument):
-    """It costs nothing until it is scraped, and has no value while nobody can vouch for one."""
+    """Reads its sources only when scraped, and has no value while it has no source."""
 
     sources: list[Callable[[], Values | float]] = field(default_factory=list)
 

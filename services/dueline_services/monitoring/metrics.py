@@ -1,4 +1,4 @@
-"""Every metric. A label's values must be Dueline's own words, or bounded where they are set."""
+"""Every metric. Label values must come from a small set, never straight from a user's input."""
 
 from dueline._base.durations import MILLISECOND
 from dueline._views.tallies import LATE_BOUNDS_US

@@ -1,4 +1,4 @@
-"""How a process is to be watched."""
+"""The settings for a process's metrics and logs."""
 
 import enum
 from dataclasses import dataclass

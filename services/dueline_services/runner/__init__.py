@@ -1,5 +1,5 @@
 """The runner runs activities and reports how they ended.
 
-Its first process talks to the broker and never imports the user's code. Workers, its children, run
-that code. So the broker connection outlives any crash, hang or hogging of the interpreter.
+The runner's main process talks to the broker and never imports the user's code. Worker processes
+run that code, so the broker connection survives an activity that crashes, hangs or holds the GIL.
 """

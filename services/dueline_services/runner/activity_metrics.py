@@ -1,4 +1,4 @@
-"""A runner's metrics. Only the app's own activities get a label: producers can name any."""
+"""A runner's metrics. Unknown activities share one label, since a client can send any name."""
 
 import itertools
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ def expect(activities: Iterable[str]) -> None:
 
 
 def count(activity: str | None, outcomes: list[Outcome], pace: Pace | None) -> None:
-    """The runs of a pack are timed together, so each counts as their mean."""
+    """Count outcomes. A pack is timed as a whole, so each of its runs gets the mean duration."""
     label, counts = activity or _UNKNOWN, metrics.ACTIVITY_OUTCOMES.counts
     for kind, alike in itertools.groupby(outcomes, attrgetter("kind")):
         counts[label, kind.value] += len(list(alike))

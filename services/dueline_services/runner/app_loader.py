@@ -42,7 +42,7 @@ def load_app(name: str) -> App:
 
 
 def describe_error(error: BaseException) -> str:
-    """The error and its place, on one line."""
+    """The error and where it was raised, without a traceback."""
     if isinstance(error, DuelineError):
         return storable(str(error))
     frames = traceback.extract_tb(error.__traceback__)

@@ -1,4 +1,4 @@
-"""A runner's consumers: one for each of its queues, each with a prefetch of its free slots."""
+"""A runner's consumers, one for each work queue. Their prefetch follows its free slots."""
 
 import asyncio
 import functools
@@ -14,7 +14,7 @@ from dueline_services.runner.jobs import Jobs
 
 log = logging.getLogger("dueline")
 
-_LOOK_AGAIN_S = 0.25
+_CHECK_EVERY_S = 0.25
 
 
 class Consumers:
@@ -37,8 +37,8 @@ class Consumers:
         self._prefetch = 0
 
     async def run(self, stopping: asyncio.Event) -> None:
-        """Keep the consumers in step with the queues and the free slots; then cancel them."""
-        while not await wait_for(stopping, _LOOK_AGAIN_S):
+        """Keep the consumers in step with the queues and free slots. Cancel them on a stop."""
+        while not await wait_for(stopping, _CHECK_EVERY_S):
             await self.subscribe()
         self._jobs.drain()
         await self._cancel_all()
@@ -48,7 +48,7 @@ class Consumers:
             self._prefetch = self._jobs.prefetch
             await self._cancel_all()
         for queue in self._queues if self._prefetch else ():
-            if queue not in self._consumers and await self._exists(queue):
+            if queue not in self._consumers and await self._ensure_queue(queue):
                 self._consumers[queue] = await self._channel.consume(
                     self._names.work(queue),
                     self._receive,
@@ -56,8 +56,8 @@ class Consumers:
                     cancelled=functools.partial(self._on_cancelled, queue),
                 )
 
-    async def _exists(self, queue: str) -> bool:
-        """Declaring it saves the first run some time. Without that right, wait for a node to."""
+    async def _ensure_queue(self, queue: str) -> bool:
+        """Declare a missing queue, to speed up its first run. If refused, leave it to a node."""
         if await topology.queue_depth(self._connection, self._names.work(queue)):
             return True
         try:
@@ -79,6 +79,6 @@ class Consumers:
         try:
             pack = PACK.decode(delivery.body)
         except Unreadable:
-            self._reporter.pass_on(delivery.body, ack)
+            self._reporter.forward_unreadable(delivery.body, ack)
         else:
             self._jobs.accept(pack, ack, redelivered=delivery.redelivered)

@@ -1,4 +1,4 @@
-"""Says what this runner can do, for `dueline status`. Nothing else depends on it."""
+"""A runner's heartbeat lists its queues and activities for `dueline status` and the console."""
 
 import asyncio
 import logging

@@ -1,4 +1,8 @@
-"""The work messages that a runner holds, from their delivery until their outcomes are safe."""
+"""A runner's jobs. A job is one work message: a pack of runs of one activity.
+
+A job waits for a free slot and runs in a worker. Its message is acked once the broker has its
+outcomes. A job that lasts long is acked early, and a lease in the ledger covers it instead.
+"""
 
 import asyncio
 import itertools
@@ -18,15 +22,14 @@ from dueline_services.reporter import Reporter
 from dueline_services.runner import activity_metrics, protocol
 from dueline_services.runner.options import RunnerOptions
 from dueline_services.runner.pool import Pool
-from dueline_services.runner.protocol import JobOutcomes, OverdueStack
 from dueline_services.runner.worker_process import WorkerProcess
 
 log = logging.getLogger("dueline")
 
-# A pack is taken back early if one run is to blame, and later even if it is just a busy machine.
+# When to recall a pack's unstarted runs: at 30 ms if one attempt has taken 25 ms, else at 100 ms.
 _RECALLS = (0.03, 0.025), (0.1, 0)
 _SURPLUS_AFTER_S = 1
-# A plain function that has only just overrun may return, which spares its process.
+# Past its timeout, a plain function has this long to return before its worker is replaced.
 _HUNG_AFTER_S = 2
 _HUNG_STOP_TIMEOUT_S = 4
 
@@ -36,18 +39,18 @@ class _Job:
     number: int
     activity: str
     unfinished: dict[int, Work]
-    ack: Callable[[], None] | None  # None once the ledger, not the broker, vouches for it
+    ack: Callable[[], None] | None  # None once the job is leased
     since: float
     worker: WorkerProcess | None = None
     timers: list[asyncio.TimerHandle] = field(default_factory=list)
-    hung_stack: str | None = None  # its stack, or "" while that is not known
+    hung_stack: str | None = None  # set once the job is hung; "" until the worker sends it
 
     def outcomes(self, kind: Kind, error: str | None = None) -> list[Outcome]:
         return [Outcome(work.ticket, kind, error=error) for work in self.unfinished.values()]
 
 
 class Jobs:
-    """It outlives a connection, because the runs do."""
+    """The waiting and running jobs. They are kept across connections, because runs carry on."""
 
     def __init__(self, options: RunnerOptions, pool: Pool, reporter: Reporter) -> None:
         self._options = options
@@ -55,6 +58,7 @@ class Jobs:
         self._reporter = reporter
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count()
+        # The key is whether the job needs an isolated worker.
         self._waiting: dict[bool, deque[_Job]] = {False: deque(), True: deque()}
         self._running: dict[int, _Job] = {}
         self._draining = False
@@ -65,7 +69,7 @@ class Jobs:
 
     @property
     def prefetch(self) -> int:
-        """The slots that are not taken by runs the broker no longer counts."""
+        """The slots that leased jobs do not fill. The broker itself counts unacked messages."""
         if self._saturated:
             return 0
         leased = sum(
@@ -83,24 +87,24 @@ class Jobs:
     def accept(self, pack: Pack, ack: Callable[[], None], *, redelivered: bool) -> None:
         unfinished = {work.ticket.serial: work for work in pack.runs}
         job = _Job(next(self._numbers), pack.activity, unfinished, ack, self._loop.time())
-        if redelivered:  # only the ledger knows which of these have ended
+        if redelivered:  # only the ledger knows which of these runs have ended
             self._reporter.report(job.outcomes(Kind.REDELIVERED), then=ack)
         elif self._draining or not unfinished:
             self._give_back(job)
         else:
-            suspect = any(work.interruptions >= ALONE_AFTER_INTERRUPTIONS for work in pack.runs)
-            self._waiting[suspect].append(job)
+            isolated = any(work.interruptions >= ALONE_AFTER_INTERRUPTIONS for work in pack.runs)
+            self._waiting[isolated].append(job)
             self.on_free_slot()
 
     def drain(self) -> None:
-        """Start nothing more."""
+        """Start no more jobs, and give back those that wait."""
         self._draining = True
         for waiting in self._waiting.values():
             while waiting:
                 self._give_back(waiting.popleft())
 
     def connection_lost(self) -> None:
-        """The broker has taken back every message. Runs that are under way get a lease instead."""
+        """The broker has requeued every unacked message. Lease the jobs that are running."""
         for waiting in self._waiting.values():
             waiting.clear()
         for job in self._running.values():
@@ -108,7 +112,7 @@ class Jobs:
                 self._lease(job)
 
     async def keep_leases(self) -> NoReturn:
-        """Hold no message for long, so that the broker's consumer timeout never sees one."""
+        """Lease or give back old jobs, so that no message reaches the broker's consumer timeout."""
         while True:
             await asyncio.sleep(self._options.lease_s / 6)
             long_ago = self._loop.time() - self._options.lease_s * 5 / 6
@@ -123,7 +127,7 @@ class Jobs:
                 self._pool.stop_idle_isolated()
 
     async def give_back_surplus(self) -> NoReturn:
-        """Each queue has a prefetch of its own, so more can arrive than there is room for."""
+        """Give back jobs that cannot start soon. Each queue's prefetch may fill all the slots."""
         while True:
             await asyncio.sleep(_SURPLUS_AFTER_S / 2)
             waiting, long_ago = self._waiting[False], self._loop.time() - _SURPLUS_AFTER_S
@@ -139,15 +143,15 @@ class Jobs:
             while waiting and (worker := self._pool.least_busy(isolated=isolated)):
                 self._start(waiting.popleft(), worker)
 
-    def on_job_message(self, message: JobOutcomes | OverdueStack) -> None:
+    def on_job_message(self, message: protocol.JobOutcomes | protocol.OverdueStack) -> None:
         if job := self._running.get(message.job):
-            if isinstance(message, OverdueStack):
+            if isinstance(message, protocol.OverdueStack):
                 job.hung_stack = message.stack
             else:
                 self._settle(job, message.outcomes, message.pace)
 
     def on_exit(self, worker: WorkerProcess, how: str) -> None:
-        """Only now, with the process gone, may a hung run be tried again."""
+        """Settle the worker's jobs. A hung run may be retried only now that its process is gone."""
         for job in [self._running[number] for number in worker.jobs]:
             if job.hung_stack is not None and len(job.unfinished) == 1:
                 if not job.hung_stack:
@@ -205,8 +209,8 @@ class Jobs:
         job.ack = None
 
     def _timeout_us(self, job: _Job, work: Work) -> int | None:
-        known = self._pool.activities.get(job.activity)
-        return work.options.timeout_us or (known.timeout_us if known else None)
+        info = self._pool.activities.get(job.activity)
+        return work.options.timeout_us or (info.timeout_us if info else None)
 
     def _watch_timeout(self, job: _Job, worker: WorkerProcess) -> None:
         timeouts = [self._timeout_us(job, work) or 0 for work in job.unfinished.values()]
@@ -225,18 +229,18 @@ class Jobs:
         self._stop_if_only_hung(worker)
 
     def _stop_if_only_hung(self, worker: WorkerProcess) -> None:
-        """Its healthy runs finish first."""
+        """Stop a retiring worker once all its jobs that are not hung have finished."""
         if worker.retiring and all(self._running[n].hung_stack is not None for n in worker.jobs):
             worker.stop(_HUNG_STOP_TIMEOUT_S)
 
     def _timeout_outcome(self, job: _Job) -> Outcome:
         [work] = job.unfinished.values()
-        known = self._pool.activities.get(job.activity)
+        info = self._pool.activities.get(job.activity)
         error = timed_out(self._timeout_us(job, work) or 0)
         text = f"Stack (most recent call last):\n{job.hung_stack}" if job.hung_stack else ""
         return Outcome(
             work.ticket,
             Kind.FAILED,
             error=storable(f"{text}TimeoutError: {error} Its process was replaced."),
-            policy=resolve(work.options.retry, known.retry if known else None),
+            policy=resolve(work.options.retry, info.retry if info else None),
         )

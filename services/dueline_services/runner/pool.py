@@ -1,4 +1,4 @@
-"""The worker processes of a runner. One that dies, or is spoilt by a hung run, is replaced."""
+"""A runner's worker processes. A worker is replaced if it dies or if a run hangs in it."""
 
 import asyncio
 import logging
@@ -8,19 +8,8 @@ from typing import Protocol
 from dueline.errors import SetupError, WrongCall
 from dueline_services.lifecycle import wait_for
 from dueline_services.monitoring import metrics
-from dueline_services.runner import activity_metrics
+from dueline_services.runner import activity_metrics, protocol
 from dueline_services.runner.options import RunnerOptions
-from dueline_services.runner.protocol import (
-    ActivityInfo,
-    FromWorker,
-    JobOutcomes,
-    OverdueStack,
-    Ping,
-    Pong,
-    Ready,
-    StartFailed,
-    ToWorker,
-)
 from dueline_services.runner.worker_process import WorkerProcess
 
 log = logging.getLogger("dueline")
@@ -33,7 +22,7 @@ _STOP_TIMEOUT_S = 30
 
 
 class Listener(Protocol):
-    def on_job_message(self, message: JobOutcomes | OverdueStack) -> None: ...
+    def on_job_message(self, message: protocol.JobOutcomes | protocol.OverdueStack) -> None: ...
 
     def on_free_slot(self) -> None: ...
 
@@ -48,7 +37,7 @@ class Pool:
         self._tasks = asyncio.TaskGroup()
         self._listener: Listener
         self._closing = asyncio.Event()
-        self.activities: dict[str, ActivityInfo] = {}
+        self.activities: dict[str, protocol.ActivityInfo] = {}
         self.declaration: bytes | None = None
         self.started = asyncio.Event()
 
@@ -65,26 +54,23 @@ class Pool:
             worker.stop(_STOP_TIMEOUT_S)
 
     def least_busy(self, *, isolated: bool) -> WorkerProcess | None:
-        """A worker with a free slot. For a run that must be isolated, one is started if need be."""
+        """The worker with the most free slots, if any. Start an isolated worker if needed."""
         candidates = [worker for worker in self._workers if worker.isolated == isolated]
         best = max(candidates, key=lambda worker: worker.free_slots, default=None)
         if best and best.free_slots:
             return best
-        if (
-            isolated
-            and len(candidates) < _MAX_ISOLATED
-            and all(worker.jobs for worker in candidates)
-        ):
+        if isolated and len(candidates) < _MAX_ISOLATED and all(each.jobs for each in candidates):
             self._start(WorkerProcess(1, isolated=True))
         return None
 
     def retire(self, worker: WorkerProcess) -> None:
+        """Give the worker no more jobs, and start its replacement."""
         if not worker.retiring:
             worker.retiring = True
             self._probe(worker)
             self._replenish()
 
-    def send_to_any(self, message: ToWorker) -> None:
+    def send_to_any(self, message: protocol.ToWorker) -> None:
         if worker := next((each for each in self._workers if each.free_slots), None):
             worker.send(message)
 
@@ -94,7 +80,7 @@ class Pool:
                 worker.stop(_STOP_TIMEOUT_S)
 
     def _probe(self, worker: WorkerProcess) -> None:
-        """A hung run may freeze its neighbours too, and waiting for them would never end."""
+        """Ping a retiring worker, and kill it if it is frozen: its other runs would never end."""
         if worker.stopped or worker not in self._workers:
             return
         if worker.unanswered_pings >= _FROZEN_AFTER_S:
@@ -102,7 +88,7 @@ class Pool:
             worker.kill()
             return
         worker.unanswered_pings += 1
-        worker.send(Ping())
+        worker.send(protocol.Ping())
         asyncio.get_running_loop().call_later(1, self._probe, worker)
 
     def _replenish(self) -> None:
@@ -118,17 +104,17 @@ class Pool:
             self._tasks.create_task(self._supervise(worker))
 
     async def _supervise(self, worker: WorkerProcess) -> None:
-        broken: StartFailed | None = None
-        greeted = False
+        failure: protocol.StartFailed | None = None
+        was_ready = False
 
-        def on_message(message: FromWorker) -> None:
-            nonlocal broken, greeted
-            if isinstance(message, StartFailed):
-                broken = message
-            elif isinstance(message, Ready):
-                greeted = True
-                self._greet(worker, message)
-            elif isinstance(message, Pong):
+        def on_message(message: protocol.FromWorker) -> None:
+            nonlocal failure, was_ready
+            if isinstance(message, protocol.StartFailed):
+                failure = message
+            elif isinstance(message, protocol.Ready):
+                was_ready = True
+                self._on_ready(worker, message)
+            elif isinstance(message, protocol.Pong):
                 worker.unanswered_pings = 0
             else:
                 self._listener.on_job_message(message)
@@ -137,8 +123,9 @@ class Pool:
             how = await worker.run(self._options.app, self._environment, on_message)
         except OSError as error:
             how = f"could not be started: {error}"
-        if not greeted and not worker.stopped:
-            await self._failed_to_start(broken or StartFailed(f"A worker process {how}.", False))
+        if not was_ready and not worker.stopped:
+            failure = failure or protocol.StartFailed(f"A worker process {how}.", False)
+            await self._failed_to_start(failure)
         elif not worker.stopped:
             log.warning("worker %d %s, with %d job(s) in it", worker.pid, how, len(worker.jobs))
         metrics.WORKERS_LOST.add(count=not worker.stopped)
@@ -146,16 +133,16 @@ class Pool:
         self._listener.on_exit(worker, how)
         self._replenish()
 
-    def _greet(self, worker: WorkerProcess, hello: Ready) -> None:
-        worker.ready, self.activities = True, hello.activities
-        self.declaration = hello.declaration
-        activity_metrics.expect(hello.activities)
+    def _on_ready(self, worker: WorkerProcess, ready: protocol.Ready) -> None:
+        worker.ready, self.activities = True, ready.activities
+        self.declaration = ready.declaration
+        activity_metrics.expect(ready.activities)
         if all(each.ready for each in self._workers):
             self.started.set()
         self._listener.on_free_slot()
 
-    async def _failed_to_start(self, broken: StartFailed) -> None:
+    async def _failed_to_start(self, failure: protocol.StartFailed) -> None:
         if not self.started.is_set():
-            raise (WrongCall if broken.wrong_call else SetupError)(broken.reason)
-        log.error("a new worker cannot start: %s", broken.reason)
+            raise (WrongCall if failure.wrong_call else SetupError)(failure.reason)
+        log.error("a new worker cannot start: %s", failure.reason)
         await wait_for(self._closing, _RESTART_PAUSE_S)

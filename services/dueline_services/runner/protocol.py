@@ -1,4 +1,4 @@
-"""What a runner and its workers say to each other, over a socket pair."""
+"""The messages between a runner and its workers, which go over a socket pair."""
 
 import struct
 
@@ -22,7 +22,7 @@ class Start(_Frame):
 
 
 class Recall(_Frame):
-    """The pack is slow after all. Give back the runs that have not started."""
+    """The pack is slower than expected. Give back the runs that have not started."""
 
     job: int
     if_slow_s: float = 0  # only if the attempt in progress has lasted this long
@@ -35,18 +35,18 @@ class Overdue(_Frame):
 
 
 class CallErrorHooks(_Frame):
-    """This run timed out in a process too stuck to call the `on_error` hooks. Call them here."""
+    """Call the `on_error` hooks for a run that timed out in another, frozen worker."""
 
     activity: str
     work: Work
 
 
 class Ping(_Frame):
-    """Answer if any healthy run could still finish in this process."""
+    """Answer `Pong` if a run that is not hung could still finish in this process."""
 
 
 class Stop(_Frame):
-    pass
+    """Call the `on_stop` hooks and exit."""
 
 
 class ActivityInfo(_Frame):
@@ -66,20 +66,22 @@ class StartFailed(_Frame):
 
 
 class JobOutcomes(_Frame):
+    """The outcomes of some or all of a job's runs."""
+
     job: int
     outcomes: list[Outcome]
     pace: Pace | None
 
 
 class OverdueStack(_Frame):
-    """Where an overdue run is."""
+    """The answer to `Overdue`: where the run is stuck."""
 
     job: int
     stack: str
 
 
 class Pong(_Frame):
-    pass
+    """The answer to `Ping`."""
 
 
 ToWorker = Start | Recall | Overdue | CallErrorHooks | Ping | Stop

@@ -1,4 +1,4 @@
-"""A runner: its workers live as long as it does, and its connections come and go."""
+"""The runner role. Its workers and their runs outlast any one connection to the broker."""
 
 import asyncio
 import contextlib
@@ -50,14 +50,10 @@ class Runner:
     async def _work(self, stopping: asyncio.Event) -> None:
         await race(self._pool.started.wait(), stopping.wait())
         # No limit on draining: a clean stop must not make anything run twice.
-        await race(
-            Lifecycle("runner", stopping, drain_s=None).run(
-                self._session, has_unsent=self._has_unsent
-            ),
-            self._give_up_on_reports(stopping),
-        )
+        lifecycle = Lifecycle("runner", stopping, drain_s=None, has_unsent=self._has_unsent)
+        await race(lifecycle.run(self._session), self._give_up_on_reports(stopping))
         self._pool.close()
-        await asyncio.Event().wait()  # until the pool has closed
+        await asyncio.Event().wait()  # cancelled when `Pool.run` returns
 
     def _has_unsent(self) -> bool:
         return not (self._jobs.idle.is_set() and self._reporter.idle.is_set())
@@ -97,7 +93,7 @@ class Runner:
                 await consumers.run(lifecycle.stopping)
                 await self._jobs.idle.wait()
                 await self._reporter.idle.wait()
-                await channel.round_trip()  # so that the last acks count
+                await channel.round_trip()  # so that the broker gets the last acks
 
             await race(
                 consume(),
@@ -108,7 +104,10 @@ class Runner:
             )
 
     async def _declare(self, publisher: Publisher) -> None:
-        """Once for each runner: on every reconnect, an old one would undo what a new one did."""
+        """Send the app's declaration, only once.
+
+        If it were sent on each reconnect, an old runner would undo what a newer one declared.
+        """
         if self._pool.declaration and not self._has_declared:
             properties = {"content_type": "application/json", "message_id": self._message_id}
             names = self._settings.names
@@ -121,5 +120,5 @@ class Runner:
         return RunnerBeat(name, host, pid, options.app, self._queues(), activities, options.slots)
 
     def _queues(self) -> list[str]:
-        own = {known.queue for known in self._pool.activities.values()}
+        own = {info.queue for info in self._pool.activities.values()}
         return sorted(set(self._options.queues) or own)

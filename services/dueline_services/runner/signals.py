@@ -1,4 +1,4 @@
-"""A worker pays no heed to stop signals, but the processes that it starts must."""
+"""A worker ignores SIGTERM and SIGINT, but the processes that it starts must obey them."""
 
 import os
 import signal
@@ -8,15 +8,15 @@ _STOPS = {signal.SIGTERM, signal.SIGINT}
 
 
 def leave_stopping_to_the_runner() -> None:
-    """A service manager may signal every process at once, and runs should still finish."""
+    """A service manager may signal all processes at once. Runs should still finish."""
 
-    def heed_not(*_: object) -> None:
-        """Unlike SIG_IGN, a handler does not outlast an exec."""
+    def ignore(*_: object) -> None:
+        """Used instead of SIG_IGN, which a program that the worker starts would inherit."""
 
     forking = threading.local()
 
     def hold() -> None:
-        """A `terminate()` just after the fork would otherwise reach the old handler."""
+        """Block the signals while forking, or the child could ignore an early `terminate()`."""
         forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
 
     def release() -> None:
@@ -24,10 +24,10 @@ def leave_stopping_to_the_runner() -> None:
 
     def restore() -> None:
         for number in _STOPS:
-            if signal.getsignal(number) is heed_not:
+            if signal.getsignal(number) is ignore:
                 signal.signal(number, signal.SIG_DFL)
         release()
 
     for number in _STOPS:
-        signal.signal(number, heed_not)
+        signal.signal(number, ignore)
     os.register_at_fork(before=hold, after_in_parent=release, after_in_child=restore)

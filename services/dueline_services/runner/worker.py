@@ -24,15 +24,6 @@ from dueline.errors import SetupError, WrongCall
 from dueline_services import logs
 from dueline_services.runner import protocol, signals
 from dueline_services.runner.app_loader import describe_error, load_app
-from dueline_services.runner.protocol import (
-    ActivityInfo,
-    FromWorker,
-    JobOutcomes,
-    OverdueStack,
-    Pong,
-    Ready,
-    StartFailed,
-)
 
 log = logging.getLogger("dueline")
 
@@ -40,8 +31,8 @@ _ERROR_HOOK_TIMEOUT_S = 2
 _ATEXIT_TIMEOUT_S = 3
 
 
-class _Job:
-    """A pack in progress. Its own thread takes runs from it, and a recall may take the rest."""
+class _RunningPack:
+    """A job's runs. One thread or task starts them in turn, and a recall may take the rest."""
 
     def __init__(self, number: int, pack: Pack) -> None:
         self.number = number
@@ -55,7 +46,7 @@ class _Job:
         self._lock = threading.Lock()
 
     def runs(self) -> Iterator[Work]:
-        self._since = time.monotonic()  # waiting for its thread says nothing of the activity
+        self._since = time.monotonic()  # the wait for a thread is not the activity's time
         while True:
             try:
                 work = self._unstarted.popleft()
@@ -76,12 +67,12 @@ class _Job:
             while True:
                 self.add(outcome_of(self._unstarted.popleft()))
 
-    def take_outcomes(self) -> JobOutcomes:
+    def take_outcomes(self) -> protocol.JobOutcomes:
         with self._lock:
             outcomes, self._outcomes = self._outcomes, []
         took_us = int((time.monotonic() - self._since) * SECOND)
         pace = Pace(self.activity, self._attempts, took_us) if self._attempts else None
-        return JobOutcomes(self.number, outcomes, pace)
+        return protocol.JobOutcomes(self.number, outcomes, pace)
 
 
 class Worker:
@@ -90,50 +81,50 @@ class Worker:
         self._app = app
         self._threads = threads
         self._sending = threading.Lock()
-        self._plain: queue.SimpleQueue[_Job] = queue.SimpleQueue()
-        self._jobs: dict[int, _Job] = {}
+        self._plain_jobs: queue.SimpleQueue[_RunningPack] = queue.SimpleQueue()
+        self._jobs: dict[int, _RunningPack] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._unknown: set[str] = set()
         self._stop = asyncio.Event()
-        self._late_hooks: list[threading.Thread] = []
+        self._timeout_hooks: list[threading.Thread] = []
         self._loop_turned = threading.Event()
         self._loop_turned.set()
         self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
-        self._around = ExecutionContext(app.hooks, Client(), self._loop)
+        self._context = ExecutionContext(app.hooks, Client(), self._loop)
 
     def run(self) -> None:
         # First, so that a runner that dies is noticed even while a hook hangs.
         threading.Thread(target=self._read_messages, name="dueline-messages", daemon=True).start()
         for hook in self._app.hooks.on_start:
             try:
-                self._call(hook)
+                self._call_hook(hook)
             except BaseException as error:
                 raise SetupError(f"An on_start hook failed: {describe_error(error)}") from None
         for number in range(self._threads):
             threading.Thread(target=self._run_plain, name=f"dueline-{number}", daemon=True).start()
-        known = {
-            name: ActivityInfo(activity.queue, activity.retry, activity.timeout_us)
+        infos = {
+            name: protocol.ActivityInfo(activity.queue, activity.retry, activity.timeout_us)
             for name, activity in self._app.activities.items()
         }
-        self._send(Ready(known, self._app._declaration()))
+        self._send(protocol.Ready(infos, self._app._declaration()))
         self._complete(self._until_stopped())
         for hook in reversed(self._app.hooks.on_stop):
             try:
-                self._call(hook)
+                self._call_hook(hook)
             except BaseException:
                 log.exception("an on_stop hook failed")
-        self._around.client.close()
+        self._context.client.close()
 
-    def _call(self, hook: Callable[[], object]) -> None:
-        """A plain hook runs outside the loop: `asyncio.run` and Django's ORM insist on that."""
+    def _call_hook(self, hook: Callable[[], object]) -> None:
+        """Call a plain hook outside the loop, as `asyncio.run` and Django's ORM require."""
         if inspect.isawaitable(result := hook()):
             self._complete(result)
 
     def _complete(self, awaitable: Awaitable[object]) -> None:
         task = asyncio.ensure_future(awaitable, loop=self._loop)
         while not task.done():
-            # asyncio lets these out of any task, but they concern only whoever awaits that one.
+            # asyncio stops the loop when any task raises these. Only that task should fail.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_until_complete(task)
         task.result()
@@ -141,7 +132,7 @@ class Worker:
     async def _until_stopped(self) -> None:
         await self._stop.wait()
         deadline = time.monotonic() + _ERROR_HOOK_TIMEOUT_S
-        while time.monotonic() < deadline and any(each.is_alive() for each in self._late_hooks):
+        while time.monotonic() < deadline and any(each.is_alive() for each in self._timeout_hooks):
             await asyncio.sleep(0.01)
 
     def _read_messages(self) -> None:
@@ -157,41 +148,43 @@ class Worker:
     def _handle(self, message: protocol.ToWorker) -> None:
         match message:
             case protocol.Start():
-                self._start(_Job(message.job, message.pack))
+                self._start(_RunningPack(message.job, message.pack))
             case protocol.Recall() if job := self._jobs.get(message.job):
                 self._recall(job, message.if_slow_s)
             case protocol.Overdue() if (job := self._jobs.get(message.job)) and job.attempt:
                 job.overdue = True
-                self._send(OverdueStack(message.job, job.attempt.stack()))
-                self._call_late_hooks(job.attempt.report_timeout)
+                self._send(protocol.OverdueStack(message.job, job.attempt.stack()))
+                self._call_timeout_hooks(job.attempt.report_timeout)
             case protocol.CallErrorHooks(name, work) if activity := self._app.activities.get(name):
-                self._call_late_hooks(Execution(activity, work, self._around).report_remote_timeout)
+                self._call_timeout_hooks(
+                    Execution(activity, work, self._context).report_remote_timeout
+                )
             case protocol.Ping():
                 self._answer_ping()
             case protocol.Stop():
                 self._loop.call_soon_threadsafe(self._stop.set)
 
-    def _recall(self, job: _Job, if_slow_s: float) -> None:
+    def _recall(self, job: _RunningPack, if_slow_s: float) -> None:
         if (job.attempt.elapsed_s if job.attempt else 0) >= if_slow_s:
             job.give_back(lambda work: Outcome(work.ticket, Kind.RETURNED))
             self._send(job.take_outcomes())
 
-    def _call_late_hooks(self, call: Callable[[], None]) -> None:
+    def _call_timeout_hooks(self, call: Callable[[], None]) -> None:
         thread = threading.Thread(target=call, daemon=True)
         thread.start()
-        self._late_hooks = [*(each for each in self._late_hooks if each.is_alive()), thread]
+        self._timeout_hooks = [*(each for each in self._timeout_hooks if each.is_alive()), thread]
 
     def _answer_ping(self) -> None:
-        """A blocked loop freezes the async runs, but plain ones are still worth waiting for."""
+        """Answer if the event loop still runs, or if a plain run that is not overdue remains."""
         if self._loop_turned.is_set() or any(
             not (job.overdue or self._app.activities[job.activity].is_async)
             for job in list(self._jobs.values())
         ):
-            self._send(Pong())
+            self._send(protocol.Pong())
         self._loop_turned.clear()
         self._loop.call_soon_threadsafe(self._loop_turned.set)
 
-    def _start(self, job: _Job) -> None:
+    def _start(self, job: _RunningPack) -> None:
         activity = self._app.activities.get(job.activity)
         if activity is None:
             if job.activity not in self._unknown and len(self._unknown) < 1000:
@@ -204,35 +197,35 @@ class Worker:
         if activity.is_async:
             self._loop.call_soon_threadsafe(self._start_task, job)
         else:
-            self._plain.put(job)
+            self._plain_jobs.put(job)
 
     def _run_plain(self) -> NoReturn:
         while True:
-            job = self._plain.get()
+            job = self._plain_jobs.get()
             activity = self._app.activities[job.activity]
             for work in job.runs():
-                job.attempt = Execution(activity, work, self._around)
+                job.attempt = Execution(activity, work, self._context)
                 job.add(job.attempt.run())
-                _refuse_forked_copy()
+                _exit_if_forked()
             self._finish(job)
 
-    def _start_task(self, job: _Job) -> None:
+    def _start_task(self, job: _RunningPack) -> None:
         task = asyncio.create_task(self._run_async(job))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _run_async(self, job: _Job) -> None:
+    async def _run_async(self, job: _RunningPack) -> None:
         for work in job.runs():
-            job.attempt = Execution(self._app.activities[job.activity], work, self._around)
+            job.attempt = Execution(self._app.activities[job.activity], work, self._context)
             # A task each, so that context variables do not leak from one run to the next.
             job.add(await asyncio.create_task(job.attempt.run_async()))
         self._finish(job)
 
-    def _finish(self, job: _Job) -> None:
+    def _finish(self, job: _RunningPack) -> None:
         del self._jobs[job.number]
         self._send(job.take_outcomes())
 
-    def _send(self, message: FromWorker) -> None:
+    def _send(self, message: protocol.FromWorker) -> None:
         data = protocol.frame(message)
         with self._sending, contextlib.suppress(OSError):
             self._link.sendall(data)
@@ -241,14 +234,14 @@ class Worker:
 _PID = os.getpid()
 
 
-def _refuse_forked_copy() -> None:
-    """An activity that forks may return twice. Only the original may report."""
+def _exit_if_forked() -> None:
+    """An activity that forks may return in both processes. Only the worker may report."""
     if os.getpid() != _PID:
         os._exit(0)
 
 
 def _run_exit_handlers() -> None:
-    """Libraries flush in them. Not for long: multiprocessing's waits for every child."""
+    """Let libraries flush, under a time limit: multiprocessing's handler waits for all children."""
     limit = threading.Timer(_ATEXIT_TIMEOUT_S, _exit, [0])
     limit.daemon = True
     limit.start()
@@ -256,7 +249,7 @@ def _run_exit_handlers() -> None:
 
 
 def _exit(code: int) -> NoReturn:
-    """Without waiting for threads or tasks: some may be hung."""
+    """Exit without waiting for threads or tasks, since some may be hung."""
     logging.shutdown()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
@@ -268,13 +261,13 @@ def main(descriptor: str, app_name: str, threads: str) -> None:
     signals.leave_stopping_to_the_runner()
     link = socket.socket(fileno=int(descriptor))
     link.set_inheritable(False)
-    logs.mark_records_with_runs()  # first: the app's own format may name them
+    logs.mark_records_with_runs()  # first, as the app's log format may use these fields
     try:
         app = load_app(app_name)
         logs.configure()
         Worker(link, app, int(threads)).run()
     except SetupError as error:
-        link.sendall(protocol.frame(StartFailed(str(error), isinstance(error, WrongCall))))
+        link.sendall(protocol.frame(protocol.StartFailed(str(error), isinstance(error, WrongCall))))
         _exit(1)
     _run_exit_handlers()
     _exit(0)

@@ -16,7 +16,7 @@ from dueline_services.runner.protocol import FromWorker, ToWorker
 class WorkerProcess:
     def __init__(self, slots: int, *, isolated: bool) -> None:
         self.slots = slots
-        self.isolated = isolated  # for runs that may have killed their process before
+        self.isolated = isolated  # takes one run that may have crashed a worker before
         self.ready = False
         self.retiring = False
         self.stopped = False
@@ -33,7 +33,7 @@ class WorkerProcess:
     async def run(
         self, app: str, environment: Mapping[str, str], on_message: Callable[[FromWorker], None]
     ) -> str:
-        """Start it, pass on all that it says, and return how it ended."""
+        """Start the process, pass its messages to `on_message`, and return how it ended."""
         ours, theirs = socket.socketpair()
         lifeline, held = (os.fdopen(end, mode) for end, mode in zip(os.pipe(), "rw", strict=True))
         with ours, lifeline, held:
@@ -53,7 +53,7 @@ class WorkerProcess:
             try:
                 code = await self._process.wait()
                 self.ready = False
-                self._kill_group()  # what a run started must not overlap its retry
+                self._kill_group()  # processes that a run started must not overlap its retry
                 # A process that left the group may hold the socket open.
                 await asyncio.wait([reading], timeout=0.5)
             finally:
@@ -72,7 +72,7 @@ class WorkerProcess:
             self._writer.write(protocol.frame(message))
 
     def stop(self, timeout_s: float) -> None:
-        """Let it run its `on_stop` hooks, but not for ever."""
+        """Ask the worker to run its `on_stop` hooks and exit. Kill it after `timeout_s`."""
         if not self.stopped:
             self.stopped = self.retiring = True
             self.send(protocol.Stop())
@@ -98,9 +98,9 @@ class WorkerProcess:
 
 
 def _kill_on_hang_up(pipe: int, group: int) -> None:
-    """Have the kernel kill the group when this process dies, and with it the pipe's other end.
+    """Have the kernel kill the worker's process group when the runner dies and so closes the pipe.
 
-    A worker also watches its socket, but cannot while a run holds the interpreter's lock.
+    A worker also watches its socket for this, but cannot while a run holds the GIL.
     """
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
