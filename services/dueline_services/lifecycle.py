@@ -110,7 +110,7 @@ class Lifecycle:
 
 
 class BackgroundTasks:
-    """Asyncio tasks that end with their session. Unlike a TaskGroup, it is open after a failure."""
+    """Like a TaskGroup that ends with its session, but `start` still works after a task fails."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[object]] = set()
@@ -166,23 +166,13 @@ def run(*roles: Role, monitoring: MonitorOptions | None = None) -> None:
     gc.freeze()
     gc.set_threshold(20_000)
     # select sleeps to the microsecond; epoll rounds up to the millisecond.
-    with (
-        asyncio.Runner(
-            loop_factory=lambda: asyncio.SelectorEventLoop(selectors.SelectSelector())
-        ) as runner,
-        _endpoint(monitoring, runner.get_loop()),
-    ):
+    loop = asyncio.SelectorEventLoop(selectors.SelectSelector())
+    with asyncio.Runner(loop_factory=lambda: loop) as runner, contextlib.ExitStack() as stack:
+        if monitoring and monitoring.port is not None:
+            from dueline_services.monitoring import endpoint  # prometheus-client is slow to load
+
+            stack.enter_context(endpoint.serving(monitoring.host, monitoring.port, loop))
         runner.run(_run(roles))
-
-
-def _endpoint(
-    options: MonitorOptions | None, loop: asyncio.AbstractEventLoop
-) -> contextlib.AbstractContextManager[None]:
-    if options is None or options.port is None:
-        return contextlib.nullcontext()
-    from dueline_services.monitoring import endpoint  # only now: prometheus-client is slow to load
-
-    return endpoint.serving(options.host, options.port, loop)
 
 
 async def _run(roles: tuple[Role, ...]) -> None:

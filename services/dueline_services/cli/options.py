@@ -37,10 +37,10 @@ def add_command(app: typer.Typer, name: str, command: Command, panel: str | None
     groups = {key: inspect.signature(build).parameters for key, build in builders.items()}
 
     @functools.wraps(command)
-    def expanded(**given: object) -> None:
+    def expanded(**values: object) -> None:
         for key, build in builders.items():
-            given[key] = build(**{option: given[option] for option in groups[key]})
-        command(**{key: given[key] for key in own})
+            values[key] = build(**{option: values[option] for option in groups[key]})
+        command(**{key: values[key] for key in own})
 
     parameters = dict.fromkeys(  # two groups may share an option
         each.replace(kind=inspect.Parameter.KEYWORD_ONLY)

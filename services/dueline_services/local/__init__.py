@@ -1,17 +1,8 @@
 """Private PostgreSQL and RabbitMQ servers, for the demo, development and tests."""
 
-from dueline_services.local.installer import CURRENT, OLDEST, Versions, install, install_program
+from dueline_services.local.installer import CURRENT, OLDEST, install, install_program
 from dueline_services.local.postgres import Postgres
 from dueline_services.local.rabbitmq import RabbitMQ
 from dueline_services.local.servers import Servers
 
-__all__ = [
-    "CURRENT",
-    "OLDEST",
-    "Postgres",
-    "RabbitMQ",
-    "Servers",
-    "Versions",
-    "install",
-    "install_program",
-]
+__all__ = ["CURRENT", "OLDEST", "Postgres", "RabbitMQ", "Servers", "install", "install_program"]

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from dueline._base.names import Names
 from dueline._broker import Channel, ChannelClosed, Connection, Delivery, topology
@@ -17,24 +18,16 @@ log = logging.getLogger("dueline")
 _CHECK_EVERY_S = 0.25
 
 
+@dataclass
 class Consumers:
-    def __init__(
-        self,
-        connection: Connection,
-        channel: Channel,
-        names: Names,
-        queues: Sequence[str],
-        jobs: Jobs,
-        reporter: Reporter,
-    ) -> None:
-        self._connection = connection
-        self._channel = channel
-        self._names = names
-        self._queues = queues
-        self._jobs = jobs
-        self._reporter = reporter
-        self._consumers: dict[str, str] = {}
-        self._prefetch = 0
+    _connection: Connection
+    _channel: Channel
+    _names: Names
+    _queues: Sequence[str]
+    _jobs: Jobs
+    _reporter: Reporter
+    _tags: dict[str, str] = field(default_factory=dict)  # each queue's consumer tag
+    _prefetch: int = 0
 
     async def run(self, stopping: asyncio.Event) -> None:
         """Keep the consumers in step with the queues and free slots. Cancel them on a stop."""
@@ -48,8 +41,8 @@ class Consumers:
             self._prefetch = self._jobs.prefetch
             await self._cancel_all()
         for queue in self._queues if self._prefetch else ():
-            if queue not in self._consumers and await self._ensure_queue(queue):
-                self._consumers[queue] = await self._channel.consume(
+            if queue not in self._tags and await self._ensure_queue(queue):
+                self._tags[queue] = await self._channel.consume(
                     self._names.work(queue),
                     self._receive,
                     prefetch=min(self._prefetch, 2000),  # the most that a quorum queue grants
@@ -67,12 +60,12 @@ class Consumers:
         return True
 
     async def _cancel_all(self) -> None:
-        while self._consumers:
-            await self._channel.cancel(self._consumers.popitem()[1])
+        while self._tags:
+            await self._channel.cancel(self._tags.popitem()[1])
 
     def _on_cancelled(self, queue: str) -> None:
         log.warning("RabbitMQ stopped delivering from the queue %r; subscribing again", queue)
-        self._consumers.pop(queue, None)
+        self._tags.pop(queue, None)
 
     def _receive(self, delivery: Delivery) -> None:
         ack = functools.partial(self._channel.ack, delivery.tag)

@@ -11,7 +11,7 @@ LENGTH = struct.Struct("!I")
 
 
 class _Frame(msgspec.Struct, tag=True, array_like=True, gc=False):
-    pass
+    """On the socket, each message is its length and then its MessagePack."""
 
 
 class Start(_Frame):
