@@ -24,7 +24,7 @@ class Announcer:
         self._publisher = publisher
         self._names = names
         self.reload_revision = 0
-        self._sizes_said: dict[str, int] = {}
+        self._sizes_sent: dict[str, int] = {}
         self._sizes_since = 0.0
 
     async def announce(
@@ -36,18 +36,19 @@ class Announcer:
             messages.append(self._message(topology.PACE_KEY, Change(parked=store.parked)))
         messages += (self._message(topology.barrier_key(k), Change(barrier=k)) for k in barriers)
         if store.reload_revision:
-            await self._call_roll(store.reload_revision)
+            await self._tell_nodes_to_reload(store.reload_revision)
         try:
             await self._publisher.send(*messages)
         except Nacked:
-            # Some node's queue is on a broker that is dead or cut off. It may live, and have
-            # missed this. The pause keeps the reloads from being constant.
+            # Some node's queue is on a broker that is dead or cut off. That node may be alive, and
+            # have missed the change. The pause keeps the reloads from being constant.
             await self.ask_for_reload(recording.ledger)
             await asyncio.sleep(_AFTER_NACK_S)
 
     def _by_owner(self, store: LedgerStore, recording: Recording) -> Iterator[Message]:
-        """One message for all the shards of a node. It is routed by each of them, so if they have
-        changed hands since, the worst is that a node hears of timers that are not its own.
+        """One message covers all the shards of a node, and is routed by each of those shards.
+
+        If a shard has moved since, the worst is that a node hears of timers that are not its own.
         """
         timers: defaultdict[str | None, list[Timer]] = defaultdict(list)
         shards: defaultdict[str | None, set[int]] = defaultdict(set)
@@ -63,24 +64,24 @@ class Announcer:
             yield message
 
     async def ask_for_reload(self, ledger: Ledger) -> None:
-        """For when something may have been committed and never announced."""
-        await self._call_roll(await ownership.ask_for_reload(ledger))
+        """Have the nodes reload their timers, in case a change was never announced."""
+        await self._tell_nodes_to_reload(await ownership.ask_for_reload(ledger))
 
-    async def _call_roll(self, revision: int) -> None:
+    async def _tell_nodes_to_reload(self, revision: int) -> None:
         self.reload_revision = max(self.reload_revision, revision)
         body = GOSSIP.encode(RollCall(revision))
         problem = await self._publisher.publish(
             Message(self._names.heartbeats, "", body, mandatory=False, persistent=False)
         )
-        if problem and not isinstance(problem, Nacked):  # our presence repeats the revision
+        if problem and not isinstance(problem, Nacked):  # our heartbeat repeats the revision
             raise problem
 
     def pass_on_paces(self, paces: Iterable[Pace]) -> bool:
-        """Return whether there was any news in them."""
+        """Tell the nodes the pack sizes that follow from these. Return whether any was new."""
         if time.monotonic() > self._sizes_since + _REPEAT_SIZES_S:
-            self._sizes_said, self._sizes_since = {}, time.monotonic()
-        if news := dict(pack_sizes(paces).items() - self._sizes_said.items()):
-            self._sizes_said |= news
+            self._sizes_sent, self._sizes_since = {}, time.monotonic()
+        if news := dict(pack_sizes(paces).items() - self._sizes_sent.items()):
+            self._sizes_sent |= news
             self._publisher.publish(self._message(topology.PACE_KEY, Change(pack_sizes=news)))
         return bool(news)
 

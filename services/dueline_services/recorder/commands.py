@@ -9,10 +9,10 @@ from dueline._ledger.record import receipts
 from dueline._ledger.record.receipts import StoredAnswer
 from dueline._ledger.record.recording import Recording, raise_epoch
 from dueline.errors import Rejected
-from dueline_services.recorder import counting
+from dueline_services.recorder import batch_metrics
 from dueline_services.recorder.announcer import Announcer
-from dueline_services.recorder.applier import Applier
-from dueline_services.recorder.exchanges import Directory, restore_delayed_exchanges
+from dueline_services.recorder.batch import BatchApplier
+from dueline_services.recorder.delayed_exchanges import ExchangeCache, restore_delayed_exchanges
 from dueline_services.recorder.housekeeper import Housekeeper
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.incoming import Incoming, digest_of, key_of, read
@@ -62,16 +62,16 @@ class CommandIntake:
 
     async def _become_active(self) -> None:
         self._epoch = await raise_epoch(self._ledger)
-        # Had we been frozen and replaced, the channel would be gone and this would raise.
+        # If this process was frozen and replaced meanwhile, its channel is gone and this raises.
         await self._inbox.channel.round_trip()
         log.info("recorder is active for commands (epoch %d)", self._epoch)
-        # The one before may have died between its last commit and the announcement.
+        # The previous recorder may have died between its last commit and the announcement.
         await self._announcer.ask_for_reload(self._ledger)
         unacked = await receipts.unacked(self._ledger)
         self._unacked_is_kept = bool(unacked)
         if unacked and await self._begins_with(unacked):
-            directory = Directory(self._ledger)
-            batch = [await self._read_next(directory) for _ in unacked]
+            cache = ExchangeCache(self._ledger)
+            batch = [await self._read_next(cache) for _ in unacked]
             for message, receipt in zip(batch, unacked, strict=True):
                 message.earlier = None if message.has_id else receipt
             await self._record(batch)
@@ -89,14 +89,14 @@ class CommandIntake:
     async def _take(self) -> list[Incoming]:
         """What has arrived, up to a limit. It never waits for more."""
         batch: list[Incoming] = []
-        weight, arrived, directory = 0, len(self._inbox.waiting), Directory(self._ledger)
+        weight, arrived, cache = 0, len(self._inbox.waiting), ExchangeCache(self._ledger)
         while len(batch) < arrived and weight < _BATCH_WEIGHT and not self._inbox.stopped:
-            batch.append(await self._read_next(directory))
+            batch.append(await self._read_next(cache))
             weight += batch[-1].weight
         return batch
 
-    async def _read_next(self, directory: Directory) -> Incoming:
-        return await read(self._inbox.waiting.popleft(), directory, self._parser)
+    async def _read_next(self, cache: ExchangeCache) -> Incoming:
+        return await read(self._inbox.waiting.popleft(), cache, self._parser)
 
     async def _record(self, batch: list[Incoming], *, last_resort: bool = False) -> None:
         try:
@@ -109,7 +109,7 @@ class CommandIntake:
             for message in batch:
                 await self._record([message], last_resort=len(batch) == 1)
             return
-        counting.commands(applier.answers, applier.rejections)
+        batch_metrics.commands(applier.answers, applier.rejections)
         if applier.rejections:
             first = applier.rejections[0]
             log.warning(
@@ -126,14 +126,14 @@ class CommandIntake:
         if not all(message.only_reads for message in batch):
             self._housekeeper.note_write()
 
-    async def _commit(self, batch: list[Incoming]) -> tuple[Applier, list[StoredAnswer]]:
+    async def _commit(self, batch: list[Incoming]) -> tuple[BatchApplier, list[StoredAnswer]]:
         keep = not all(message.has_id or message.only_reads for message in batch)
         if self._ack_is_in_doubt and keep:
             await self._see_ack_arrive()
         while True:
             try:
                 async with contextlib.AsyncExitStack() as stack, self._recording.batch(self._epoch):
-                    applier = Applier(self._recording)
+                    applier = BatchApplier(self._recording)
                     with bugs_as_refusals():
                         made = await applier.apply(batch)
                     if keep or self._unacked_is_kept:

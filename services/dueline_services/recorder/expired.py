@@ -27,7 +27,7 @@ async def relay_expired(inbox: Inbox, publisher: Publisher, names: Names) -> Non
             "%d command(s) passed their AMQP `expiration`, and lose their place in the order",
             len(deliveries),
         )
-        # One at a time: they keep their own order near a cap, and a crash repeats just one.
+        # One at a time, so that they keep their order in a full queue, and a crash repeats one.
         for delivery in deliveries:
             if not await _put_back(_again(delivery, names), publisher, inbox):
                 return
@@ -53,7 +53,7 @@ def _again(delivery: Delivery, names: Names) -> Message:
         "correlation_id": delivery.correlation_id,
         "type": delivery.type,
     }
-    # Not through its own exchange, which may be gone, nor with its `expiration`, which would pass.
+    # Its own exchange may be gone and its `expiration` would pass again, so neither is used.
     if published := _as_first_published(delivery, names):
         if (size := len(msgspec.json.encode(published))) > _ORIGIN_BYTES:
             error = too_large("`headers`", size, limits.HEADERS_BYTES, "Move the data to the body.")

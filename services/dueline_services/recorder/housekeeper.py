@@ -1,4 +1,4 @@
-"""Writes the tallies and prunes the ledger. It stirs only after a write, or at a reconcile."""
+"""Writes the tallies and prunes the ledger. It works only after a write, or at a reconcile."""
 
 import asyncio
 import contextlib
@@ -62,7 +62,7 @@ class Housekeeper:
             if not await self._step():
                 break
             await self.write_tally()
-            await asyncio.sleep(time.monotonic() - began)  # half the time is left to the runs
+            await asyncio.sleep(time.monotonic() - began)  # leave half the time to the runs
         self._pruned_at = time.monotonic()
         if self._pruned_at > self._pass_began_at + min(_BETWEEN_PASSES_S, self._keep_s):
             self._places, self._pass_began_at = {}, self._pruned_at

@@ -24,14 +24,14 @@ class Inbox:
         return inbox
 
     async def wait(self, timeout_s: float | None = None, *, count: int = 1) -> bool:
-        """Whether `count` deliveries are waiting. False after a stop, or a silence that long."""
+        """Whether `count` deliveries are waiting. False after a stop or a timeout."""
         while len(self.waiting) < count and not self.stopped:
             self._arrived.clear()
             if not await wait_for(self._arrived, timeout_s):
                 return False
         return not self.stopped
 
-    async def wait_for_crowd(self, count: int, timeout_s: float) -> None:
+    async def wait_for_batch(self, count: int, timeout_s: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
                 await self.wait(count=count)

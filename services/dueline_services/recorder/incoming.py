@@ -18,7 +18,7 @@ from dueline._commands.values import check_payload
 from dueline._ledger.record.receipts import StoredAnswer
 from dueline._ledger.record.rejections import Rejection
 from dueline.errors import Rejected
-from dueline_services.recorder.exchanges import Directory
+from dueline_services.recorder.delayed_exchanges import ExchangeCache
 from dueline_services.recorder.parsing import Parser, as_rejection
 
 ORIGIN = "x-dueline-origin"
@@ -30,14 +30,14 @@ _WEIGHT_OF_GET = 500  # its answer may hold a whole payload
 @dataclass(slots=True)
 class Incoming:
     delivery: Delivery
-    digest: bytes  # tells whether a delivery is this one again
-    key: bytes  # of its receipt
+    digest: bytes  # recognises a redelivery of this message
+    key: bytes  # under which its answer is stored
     items: list[Command | Rejection] = field(default_factory=list)
     is_array: bool = False
     may_reply: bool = True
     barrier: str | None = None
-    earlier: StoredAnswer | None = None  # it is known to have been applied
-    delayed: DelayedMessage | None = None  # then its AMQP properties are its own, and not for us
+    earlier: StoredAnswer | None = None  # its answer, if it was applied before
+    delayed: DelayedMessage | None = None  # if set, the AMQP properties are the user's, not ours
 
     @property
     def only_reads(self) -> bool:
@@ -51,7 +51,7 @@ class Incoming:
 
     @property
     def weight(self) -> int:
-        """Its share of a batch, in plain commands."""
+        """How much of a batch it fills, counted in plain commands."""
         gets = list(map(type, self.items)).count(Get)
         return len(self.items) + gets * _WEIGHT_OF_GET + len(self.delivery.body) // 1024
 
@@ -99,7 +99,7 @@ def _digest(delivery: Delivery, published: DelayedMessage | None) -> bytes:
 
 
 def _published(delivery: Delivery, names: Names) -> DelayedMessage | None:
-    """None unless it came through some user's exchange."""
+    """How the message was published, if it came through a user's exchange."""
     if delivery.exchange not in ("", names.commands):
         exchange, fields = as_text(delivery.exchange), delivery.header_fields
         return DelayedMessage.read(exchange, delivery.routing_key, delivery.properties, fields)
@@ -109,24 +109,22 @@ def _published(delivery: Delivery, names: Names) -> DelayedMessage | None:
     return None
 
 
-async def read(delivery: Delivery, directory: Directory, parser: Parser) -> Incoming:
-    published = _published(delivery, directory.names)
+async def read(delivery: Delivery, cache: ExchangeCache, parser: Parser) -> Incoming:
+    published = _published(delivery, cache.names)
     digest = _digest(delivery, published)
     incoming = Incoming(delivery, digest, digest)
     if published:
-        known = (await directory.exchanges()).delayed.get(published.exchange)
+        known = (await cache.exchanges()).delayed.get(published.exchange)
         if known or DELAY in published.headers:
-            await _read_delayed(
-                incoming, published, known.destination if known else None, directory
-            )
+            await _read_delayed(incoming, published, known.destination if known else None, cache)
             return incoming
         # Anyone may route commands to us through an exchange of their own.
         incoming.key = key_of(delivery) if delivery.message_id else digest
-    return await _read_commands(incoming, directory, parser)
+    return await _read_commands(incoming, cache, parser)
 
 
 async def _read_delayed(
-    incoming: Incoming, published: DelayedMessage, destination: str | None, directory: Directory
+    incoming: Incoming, published: DelayedMessage, destination: str | None, cache: ExchangeCache
 ) -> None:
     incoming.delayed = published
     if destination is None:
@@ -140,18 +138,18 @@ async def _read_delayed(
         return
     try:
         text = published.command(destination, incoming.delivery.body)
-        command = parse_command(text, directory.names, time.time_ns() // 1000)
+        command = parse_command(text, cache.names, time.time_ns() // 1000)
     except Exception as error:
         incoming.refuse_whole(as_rejection(error))
         return
-    if isinstance(result := await _if_allowed(command, directory), Rejected):
+    if isinstance(result := await _if_allowed(command, cache), Rejected):
         incoming.refuse_whole(result)
     else:
         incoming.items.append(result)
 
 
-async def _read_commands(incoming: Incoming, directory: Directory, parser: Parser) -> Incoming:
-    delivery, names = incoming.delivery, directory.names
+async def _read_commands(incoming: Incoming, cache: ExchangeCache, parser: Parser) -> Incoming:
+    delivery, names = incoming.delivery, cache.names
     parsed = await parser.take(delivery)
     if delivery.type == topology.BARRIER and delivery.body.isalnum() and len(delivery.body) < 100:
         incoming.barrier = delivery.body.decode()
@@ -171,7 +169,7 @@ async def _read_commands(incoming: Incoming, directory: Directory, parser: Parse
     for position, each in enumerate(parsed.results):
         result = each
         if not isinstance(result, Rejected) and targets_of(result):
-            result = await _if_allowed(result, directory)
+            result = await _if_allowed(result, cache)
         if not isinstance(result, Rejected):
             incoming.items.append(result)
         elif incoming.is_array:
@@ -181,10 +179,10 @@ async def _read_commands(incoming: Incoming, directory: Directory, parser: Parse
     return incoming
 
 
-async def _if_allowed(command: Command, directory: Directory) -> Command | Rejected:
+async def _if_allowed(command: Command, cache: ExchangeCache) -> Command | Rejected:
     try:
         for exchange in targets_of(command):
-            (await directory.exchanges()).check_allowed(exchange)
+            (await cache.exchanges()).check_allowed(exchange)
     except Rejected as error:
         return error
     return command

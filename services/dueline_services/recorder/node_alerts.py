@@ -1,4 +1,4 @@
-"""Watches the nodes' heartbeats for trouble. Recorders do this, so that it outlives every node."""
+"""Watches the nodes' heartbeats for trouble. Recorders do it, since every node may be down."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ _RECORDER_SILENCE_S = 3
 
 
 class NodeAlerts:
-    """The judging, with no I/O. Each trouble is told when it begins, and again while it lasts."""
+    """Decides what to alert on, with no I/O. An alert is repeated while its cause lasts."""
 
     def __init__(self, me: str, options: AlertOptions, tell: Callable[[Topic, str], None]) -> None:
         self.shards: Collection[int] = ()
@@ -39,7 +39,7 @@ class NodeAlerts:
                 self._nodes[message.node] = now, message
             return
         self._recorders[message.recorder] = now
-        # Like a node, it judges only by its own messages coming back.
+        # Silence counts only while this recorder's own heartbeats are coming back.
         if message.recorder == self._me:
             if self._looked_at is None or now - self._looked_at > 3 * _LOOK_EVERY_S:
                 self._listening_since = now
@@ -62,7 +62,8 @@ class NodeAlerts:
         if speaker == self._me:
             while self._losses:
                 self._tell(Topic.NODE_LOST, self._losses.pop()[1])
-        # The speaker may have died with the node. A loss is kept until it has surely seen it.
+        # The recorder that sends the alerts may have died with the node, so keep each loss
+        # until that recorder has surely seen it.
         seen_until = self._recorders[speaker] - 2 * _LOOK_EVERY_S
         self._losses = [loss for loss in self._losses if loss[0] > seen_until]
         troubles = self._troubles()
@@ -76,7 +77,7 @@ class NodeAlerts:
                 self._tell(key[0], text)
 
     def _troubles(self) -> dict[tuple[Topic, object], tuple[float, str]]:
-        """Each with how long it may last before it is worth telling."""
+        """Each trouble, with how long it may last before it raises an alert."""
         beats = [beat for _, beat in self._nodes.values()]
         owned = {shard for beat in beats for shard in beat.shards}
         troubles: dict[tuple[Topic, object], tuple[float, str]] = {

@@ -21,9 +21,9 @@ from dueline._model.schedule import Schedule
 from dueline._protocol.messages import REPORT, Outcome, Report, Unreadable, any_awaited
 from dueline._rules.apply.outcomes import apply_outcomes
 from dueline_services.alerts import Alerter, Topic
-from dueline_services.recorder import counting
+from dueline_services.recorder import batch_metrics
 from dueline_services.recorder.announcer import Announcer
-from dueline_services.recorder.applier import tokens
+from dueline_services.recorder.batch import tokens
 from dueline_services.recorder.housekeeper import Housekeeper
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.poison import bugs_as_refusals
@@ -31,9 +31,9 @@ from dueline_services.recorder.poison import bugs_as_refusals
 log = logging.getLogger("dueline")
 
 _BATCH_BYTES = 256 * 1024
-# Where nobody waits on them, outcomes share transactions, which leaves the cores to the runs.
+# Outcomes that nothing waits for are gathered into batches, which leaves the cores to the runs.
 _BETWEEN_BATCHES_S = 0.04
-_CROWD = 16
+_ENOUGH_MESSAGES = 16
 _BURST_OUTCOMES = 400  # at each look
 _BURST_LOOK_S = 0.04
 _BURST_PATIENCE_S = 0.25
@@ -57,7 +57,7 @@ class OutcomeIntake:
         self._read: deque[tuple[Delivery, Report | Unreadable]] = deque()
         self._is_awaited = False
         self._burst_seen_at = self._held_until = -math.inf
-        self._pace_is_new = False  # then a node may be holding a burst until it hears more
+        self._pace_is_new = False  # a node may be holding a burst back until it hears more
 
     async def run(self) -> None:
         while await self._inbox.wait():
@@ -67,10 +67,10 @@ class OutcomeIntake:
                 await self._record_next()
             if not (self._is_awaited or self._pace_is_new):
                 pause_s = began + _BETWEEN_BATCHES_S - time.monotonic()
-                await self._inbox.wait_for_crowd(_CROWD, pause_s)
+                await self._inbox.wait_for_batch(_ENOUGH_MESSAGES, pause_s)
 
     async def _read_arrivals(self) -> None:
-        """As a burst begins, leave the cores to its runs for a moment. A long one gains nothing."""
+        """At the start of a burst, wait a moment, so that its runs have the cores."""
         self._is_awaited, now = False, time.monotonic()
         is_burst = self._read_waiting() >= _BURST_OUTCOMES // 4
         if is_burst and now > self._burst_seen_at + _BURST_PATIENCE_S:
@@ -137,7 +137,7 @@ class OutcomeIntake:
                     rejections.add(self._ledger, refused, now_us)
             except Conflict:
                 continue
-            counting.outcomes(outcomes, changed, refused)
+            batch_metrics.outcomes(outcomes, changed, refused)
             self._raise_alerts(changed)
             self._housekeeper.note_write(changed)
             await self._announcer.announce(store, self._recording)
@@ -145,7 +145,7 @@ class OutcomeIntake:
 
     def _note_succeeded(self, runs: list[Succeeded]) -> None:
         lates_us = [run.late_us for run in runs if run.late_us]
-        counting.successes(len(runs), lates_us)
+        batch_metrics.successes(len(runs), lates_us)
         self._housekeeper.note_successes(len(runs), lates_us)
         self._alert_if_late(runs)
 

@@ -1,6 +1,6 @@
 """Parses the commands of messages, some of them ahead of their turn.
 
-Parsing depends on nothing in the ledger, so it can fill the wait for the batch before to commit.
+Parsing depends on nothing in the ledger, so it can be done while the previous batch commits.
 """
 
 import asyncio
@@ -52,7 +52,7 @@ class Parser:
         return parsed
 
     async def work_ahead(self, inbox: Inbox, most_weight: int) -> None:
-        """Parse what waits, and what arrives, up to about one batch. It all stays in the inbox."""
+        """Parse about one batch of what waits or arrives. The messages stay in the inbox."""
         earlier, self._ahead = self._ahead, {}
         weight = 0
         while weight < most_weight and await inbox.wait(count=len(self._ahead) + 1):

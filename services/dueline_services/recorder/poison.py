@@ -12,7 +12,7 @@ log = logging.getLogger("dueline")
 
 @contextlib.contextmanager
 def bugs_as_refusals() -> Iterator[None]:
-    """Around the applying of a batch. Its caller then finds the one input, and rejects it."""
+    """Wrap this round a batch. The caller then finds the input at fault, and rejects it."""
     try:
         yield
     except DuelineError:

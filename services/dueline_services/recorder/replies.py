@@ -27,7 +27,7 @@ class Replies:
         return self._publisher
 
     async def send(self, messages: Sequence[Message]) -> None:
-        """Return once the broker has read them. A confirm would wait on the asker's queue."""
+        """Return once RabbitMQ has read them. A confirm could be held up by the asker's queue."""
         if not messages:
             return
         publisher = await self.open()
@@ -39,7 +39,7 @@ class Replies:
             if len(messages) == 1:
                 log.warning("cannot answer to %r: %s", messages[0].routing_key, error)
                 return
-            for message in messages:  # one of them did this; the others deserve their answers
+            for message in messages:  # one of them closed the channel, so send each alone
                 await self.send([message])
 
     async def close(self) -> None:

@@ -12,7 +12,7 @@ from dueline._protocol.messages import Presence
 from dueline.errors import DuelineError
 from dueline_services.alerts import Alerter, AlertOptions
 from dueline_services.lifecycle import Lifecycle, race
-from dueline_services.recorder import counting
+from dueline_services.recorder import batch_metrics
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.commands import CommandIntake
 from dueline_services.recorder.expired import relay_expired
@@ -36,7 +36,7 @@ class Recorder:
     options: RecorderOptions = field(default_factory=RecorderOptions)
 
     async def __call__(self, stopping: asyncio.Event) -> None:
-        counting.begin()
+        batch_metrics.begin()
         async with Alerter(self.alerts, self.settings.names) as self._alerter:
             await Lifecycle("recorder", stopping).run(self._session)
 
@@ -47,8 +47,8 @@ class Recorder:
             command_ledger = await stack.enter_async_context(await self._ledger())
             outcome_ledger = await stack.enter_async_context(await self._ledger())
             outbox_ledger = await stack.enter_async_context(await self._outbox_ledger())
-            chores_ledger = await stack.enter_async_context(await self._ledger())
-            housekeeper = Housekeeper(chores_ledger, self.options)
+            upkeep_ledger = await stack.enter_async_context(await self._ledger())
+            housekeeper = Housekeeper(upkeep_ledger, self.options)
             sending = await stack.enter_async_context(await connect(urls, "dueline recorder out"))
             await topology.declare(sending, names)
             publisher = await sending.publisher()
@@ -56,13 +56,13 @@ class Recorder:
             replies = Replies(urls)
             stack.push_async_callback(replies.close)
             await replies.open()
-            bell = await listener.install(
+            outbox_listener = await listener.start(
                 outbox_ledger,
                 outcome_ledger,
                 trusted=bool(self.options.listen_url),
                 reconcile_s=self.options.reconcile_s,
             )
-            relay = Relay(outbox_ledger, bell, sending)
+            relay = Relay(outbox_ledger, outbox_listener, sending)
 
             receiving = await connect(urls, "dueline recorder in", heartbeat_s=_HEARTBEAT_S)
             # Never `close`: cancelling the commands consumer would reorder what it holds.
@@ -104,18 +104,18 @@ class Recorder:
                 watch_nodes(
                     watching,
                     publisher,
-                    lambda: ownership.read(chores_ledger),
+                    lambda: ownership.read(upkeep_ledger),
                     presence,
                     names,
                     self._alerter,
                 ),
                 housekeeper.run(),
-                counting.watch_intake(receiving, names),
+                batch_metrics.watch_intake(receiving, names),
                 watching.watch(),
                 publisher.watch(),
                 command_ledger.watch(),
                 outcome_ledger.watch(),
-                chores_ledger.watch(),
+                upkeep_ledger.watch(),
             )
 
     async def _outbox_ledger(self) -> Ledger:

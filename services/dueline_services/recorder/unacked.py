@@ -23,8 +23,8 @@ def when_to_forget(
     """Each argument holds the digests of some messages."""
     same = [ours == next_one for ours, next_one in zip(batch, waiting, strict=False)]
     if not all(same):
-        return Forget.WITH_NEXT  # what comes next cannot be taken for it
-    # The same bytes are being sent over and over, so the next batch could pass for this one.
+        return Forget.WITH_NEXT  # the next messages cannot be mistaken for this batch
+    # The same bytes are being sent over and over, so the next batch could look like this one.
     # A crash may then repeat this batch, but must not lose the next.
     if same or batch == previous:
         return Forget.BEFORE_ACK

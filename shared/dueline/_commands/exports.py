@@ -34,7 +34,7 @@ class Live(Schedule, gc=False):
 
 
 def to_commands(row: Live) -> list[dict[str, Any]]:
-    """There are none if all that is left is to finish the attempt that was dispatched."""
+    """A row that only has to finish its last attempt gives no command."""
     series = decode_series(row.repeat) if row.repeat else None
     if row.stopped_by or row.kind == "edge" or (series and series.upcoming_us is None):
         return []
@@ -51,7 +51,7 @@ def to_commands(row: Live) -> list[dict[str, Any]]:
         if row.payload != b"null":
             fields["payload"] = msgspec.Raw(row.payload)
     fields |= {"key": row.key, "tags": row.tags or None, **_options(options)}
-    if row.has_started:  # it has met that deadline, and the copy would be missed
+    if row.has_started:  # it started in time, and the copy would now be missed
         del fields["expires"]
     pause = {"v": wire.VERSION, "op": "pause", "id": schedule_id}
     return [_given(fields), pause] if row.state == "paused" else [_given(fields)]
@@ -73,14 +73,14 @@ def _task_commands(row: Live, task: Task) -> list[dict[str, Any]]:
 
 
 def queue_commands(queue: str, paused: bool, rate: str | None) -> list[dict[str, Any]]:
-    """They go ahead of the schedules, or a backlog that was held would all run at once."""
+    """These go before the schedules, or else a parked backlog would all run at once."""
     head = {"v": wire.VERSION, "queue": queue}
     pause, limit = head | {"op": "pause_queue"}, head | {"op": "limit_queue", "rate": rate}
     return [command for command, applies in ((pause, paused), (limit, rate)) if applies]
 
 
 def _own_id(row: Live) -> str:
-    """For the run of a series, or of an earlier use of the id. The id itself is another's."""
+    """An id for a run that does not hold its id: a series' run, or a replaced one."""
     suffix = f"~{row.run_id}"
     return row.id.encode()[: limits.NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
 

@@ -21,7 +21,7 @@ class Due(msgspec.Struct, frozen=True, gc=False):
 
 
 class Position(msgspec.Struct, frozen=True):
-    """Where an exported task stood. The task has yet to be given its version."""
+    """Where an exported task stood. Its version is filled in when the graph is registered."""
 
     graph: Graph
     task: Task

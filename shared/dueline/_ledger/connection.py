@@ -1,7 +1,7 @@
 """One connection to the ledger. It never reconnects: its owner starts afresh.
 
-Behind a pooler it prepares no statement, and it never leaves a setting in the session. So all but
-`listen` works there in transaction mode.
+It never leaves a setting in the session, and behind a pooler it prepares no statement. So
+everything except `listen` works through a pooler in transaction mode.
 """
 
 import asyncio
@@ -94,7 +94,7 @@ class Ledger:
         return cls(connection, names, timeout_s)
 
     async def allow_preparing(self) -> None:
-        """For a connection that will last."""
+        """Prepare the frequent statements, which pays on a connection that will last."""
         if not await self.is_pooled():
             self._prepared = PreparedStatements()
 
@@ -118,7 +118,7 @@ class Ledger:
         return value
 
     def write(self, statement: Statement, **parameters: Any) -> None:
-        """In a transaction: it shares the round trip of the next statement, or of the commit."""
+        """Only in a transaction. The statement is sent with the next one, or with the commit."""
         assert self._in_transaction
         self._unsent.append(self._render(statement, parameters))
 
@@ -194,7 +194,7 @@ class Ledger:
         return statement.replace("{ns}", f'"{self.names.namespace}"').replace("{now}", _NOW)
 
     async def _send(self, work: list[str]) -> None:
-        # Each alone, so that it is known which were prepared. A rollback does not undo that.
+        # One at a time, so that we know which were prepared. A rollback does not unprepare them.
         while self._prepared and self._prepared.to_send and work != ["rollback"]:
             await self._cursor.execute(self._fill_in(self._prepared.to_send[0]).encode())
             del self._prepared.to_send[0]

@@ -13,7 +13,7 @@ class Prepared(str):
 
 
 class PreparedStatements:
-    """Those of one connection. They are prepared in SQL, so that several can share a round trip."""
+    """One connection's statements. They are prepared in SQL, so several share a round trip."""
 
     def __init__(self) -> None:
         self._calls: dict[str, str] = {}
@@ -21,7 +21,7 @@ class PreparedStatements:
         self.to_send: list[str] = []
 
     def call_for(self, sql: Prepared, parameters: Mapping[str, object]) -> str:
-        """What to send in its place, once all of `to_send` has been sent."""
+        """The SQL that executes it. Send everything in `to_send` first."""
         if sql not in self._calls:
             statements = filter(None, map(str.strip, sql.split(";")))
             self._calls[sql] = ";".join(self._prepare(each, parameters) for each in statements)

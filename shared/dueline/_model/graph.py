@@ -29,7 +29,7 @@ class Edge(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def needs_no_signal(self) -> bool:
-        """To move its task."""
+        """Whether it moves its task without waiting for a signal."""
         return self.on is None and self.every_us is None
 
     @property
@@ -53,12 +53,12 @@ class Graph(msgspec.Struct, frozen=True, dict=True):
 
     @functools.cached_property
     def stages(self) -> list[str]:
-        """Those that can be reached, the nearest to the start first."""
+        """The stages that can be reached, the nearest to the start first."""
         return self.reach([self.start])
 
     @functools.cached_property
     def most_runs(self) -> int:
-        """That a task can have armed at once."""
+        """The most runs that a task can have armed at once."""
         return 1 + sum(edge.every_us is not None for edge in self.edges)
 
     @functools.cached_property

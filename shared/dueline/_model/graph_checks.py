@@ -1,4 +1,4 @@
-"""Mistakes that a graph shows up: in itself, or in a signal."""
+"""Checks on a workflow's graph, and on a signal against its graph."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from dueline.errors import Rejected
 
 
 def check_edge(edge: Edge, others: Iterable[Edge]) -> None:
-    """All that can be told from an edge and those that were defined before it."""
+    """Check an edge by itself, and against the edges that were defined before it."""
     it = f"`{edge.activity}` from `{edge.source}`"
     if sum(each is not None for each in (edge.on, edge.after_us, edge.every_us)) > 1:
         raise _bad(f"{it} has more than one of `on`, `after` and `every`. Make an edge for each.")
@@ -56,7 +56,7 @@ def check_graph(graph: Graph) -> None:
 
 
 def _check_can_be_held(graph: Graph, stage: str) -> None:
-    """A timed edge beats an untimed one only if that is held back, by `start` or by a `Move`."""
+    """A timed edge can beat an untimed edge only if `start` or a `Move` can delay the latter."""
     if stage == graph.start or any(stage in edge.targets for edge in graph.edges):
         return
     edges = graph.leaving(stage).values()

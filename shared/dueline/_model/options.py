@@ -1,4 +1,4 @@
-"""The options of a schedule: what its run needs besides the payload. They never change.
+"""A run's options: all that it needs besides its payload.
 
 The ledger stores them as JSON, so a field may be added but never renamed or removed.
 """
@@ -21,7 +21,7 @@ class Envelope(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class EdgeRef(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The edge that a task's run travels."""
+    """The edge of a workflow that a run belongs to."""
 
     workflow: str
     stage: str

@@ -1,4 +1,4 @@
-"""How often, and how soon, a run is tried again."""
+"""Retry policies: how many attempts a run gets, and the bounds of the waits between them."""
 
 import msgspec
 

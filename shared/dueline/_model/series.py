@@ -25,7 +25,7 @@ class Series(msgspec.Struct, omit_defaults=True, gc=False):
     next_us: int | None  # the first tick that has neither run nor been skipped
     ran: int = 0
     last_us: int = -1  # the last tick that ran or was skipped
-    owed_from_us: int = 0  # ticks from here to the next field fell due while no node was looking
+    owed_from_us: int = 0  # ticks from here to `owed_until_us` fell due while no node was up
     owed_until_us: int = 0
     busy_until_us: int = 0  # when the last run ended
     skipping: Skip | None = None  # the stretch since the last run
@@ -35,7 +35,7 @@ class Series(msgspec.Struct, omit_defaults=True, gc=False):
         return None if self.repeat.times and self.ran >= self.repeat.times else self.next_us
 
     def wake_us(self, schedule_id: str, now_us: int) -> int:
-        """When its next tick goes out. With none left, a node must look now, to end it."""
+        """When the next tick is to go out. With no tick left it is now, to end the series."""
         tick = self.upcoming_us
         return now_us if tick is None else Ticks(self.repeat).jittered(tick, schedule_id)
 

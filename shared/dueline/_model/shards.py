@@ -24,11 +24,11 @@ class Shard:
 class Layout:
     revision: int = 0
     shards: Mapping[int, Shard] = field(default_factory=dict)
-    reload_revision: int = 0  # at which timers last changed with no announcement
+    reload_revision: int = 0  # the revision at which nodes last had to reload their timers
 
 
 def deal(layout: Layout, members: Collection[str]) -> dict[int, str]:
-    """Who should own each shard: within one of a fair share each, with the fewest moves.
+    """Who should own each shard. Shares differ by one at most, and as few shards as can be move.
 
     Every node works this out for itself, and gets the same result from the same facts.
     """

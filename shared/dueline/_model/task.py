@@ -22,7 +22,7 @@ class SentSignal(msgspec.Struct, frozen=True, omit_defaults=True):
     stage: str | None = None
 
     def is_copy_of(self, other: "SentSignal") -> bool:
-        """However the payload's JSON is laid out."""
+        """The layout of the payload's JSON makes no difference."""
         if (self.name, self.stage) != (other.name, other.stage):
             return False
         return self.payload == other.payload or _canonical(self.payload) == _canonical(
@@ -36,14 +36,14 @@ def _canonical(payload: str) -> bytes:
 
 class Task(msgspec.Struct, omit_defaults=True):
     workflow: str
-    entered_us: int  # the stage; its timers count from here
+    entered_us: int  # when it entered the stage; the stage's timers count from here
     version: int = UNREGISTERED
     stage: str | None = None  # None until the workflow is registered
     headers: dict[str, str] = {}
     steps: int = 0
     times: dict[int, int] = {}  # when each edge that needs no signal is to fire, by its number
     fired: SentSignal | None = None  # the signal that has won at this stage
-    signals: list[SentSignal] = []  # those that wait for a later one
+    signals: list[SentSignal] = []  # those that wait for a later stage
     runs: dict[int, int] = {}  # the edge of each run that is armed, by serial
     failed_run: str | None = None
 

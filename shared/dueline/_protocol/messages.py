@@ -30,7 +30,7 @@ class Ticket(Record):
     serial: Whole
     run_id: str
     dispatch: Whole
-    awaited: bool = False  # another run waits for its outcome, which should not linger
+    awaited: bool = False  # another run waits for the outcome, so record it at once
 
 
 class Work(Record):
@@ -47,7 +47,7 @@ class Work(Record):
     payload: bytes
 
     def expired(self, now_us: int) -> bool:
-        """Only a first start can be too late: a run that may have begun is seen through."""
+        """Only a first start can be too late. A run that may have begun is always finished."""
         expires_us = self.options.expires_us
         if expires_us is None or was_tried(self.attempt - 1, self.interruptions):
             return False
@@ -80,8 +80,8 @@ class Moved(Record):
 
     stage: str
     payload: bytes | None = None  # None if it stays as it is
-    at_us: Whole | None = None  # until when the stage's untimed edge is held back,
-    delay_us: Whole = 0  # or for how long
+    at_us: Whole | None = None  # the stage's untimed edge waits until then,
+    delay_us: Whole = 0  # or for this long
 
 
 class Outcome(Record):
@@ -134,7 +134,7 @@ class Change(Record):
     timers: list[Timer] = []
     pack_sizes: dict[str, int] = {}  # by activity
     barrier: str | None = None  # the commands queued before this barrier have been recorded
-    parked: dict[str, int] = {}  # by queue: the earliest of the runs just parked for it
+    parked: dict[str, int] = {}  # by queue: when the first of the runs just parked is due
 
 
 NodeState = Literal["starting", "serving", "stuck", "leaving"]

@@ -13,7 +13,7 @@ ALONE_AFTER_INTERRUPTIONS = 2
 MAX_INTERRUPTIONS = 20
 # Nothing else can be blamed for a crash in a process of its own, so three are enough.
 _CRASH_WEIGHT = 6
-# After an outage, a runner's renewal may come just behind the news that its lease lapsed.
+# After an outage, a runner's renewal may arrive just after the report that its lease lapsed.
 _LAPSE_GRACE_US = 5 * SECOND
 _FAILURES = (Kind.FAILED, Kind.GAVE_UP)
 

@@ -13,7 +13,7 @@ from dueline._rules.changes import Changes
 def start(
     schedule: Schedule, command: Create, at_us: int | None, now_us: int, replaced: Schedule | None
 ) -> None:
-    """A series that replaces another takes up where that left off: no tick runs twice."""
+    """A series that replaces another goes on from its last tick, so no tick runs twice."""
     assert command.repeat
     before = _load(replaced) if replaced and replaced.kind == "series" else None
     since_us, handled_us = now_us, before.last_us if before else -1
@@ -32,9 +32,9 @@ def start(
 
 
 def restart(schedule: Schedule, at_us: int, now_us: int) -> None:
-    """Move the grid, or hold cron back. The ticks that ran still count towards `times`."""
+    """Start the ticks again from `at_us`. The ticks that ran still count towards `times`."""
     series = _load(schedule)
-    # The past means now. A grid laid over it would run the same ticks a second time.
+    # A time in the past means now. Starting from it would run the same ticks a second time.
     repeat = msgspec.structs.replace(series.repeat, first_wall_us=None)
     ticks = Ticks.starting(repeat, max(at_us, now_us), now_us)
     series.repeat = ticks.repeat

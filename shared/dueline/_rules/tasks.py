@@ -119,7 +119,7 @@ class TaskMoves:
     def run_ended(self, run: Schedule, outcome: Outcome) -> None:
         task = self._task
         number = task.runs.pop(run.serial, None)
-        if number is None:  # it repeated at a stage that the task has left
+        if number is None:  # an `every` edge of a stage that the task has left
             return
         edge = self._graph.edges[number]
         if edge.every_us is not None:
@@ -161,7 +161,7 @@ class TaskMoves:
             for number, edge in edges.items()
             if edge.needs_no_signal
         }
-        if edges:  # a signal that was waiting has come before anything else can
+        if edges:  # a signal that was waiting wins over every other edge
             signal = next((it for it in task.signals if self._edge_for(it) is not None), None)
             task.signals = [other for other in task.signals if other is not signal]
             self._arm_stage(signal)

@@ -1,4 +1,4 @@
-"""A recorder and a node over one store in memory. The rules are theirs; this only drives them."""
+"""Does the work of a recorder and a node in memory, by the same rules as they do."""
 
 import copy
 import random
@@ -100,7 +100,7 @@ class MemoryCluster:
         series = next((tables.rows[serial] for _, serial in tables.series_timers), None)
         if until_us is None:
             until_us = LATEST if run or self._has_finite_series() else self.now_us
-        # A series first: its tick must be in its key's line before the head is chosen.
+        # A series goes first, so that its tick is in its key's line before a run is chosen.
         first = min(filter(None, (series, run)), key=self._time_of, default=None)
         return first if first and self._time_of(first) <= until_us else None
 

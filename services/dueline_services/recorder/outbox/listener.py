@@ -19,14 +19,14 @@ class Listener(Protocol):
     async def wait(self) -> None: ...
 
     async def forget(self) -> None:
-        """Call before reading the outbox: that read answers every ring so far."""
+        """Call this before reading the outbox, which covers every notification so far."""
 
 
-async def install(ledger: Ledger, other: Ledger, *, trusted: bool, reconcile_s: float) -> Listener:
-    """Listen on `ledger`, and prove through `other` that it hears.
+async def start(ledger: Ledger, other: Ledger, *, trusted: bool, reconcile_s: float) -> Listener:
+    """Listen on `ledger`, and check that a notification sent through `other` arrives.
 
-    Unless the user vouches for it, a pooler is not even tried: the subscription would stay on a
-    server connection that other clients go on to use.
+    Behind a pooler the outbox is polled instead, unless the URL is `trusted`. A LISTEN there would
+    stay on a server connection that other clients go on to use.
     """
     if not trusted and await ledger.is_pooled():
         log.warning(
@@ -60,7 +60,7 @@ class _Listening:
 
 
 class _Polling:
-    """A namespace that does not use the outbox stays all but silent."""
+    """Polls rarely until the outbox is first used, so that an idle namespace stays quiet."""
 
     def __init__(self, ledger: Ledger, rare_s: float) -> None:
         self._ledger = ledger

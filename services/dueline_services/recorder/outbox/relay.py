@@ -20,7 +20,7 @@ log = logging.getLogger("dueline")
 
 _TURN_S = 2  # the ledger ends a transaction that is silent for much longer
 _FULL_PAUSE_S = 0.1
-_WARY_S = 60
+_ONE_BY_ONE_S = 60
 _PRECONDITION_FAILED = 406
 
 Problems = list[Unavailable | None]
@@ -34,8 +34,8 @@ class Relay:
         self._listener = listener
         self._sending = sending
         self._publisher: Publisher | None = None
-        self._wary_until = 0.0
-        self._suspects = 0  # so many of the oldest rows may hold one that is too large
+        self._one_by_one_until = 0.0
+        self._suspects = 0  # one of this many oldest rows is too large for RabbitMQ
 
     async def run(self, stopping: asyncio.Event) -> None:
         backlog_end = await outbox.last_number(self._ledger)
@@ -49,8 +49,8 @@ class Relay:
         self.caught_up.set()
 
     async def _relay_oldest(self) -> list[Entry]:
-        # Near its cap, the queue could refuse one row of a burst and then take the next.
-        singly = self._suspects or time.monotonic() < self._wary_until
+        # A nearly full queue could refuse one row and take the next, which would reorder them.
+        singly = self._suspects or time.monotonic() < self._one_by_one_until
         async with outbox.turn(self._ledger, 1 if singly else None) as entries:
             if not entries:
                 return []
@@ -63,7 +63,7 @@ class Relay:
         self._suspects = max(self._suspects - 1, 0)
         for entry, problem in zip(entries, confirms.result(), strict=True):
             if problem:
-                await self._cope(problem, entry, len(entries))
+                await self._handle_refusal(problem, entry, len(entries))
                 break
         return entries
 
@@ -80,12 +80,12 @@ class Relay:
         confirmed = [entry for entry, problem in zip(entries, problems, strict=True) if not problem]
         await outbox.remove(self._ledger, confirmed)
 
-    async def _cope(self, problem: Unavailable, entry: Entry, sent: int) -> None:
+    async def _handle_refusal(self, problem: Unavailable, entry: Entry, sent: int) -> None:
         """`entry` is the first of those sent that RabbitMQ did not confirm."""
         if isinstance(problem, Nacked):
-            if time.monotonic() > self._wary_until:
+            if time.monotonic() > self._one_by_one_until:
                 log.warning("the commands queue is full; the outbox waits for room")
-            self._wary_until = time.monotonic() + _WARY_S
+            self._one_by_one_until = time.monotonic() + _ONE_BY_ONE_S
             self.caught_up.set()  # only recording can make room
             await asyncio.sleep(_FULL_PAUSE_S)
         elif not (isinstance(problem, ChannelClosed) and problem.code == _PRECONDITION_FAILED):

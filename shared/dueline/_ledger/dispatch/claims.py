@@ -28,7 +28,7 @@ class Claim(msgspec.Struct, gc=False):
     version: int
     wake_us: int
     shard: int
-    leased: bool  # then nothing is to be sent but the news that the lease has lapsed
+    leased: bool  # if so, only report that the lease has lapsed, and send no run
     run_id: str
     dispatch: int
     id: str

@@ -10,7 +10,7 @@ from dueline._model.shards import Layout, Shard
 NEXT_REVISION = "update {ns}.cluster set revision = revision + 1;"
 NEXT_RELOAD = "update {ns}.cluster set revision = revision + 1, reload_revision = revision + 1;"
 # The slots of the shards that still have the epochs in `held`. Those shards stay locked, so a node
-# that takes them over waits for the commit, and then loads what only their owner was to hear of.
+# that takes them over waits for our commit, and then loads the timers that we made.
 HELD_SLOTS = """array(
     select slot from {ns}.slots where shard = any(array(
         select shard from {ns}.shards

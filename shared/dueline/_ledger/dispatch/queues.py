@@ -22,7 +22,7 @@ from dueline._protocol.messages import Timer
 # Nodes take turns, and each gives out this much of the queue's time.
 _TURN_US = 100 * MILLISECOND
 _MOST_AT_ONCE = 1_000
-# A time once given out is not taken back, so none is given that a new limit would long outlive.
+# A time that was given out is not taken back, so book only a little ahead of any new limit.
 BOOK_AHEAD_US = SECOND
 _SWEEP_ROWS = 2_000
 _WAS_TRIED = sql(was_tried(sa.column("attempts"), sa.column("interruptions")))
@@ -94,7 +94,7 @@ async def admit(ledger: Ledger, queue: str, epochs: Mapping[int, int]) -> Admitt
             where queue = %(queue)s and not paused and free_us <= {{now}} + %(book_ahead_us)s
             for update skip locked
         ), doomed as materialized (
-            -- They would expire before their turn or on the way, and could use up the whole rate.
+            -- These would expire before they could start, and could use up the whole rate.
             select serial, greatest(due_us + expires_us + 1, {{now}}) as at_us from {{ns}}.schedules
             where parked = 'queue' and queue = %(queue)s and not ({_WAS_TRIED})
               and due_us + expires_us < (select from_us + %(margin_us)s from pace)

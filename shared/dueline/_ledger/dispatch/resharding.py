@@ -1,7 +1,7 @@
 """Add and retire shards. Only slots move, never rows.
 
 A change is first written down as a plan. The owner of each shard then carries out its part, once
-its claims are settled: were slots taken from under it, those claims would be sent twice.
+its claims are marked. If its slots moved any sooner, those claims would be sent twice.
 """
 
 import contextlib

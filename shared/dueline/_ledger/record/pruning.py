@@ -12,9 +12,9 @@ Place = tuple[int, int]
 async def history(ledger: Ledger, state: str, keep_us: int, after: Place) -> tuple[Place, bool]:
     """Look at the next rows that are old enough. Return how far it got, and whether more are.
 
-    Two kinds stay, to be looked at again in a later pass: the runs of a task, for as long as the
-    task; and an id's latest use, while a failure of that id is kept. Without that one, `retry`
-    would take the failure for the latest use, and repeat what has since been done.
+    Two kinds of row stay for a later pass. The runs of a task stay as long as the task does. An
+    id's latest use stays while an earlier failure of that id is kept, or else `retry` would take
+    the failure for the latest use, and repeat work that has since been done.
     """
     [(last, count)] = await ledger.fetch(
         """

@@ -11,8 +11,8 @@ from dueline.errors import SetupError
 log = logging.getLogger("dueline")
 
 
-class Directory:
-    """Read at most once, and only if needed. Make one for each batch, after that has arrived."""
+class ExchangeCache:
+    """Reads the exchanges when first asked. Make one for each batch, after the batch arrives."""
 
     def __init__(self, ledger: Ledger) -> None:
         self.names = ledger.names
@@ -26,7 +26,7 @@ class Directory:
 
 
 async def restore_delayed_exchanges(connection: Connection, ledger: Ledger) -> None:
-    """The broker may have lost them. One that cannot be declared must not stop the recording."""
+    """Declare them in case RabbitMQ has lost them. A failure must not stop the recording."""
     for each in (await exchanges.read(ledger)).in_use.values():
         try:
             await topology.declare_delayed(connection, ledger.names, each.name)

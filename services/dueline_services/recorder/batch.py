@@ -18,7 +18,7 @@ from dueline.errors import Rejected
 from dueline_services.recorder.incoming import Incoming
 
 
-class Applier:
+class BatchApplier:
     def __init__(self, recording: Recording) -> None:
         self._ledger = recording.ledger
         self._now_us = recording.now_us
@@ -27,7 +27,7 @@ class Applier:
         self.answers: list[Answer] = []
 
     async def apply(self, batch: list[Incoming]) -> list[StoredAnswer]:
-        """A receipt for each message. A repeated message gets its first one."""
+        """Return the answer to each message. A repeated message gets its first answer."""
         known = await receipts.find(
             self._ledger, {message.key for message in batch if message.has_id}, self._now_us
         )
@@ -51,10 +51,10 @@ class Applier:
         return [each.earlier or made.get(id(each)) or known[each.key] for each in batch]
 
     async def _commands(self, batch: list[Incoming]) -> list[list[Command]]:
-        """Those of each message. A delayed one takes over the id of a message that has gone out.
+        """The commands of each message. A delayed message replaces one that was just published.
 
-        A consumer can publish again before the ledger hears that the first one arrived. Nobody
-        would see the answer `exists`, so the second would be lost.
+        A consumer can publish under the same id before the ledger hears that the first message
+        arrived. Nobody would see the answer `exists`, so the second message would be lost.
         """
         commands = [[it for it in each.items if not isinstance(it, Rejection)] for each in batch]
         ids = {
@@ -68,11 +68,15 @@ class Applier:
             return commands
         rows = await self.store.live_by_id(ids)
         in_flight = [row.serial for row in rows if row.holds_id and row.is_dispatched]
-        gone_out = await exchanges.ids_of_messages(self._ledger, in_flight)
+        published = await exchanges.ids_of_messages(self._ledger, in_flight)
         for message, its in zip(batch, commands, strict=True):
             for position, it in enumerate(its):
-                if isinstance(it, Create) and it.id in gone_out and (message.delayed or it.replace):
-                    gone_out.remove(it.id)
+                if (
+                    isinstance(it, Create)
+                    and it.id in published
+                    and (message.delayed or it.replace)
+                ):
+                    published.remove(it.id)
                     its[position] = msgspec.structs.replace(it, replace=True)
         return commands
 
