@@ -62,7 +62,7 @@ def test_what_the_release_recorded_is_taken_over(cluster, today, tmp_path):
     check_each_run_happened_once(cluster, today, started_twice=LEASED)
 
 
-def test_a_runner_and_a_client_of_the_release_work_on_through_it(code, cluster, today, tmp_path):
+def test_a_runner_and_a_client_of_the_release_keep_working(code, cluster, today, tmp_path):
     with contextlib.closing(Remote(cluster, code)) as release:
         runner = scenario.fill(cluster, code, release, tmp_path)
         upgrade(cluster, today, tmp_path)
@@ -173,11 +173,12 @@ def carry_on(cluster, client, left, queues):
         check_get(client, views[f"show {id}"])
 
     cluster.raw.channel.queue_declare(f"{cluster.namespace}.late", durable=True)
-    node = cluster.start("node")
+    # The node works alone at first, so a run that it wrongly sends again is queued twice.
+    cluster.start("node").wait_ready()
+    cluster.wait_for_state("message-retrying", "succeeded")
     cluster.start("runner", APP, *(f"--queue={queue}" for queue in queues)).wait_ready()
-    node.wait_ready()
 
-    # What was held back still is, while the timers that were set still fire.
+    # The release's timers fire, and what the release held back still waits.
     for id in (f"{kind}-retrying" for kind in ("activity", "tick", "triggered", "edge")):
         wait_until(lambda id=id: cluster.journal.entries(id, "done"), what=id)
     for id, (_, state) in CASES.items():
