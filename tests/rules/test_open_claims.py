@@ -5,6 +5,7 @@ import math
 from dueline._base import limits
 from dueline._ledger.dispatch.claims import Claim
 from dueline_services.node.open_claims import OpenClaims
+from dueline_services.node.pacer import Pacer
 
 
 def claims(count, *, first=0, wake_us=0, shard=0, payload=b""):
@@ -19,7 +20,7 @@ def send(open_claims, some, now_s):
 
 
 def test_claims_leave_in_order_and_never_before_their_instant():
-    open_claims = OpenClaims()
+    open_claims = OpenClaims(Pacer())
     open_claims.hold(claims(1, first=1, wake_us=20) + claims(1, first=4, wake_us=10))
     open_claims.hold(claims(1, first=3, wake_us=10))
 
@@ -29,7 +30,7 @@ def test_claims_leave_in_order_and_never_before_their_instant():
 
 
 def test_a_shard_is_busy_until_its_claims_are_released():
-    open_claims = OpenClaims()
+    open_claims = OpenClaims(Pacer())
     some = send(open_claims, claims(2, shard=5), 0)
 
     assert open_claims.take_to_mark(0) == some  # so few do not wait
@@ -39,7 +40,7 @@ def test_a_shard_is_busy_until_its_claims_are_released():
 
 
 def test_a_busy_node_marks_only_what_has_waited():
-    open_claims = OpenClaims()
+    open_claims = OpenClaims(Pacer())
     old, young = send(open_claims, claims(100), 0), send(open_claims, claims(100, first=100), 0.15)
 
     assert open_claims.take_to_mark(0.1) == []
@@ -48,7 +49,7 @@ def test_a_busy_node_marks_only_what_has_waited():
 
 
 def test_even_a_burst_is_marked_within_half_a_second():
-    open_claims = OpenClaims()
+    open_claims = OpenClaims(Pacer())
     burst = send(open_claims, claims(4_000), 0)
 
     assert open_claims.take_to_mark(0.3) == []
@@ -56,7 +57,7 @@ def test_even_a_burst_is_marked_within_half_a_second():
 
 
 def test_a_silent_broker_stops_the_claiming_and_its_confirms_resume_it():
-    open_claims = OpenClaims()
+    open_claims = OpenClaims(Pacer())
     open_claims.hold(claims(10_000))
     assert open_claims.is_full
 
@@ -65,7 +66,7 @@ def test_a_silent_broker_stops_the_claiming_and_its_confirms_resume_it():
 
 
 def test_too_many_bytes_are_marked_at_once_to_make_room():
-    open_claims = OpenClaims()
+    open_claims = OpenClaims(Pacer())
     heavy = send(open_claims, claims(128, payload=bytes(limits.MIB // 4)), 0)
     assert open_claims.is_full
 
@@ -75,7 +76,7 @@ def test_too_many_bytes_are_marked_at_once_to_make_room():
 
 
 def test_shards_that_are_leaving_are_marked_at_once_and_alone():
-    open_claims = OpenClaims()
+    open_claims = OpenClaims(Pacer())
     staying = claims(6_000, shard=1)
     leaving = claims(6_000, first=6_000, shard=2)
     send(open_claims, staying + leaving, 0)

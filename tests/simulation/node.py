@@ -5,6 +5,7 @@ import asyncio
 from dueline.errors import Unavailable
 from dueline_services.lifecycle import race, wait_for
 from dueline_services.node.dispatcher import Dispatcher
+from dueline_services.node.pacer import Pacer
 from dueline_services.node.shard_balancer import ShardBalancer
 from tests.simulation.broker import Bus, RunSender
 from tests.simulation.network import Connection, Route
@@ -82,7 +83,7 @@ class Node:
             await connection.ask(lambda answer: answer(None))
         bus = Bus(cluster.broker, sending, receiving)
         sender = RunSender(world, cluster.broker, sending, cluster.checker)
-        dispatcher = Dispatcher(store, sender, cluster.options.memory_cap)
+        dispatcher = Dispatcher(store, sender, Pacer(), cluster.options.memory_cap)
         balancer = ShardBalancer(self.name, cluster.options, store, bus, dispatcher)
         self._queue = dispatcher._queue
 

@@ -1,4 +1,4 @@
-"""Lets the parked runs of paused and limited queues through, as their controls allow."""
+"""Unparks the runs of paused and rate-limited queues, as their controls allow."""
 
 import asyncio
 import random
@@ -10,13 +10,13 @@ from dueline._ledger.dispatch import parking, queues
 from dueline_services.lifecycle import race, wait_for
 from dueline_services.node.dispatcher import Dispatcher
 
-# In time for the claim, which comes a little later.
+# A run is unparked this long before its time, so that the dispatcher can claim it ahead.
 _AHEAD_US = 40 * MILLISECOND
 _PAUSE_S = 0.005
 
 
 class Admission:
-    """It shares the connection on which shards change hands, and so never overlaps a hand-over."""
+    """Shares its connection with the shard balancer, and so never overlaps a hand-over."""
 
     def __init__(self, ledger: Ledger, dispatcher: Dispatcher) -> None:
         self._ledger = ledger
@@ -49,22 +49,23 @@ class Admission:
         controls = await queues.controls(self._ledger) if self._dispatcher.epochs else {}
         if controls:
             self._wakeups.hear(await queues.first_parked(self._ledger))
-        gated = frozenset(name for name, its in controls.items() if its != queues.OPEN)
-        before, self._to_sweep = self._to_sweep, (gated, frozenset(self._dispatcher.slots))
-        if gated and not (gated <= before[0] and self._to_sweep[1] <= before[1]):
+        controlled = frozenset(name for name, its in controls.items() if its != queues.OPEN)
+        before = self._to_sweep
+        self._to_sweep = controlled, frozenset(self._dispatcher.slots)
+        if controlled and not (controlled <= before[0] and self._to_sweep[1] <= before[1]):
             self._may_sweep.set()
 
     async def _admit(self, queue: str) -> None:
-        del self._wakeups.wakes_us[queue]  # first: what is heard from here on may be news
+        del self._wakeups.wakes_us[queue]  # first, so that a wake-up heard meanwhile is kept
         if not self._dispatcher.epochs:
             return
         admitted = await queues.admit(self._ledger, queue, self._dispatcher.epochs)
-        self._dispatcher.put_back(admitted.timers)
+        self._dispatcher.hear(admitted.timers)
         if admitted.first_left_us is None:
             return
         if admitted.timers:
             again_us = max(admitted.timers)[0]
-        else:  # booked up, or locked. Chance keeps one node from always being the first back.
+        else:  # the rate is used up, or the queue is locked. Jitter lets the nodes take turns.
             again_us = max(admitted.free_us - queues.BOOK_AHEAD_US, self._dispatcher.now_us)
             again_us += _AHEAD_US + random.randrange(MILLISECOND, 20 * MILLISECOND)
             if admitted.first_left_us > self._dispatcher.now_us + _AHEAD_US:
@@ -72,7 +73,7 @@ class Admission:
         self._wakeups.hear({queue: max(again_us, admitted.first_left_us)})
 
     async def _sweep(self) -> NoReturn:
-        """Park what a queue held before it was controlled, lest it all fall due in the way."""
+        """Park a newly controlled queue's runs now, or they would delay other queues' claims."""
         while True:
             await self._may_sweep.wait()
             self._may_sweep.clear()

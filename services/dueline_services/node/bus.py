@@ -1,4 +1,4 @@
-"""The real broker behind a node: heartbeats, changes, and the barrier."""
+"""A node's traffic with RabbitMQ, other than runs: heartbeats, changes and the barrier."""
 
 import asyncio
 import contextlib
@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 
 from dueline._base.names import Names
 from dueline._broker import Channel, Delivery, Message, Nacked, Publisher, topology
+from dueline._broker.topology import shard_key
 from dueline._protocol.messages import (
     CHANGE,
     GOSSIP,
@@ -59,7 +60,7 @@ class BrokerBus:
                     self._barrier_passed.set()
                 on_change(change)
 
-        # Two queues, so that a flood of changes does not look like a death.
+        # Two queues, so that a flood of changes cannot delay the heartbeats.
         heartbeats = await topology.listen(self._channel, self._names, receive_gossip)
         await self._channel.bind(heartbeats, self._names.heartbeats)
         self._changes_queue = await topology.listen(self._channel, self._names, receive_change)
@@ -74,16 +75,16 @@ class BrokerBus:
 
     async def follow(self, shards: Collection[int]) -> None:
         for shard in set(shards) - self._followed:
-            await self._bind(topology.shard_key(shard))
+            await self._bind(shard_key(shard))
         for shard in self._followed - set(shards):
-            await self._unbind(topology.shard_key(shard))
+            await self._channel.unbind(self._changes_queue, self._names.changes, shard_key(shard))
         self._followed = set(shards)
 
     async def pass_barrier(self) -> None:
         """Wait until the commands accepted before now are recorded, so that a cancel comes first.
 
-        A recorder that starts moves the outbox into the queue before it answers anything. That
-        may put it behind the first barrier, but not behind the second.
+        This takes two barriers. A starting recorder moves the outbox into the commands queue before
+        it answers, so those commands may be behind the first barrier, but not behind the second.
         """
         if not (await self._pass_one() and await self._pass_one()):
             log.warning("no recorder answers; dispatching without the commands that wait")
@@ -113,6 +114,3 @@ class BrokerBus:
 
     async def _bind(self, key: str) -> None:
         await self._channel.bind(self._changes_queue, self._names.changes, key)
-
-    async def _unbind(self, key: str) -> None:
-        await self._channel.unbind(self._changes_queue, self._names.changes, key)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NoReturn
 
 from dueline._base import limits
-from dueline._base.durations import MILLISECOND, SECOND
+from dueline._base.durations import SECOND
 from dueline._ledger.dispatch.claims import Claim, DueSeries
 from dueline._ledger.dispatch.ticks import Advance
 from dueline._protocol.messages import Timer
@@ -15,27 +15,22 @@ from dueline_services.node import ticker
 from dueline_services.node.clock import LedgerClock
 from dueline_services.node.due_queue import DueQueue
 from dueline_services.node.open_claims import OpenClaims
+from dueline_services.node.pacer import Pacer
 from dueline_services.node.ports import NodeLedger, RunSender
 from dueline_services.node.queue_wakeups import QueueWakeups
 
-# A claim is made when the head is this near, and takes all up to the second figure. The gap
-# between them is what lets steady traffic share statements.
-_WAKE_AHEAD_US = 25 * MILLISECOND
-_CLAIM_AHEAD_US = 48 * MILLISECOND
-_CLAIM_RUNS = 1_000
-_CLAIM_BYTES = 4 * limits.MIB
+_MOST_CLAIM_BYTES = 4 * limits.MIB
 _LOCKED_PAUSE_S = 0.01
-_MARK_PAUSE_S = 0.05
-# With this many due in the next moments, a message for each would cost more than a core.
-_DENSE_RUNS = 32
-_DENSE_PAUSE_S = 0.01
 _CLOCK_AGE_S = 0.5
 
 
 class Dispatcher:
-    def __init__(self, ledger: NodeLedger, sender: RunSender, memory_cap: int) -> None:
+    def __init__(
+        self, ledger: NodeLedger, sender: RunSender, pacer: Pacer, memory_cap: int
+    ) -> None:
         self._ledger = ledger
         self._sender = sender
+        self._pacer = pacer
         self._loop = asyncio.get_running_loop()
         self._clock = LedgerClock()
         self._clock_read_at = 0.0
@@ -44,7 +39,7 @@ class Dispatcher:
         self.slots: Collection[int] = ()
         self.wakeups = QueueWakeups()
         self._planned: asyncio.Queue[tuple[list[DueSeries], list[Advance]]] = asyncio.Queue(1)
-        self._open_claims = OpenClaims()
+        self._open_claims = OpenClaims(pacer)
         self._claiming = asyncio.Lock()
         self._may_load, self._may_claim, self._may_send, self._may_mark, self._marked = (
             asyncio.Event() for _ in range(5)
@@ -55,13 +50,13 @@ class Dispatcher:
 
     @property
     def stalled_s(self) -> float:
-        """How long the ledger, or the broker, has kept it from getting on."""
+        """How long the ledger, or the broker, has kept the dispatcher waiting."""
         waiting_s = self._loop.time() - self._progress_at if self._open_claims else 0
         return max(waiting_s, self._ledger.busy_s)
 
     @property
     def now_us(self) -> int:
-        """The ledger's clock is no earlier than this."""
+        """The earliest that the ledger's clock can be."""
         return self._clock.at_least_us(self._loop.time())
 
     async def run(self) -> None:
@@ -80,7 +75,7 @@ class Dispatcher:
         self._may_load.set()
 
     async def finish(self, shards: Collection[int], patience_s: float) -> list[int]:
-        """Stop claiming in these shards. Return those whose claims are all marked in time."""
+        """Stop claiming in these shards. Return the shards whose claims are all marked in time."""
         self.epochs = {n: epoch for n, epoch in self.epochs.items() if n not in shards}
         async with self._claiming:
             deadline = self._loop.time() + patience_s
@@ -94,7 +89,10 @@ class Dispatcher:
     def hear(self, timers: list[Timer]) -> None:
         head_us = self._queue.next_wake_us
         self._queue.offer(timers)
-        self._queue_changed(head_us)
+        if self._queue.next_wake_us != head_us:
+            self._may_claim.set()
+        if self._queue.wants_page:
+            self._may_load.set()
 
     def has_unclaimed(self, until_us: int) -> bool:
         head_us = self._queue.next_wake_us
@@ -106,12 +104,6 @@ class Dispatcher:
         self._clock.observe(sent, self._loop.time(), ledger_us)
         self._may_claim.set()
 
-    def _queue_changed(self, old_head_us: int | None = -1) -> None:
-        if self._queue.next_wake_us != old_head_us:
-            self._may_claim.set()
-        if self._queue.wants_page:
-            self._may_load.set()
-
     async def _load(self) -> NoReturn:
         while True:
             self._may_load.clear()
@@ -121,7 +113,7 @@ class Dispatcher:
             request = self._queue.begin_page()
             timers = await self._ledger.page(self.slots, request.after, request.limit)
             self._queue.finish_page(request, timers)
-            self._queue_changed()
+            self._may_claim.set()
 
     async def _claim(self) -> NoReturn:
         while True:
@@ -129,59 +121,47 @@ class Dispatcher:
             head_us, now_us = self._queue.next_wake_us, self._clock.perhaps_us(self._loop.time())
             if head_us is None or self._open_claims.is_full:
                 await self._may_claim.wait()
-            elif head_us > now_us + (ahead_us := self._wake_ahead_us(head_us)):
+                continue
+            runs_at_head = self._queue.count_due(head_us)
+            if wait_s := self._pacer.claim_wait_s(head_us, runs_at_head, now_us):
                 # In steps, because the kernel may stretch a sleep by a thousandth of its length.
-                sleep_s = min((head_us - ahead_us - now_us) / SECOND, 1)
-                await wait_for(self._may_claim, sleep_s)
+                await wait_for(self._may_claim, min(wait_s, 1))
             else:
-                serials = self._queue.pop_due(now_us + _CLAIM_AHEAD_US, _CLAIM_RUNS)
-                self._queue_changed()
+                serials = self._queue.pop_due(*self._pacer.claim_size(now_us))
+                self._may_load.set()
                 async with self._claiming:
                     await self._claim_these(serials)
 
-    def _wake_ahead_us(self, head_us: int) -> int:
-        """A burst takes many claims, so it needs all the lead that it can get."""
-        is_burst = self._queue.count_due(head_us) >= _CLAIM_RUNS
-        return _CLAIM_AHEAD_US if is_burst else _WAKE_AHEAD_US
-
     async def _claim_these(self, serials: list[int]) -> None:
         sent = self._loop.time()
-        claimed = await self._ledger.claim(serials, self.epochs, _CLAIM_BYTES)
+        claimed = await self._ledger.claim(serials, self.epochs, _MOST_CLAIM_BYTES)
         self._clock.observe(sent, self._loop.time(), claimed.now_us)
         if not self._open_claims:
             self._progress_at = self._loop.time()
         self._open_claims.hold(claimed.claims)
         self._may_send.set()
-        self.put_back(claimed.waiting)
-        if claimed.locked:
-            self._loop.call_later(_LOCKED_PAUSE_S, self.put_back, claimed.locked)
+        self.hear(claimed.waiting)
+        self._retry_locked(claimed.locked)
         if claimed.series:
             advances = await ticker.plan(claimed.series, claimed.now_us)
             await self._planned.put((claimed.series, advances))
-        if claimed.to_park:
-            await self._park(claimed.to_park)
-
-    async def _park(self, timers: list[Timer]) -> None:
-        parked = await self._ledger.park([serial for _, serial, _ in timers], self.epochs)
-        self.wakeups.hear(parked.first_us)
-        if left := [timer for timer in timers if timer[1] not in parked.serials]:
-            self._loop.call_later(_LOCKED_PAUSE_S, self.put_back, left)
+        if timers := claimed.to_park:
+            parked = await self._ledger.park([serial for _, serial, _ in timers], self.epochs)
+            self.wakeups.hear(parked.first_us)
+            self._retry_locked([timer for timer in timers if timer[1] not in parked.serials])
 
     async def _tick(self) -> NoReturn:
-        """Apart from the claims, so that the next series are planned while these are written."""
+        """A task of its own, so that the next series are planned while these are written."""
         while True:
             due, advances = await self._planned.get()
             ticked = await self._ledger.tick(advances, self.epochs)
-            self.put_back(ticked.timers)
-            left = [
-                (s.wake_us, s.serial, s.version) for s in due if s.serial not in ticked.advanced
-            ]
-            if left:
-                self._loop.call_later(_LOCKED_PAUSE_S, self.put_back, left)
+            self.hear(ticked.timers)
+            left = [series for series in due if series.serial not in ticked.advanced]
+            self._retry_locked([(each.wake_us, each.serial, each.version) for each in left])
 
-    def put_back(self, timers: list[Timer]) -> None:
-        self._queue.offer(timers)
-        self._queue_changed()
+    def _retry_locked(self, timers: list[Timer]) -> None:
+        if timers:
+            self._loop.call_later(_LOCKED_PAUSE_S, self.hear, timers)
 
     async def _send(self) -> NoReturn:
         while True:
@@ -190,8 +170,8 @@ class Dispatcher:
             if due := self._open_claims.take_due(now_us):
                 self.last_dispatch_us |= dict.fromkeys({claim.shard for claim in due}, now_us)
                 await self._sender.send(due, now_us, self._on_confirmed)
-                if len(held) >= _DENSE_RUNS and held[0].wake_us > now_us:
-                    await asyncio.sleep(_DENSE_PAUSE_S)
+                if pause_s := self._pacer.send_pause_s(held, now_us):
+                    await asyncio.sleep(pause_s)
                 metrics.DISPATCHES.add(count=len(due))
             else:
                 sleep_s = (held[0].wake_us - now_us + 20) / SECOND if held else None
@@ -210,11 +190,9 @@ class Dispatcher:
             while not self._open_claims.confirmed:
                 self._may_mark.clear()
                 await self._may_mark.wait()
-            is_urgent = self._leaving or self._open_claims.is_full
-            await asyncio.sleep(_MARK_PAUSE_S / 5 if is_urgent else _MARK_PAUSE_S)
-            if self._open_claims.confirmed == len(
-                self._open_claims
-            ):  # then only this pause holds them
+            await asyncio.sleep(self._pacer.mark_pause_s(is_handing_over=bool(self._leaving)))
+            # If every claim is confirmed, the wait is the pacer's choice and not a stall.
+            if self._open_claims.confirmed == len(self._open_claims):
                 self._progress_at = self._loop.time()
             leaving = self._open_claims.take_of_shards(self._leaving) if self._leaving else []
             if claims := leaving or self._open_claims.take_to_mark(self._loop.time()):
@@ -230,6 +208,6 @@ class Dispatcher:
         self._progress_at = self._loop.time()
         self._marked.set()
         self._may_claim.set()
-        # A claim's reading of the clock is loose by the length of its commit.
+        # A claim reads the clock too, but that reading is out by as long as its commit took.
         if self._loop.time() > self._clock_read_at + _CLOCK_AGE_S:
             await self.read_clock()

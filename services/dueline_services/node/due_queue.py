@@ -1,7 +1,7 @@
 """The queue in memory: the earliest timers of a node's shards, up to a cap.
 
-It is only a hint. Its one duty is to miss nothing: every timer up to `horizon` is in it, or has
-been popped. Later timers stay in the ledger until a page is wanted.
+A timer here may be out of date, since the claim checks it. But none may be missing: every timer up
+to the horizon is in the queue, or has been popped. Later timers are read from the ledger in pages.
 """
 
 import math
@@ -32,8 +32,8 @@ class DueQueue:
         self._cap = cap
         self._timers: SortedList[Timer] = SortedList()
         self._by_serial: dict[int, Timer] = {}
-        # While a page is being read the horizon is opened wide. The page may be older than a
-        # change that arrives meanwhile, so that change has to be kept.
+        # While a page is being read there is no horizon, so every change is kept: the page may be
+        # older than a change that arrives meanwhile.
         self._horizon = _START
         self._reading: PageRequest | None = None
 
@@ -50,7 +50,7 @@ class DueQueue:
         return self._reading is None and self._horizon != _END and len(self._timers) < low
 
     def offer(self, timers: Iterable[Timer]) -> None:
-        """Take note of each timer as it stood at its version. Offers may come in any order."""
+        """Keep the newest version of each timer. Versions may come in any order."""
         for timer in timers:
             wake_us, serial, version = timer
             if known := self._by_serial.get(serial):

@@ -14,21 +14,21 @@ _MANY_SERIES = 200
 
 
 class PostgresLedger:
-    """Claims have a connection to themselves, so that no chore makes a run late."""
+    """Claims have a connection to themselves, so that no other statement makes a run late."""
 
-    def __init__(self, claiming: Ledger, chores: Ledger) -> None:
+    def __init__(self, claiming: Ledger, general: Ledger) -> None:
         self._claiming = claiming
-        self._chores = chores
+        self._general = general
 
     @property
     def busy_s(self) -> float:
-        return max(self._claiming.busy_s, self._chores.busy_s)
+        return max(self._claiming.busy_s, self._general.busy_s)
 
     async def clock(self) -> int:
-        return await claims.clock(self._chores)
+        return await claims.clock(self._general)
 
     async def page(self, slots: Collection[int], after: tuple[int, int], limit: int) -> list[Timer]:
-        return await claims.page(self._chores, slots, after, limit)
+        return await claims.page(self._general, slots, after, limit)
 
     async def claim(
         self, serials: Collection[int], epochs: Mapping[int, int], max_bytes: int
@@ -36,22 +36,22 @@ class PostgresLedger:
         return await claims.claim(self._claiming, serials, epochs, max_bytes)
 
     async def mark_sent(self, versions: Mapping[int, int]) -> set[int]:
-        return await claims.mark_sent(self._chores, versions)
+        return await claims.mark_sent(self._general, versions)
 
     async def layout(self) -> Layout:
-        return await ownership.read(self._chores)
+        return await ownership.read(self._general)
 
     async def set_owner(self, epochs: Mapping[int, int], owner: str | None) -> Layout:
-        return await ownership.set_owner(self._chores, epochs, owner)
+        return await ownership.set_owner(self._general, epochs, owner)
 
     async def move_slots(self, epochs: Mapping[int, int]) -> Layout:
-        return await resharding.move_slots(self._chores, epochs)
+        return await resharding.move_slots(self._general, epochs)
 
     async def delete_retired(self, grace_us: int) -> Layout:
-        return await resharding.delete_retired(self._chores, grace_us)
+        return await resharding.delete_retired(self._general, grace_us)
 
     async def tick(self, advances: list[Advance], epochs: Mapping[int, int]) -> Ticked:
-        ledger = self._chores if len(advances) >= _MANY_SERIES else self._claiming
+        ledger = self._general if len(advances) >= _MANY_SERIES else self._claiming
         return await ticks.tick(ledger, advances, epochs)
 
     async def park(self, serials: Collection[int], epochs: Mapping[int, int]) -> Parked:

@@ -1,4 +1,4 @@
-"""Delivers users' messages. One publish can close its channel, so each exchange has its own."""
+"""Delivers users' messages. A bad publish closes its channel, so each exchange has its own."""
 
 import asyncio
 import base64
@@ -20,14 +20,14 @@ from dueline._model.options import Envelope
 from dueline.errors import Unavailable
 
 _MOST_CHANNELS = 200
-_MOST_UNCONFIRMED = 20_000  # twice what a node ever has in hand
+_MOST_UNCONFIRMED = 20_000  # twice what the dispatcher leaves unconfirmed
 _MOST_ALONE = 8
-_MOST_HARMFUL = 10_000
+_MOST_BAD_ROUTES = 10_000
 _CONFIRM_TIMEOUT_S = 30
 
 
 @dataclass
-class _Lane:
+class _SharedChannel:
     publisher: Publisher | None = None
     users: int = 0
     opening: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -38,11 +38,11 @@ class MessagePublisher:
         self._urls = urls
         self._connection: Connection | None = None
         self._connecting = asyncio.Lock()
-        self._lanes: dict[str, _Lane] = {}
-        self._lane_freed = asyncio.Event()
+        self._channels: dict[str, _SharedChannel] = {}
+        self._channel_freed = asyncio.Event()
         self._alone = asyncio.Semaphore(_MOST_ALONE)
-        # Routes that closed their channel, which makes the neighbours go twice. Once is enough.
-        self._harmful: set[tuple[str, str | bytes]] = set()
+        # A route that closed a channel gets its own next time: a close repeats other messages.
+        self._bad_routes: set[tuple[str, str | bytes]] = set()
 
     async def open(self) -> Connection:
         async with self._connecting:
@@ -55,33 +55,33 @@ class MessagePublisher:
             await self._connection.close()
 
     async def deliver(self, message: Message) -> str | None:
-        """None once the broker has it, else why not. Raises if the broker itself is gone."""
+        """Return None once the broker has the message, or the error. Raises in an outage."""
         route = message.exchange, message.routing_key
-        if route in self._harmful:
+        if route in self._bad_routes:
             problem = await self._publish_alone(message)
         else:
-            problem = await self._publish_in_lane(message)
-            if problem and not _is_its_own(problem):
-                # It may have lost its channel to a neighbour. Only a try on its own can tell.
+            problem = await self._publish_shared(message)
+            if problem and not _is_own_fault(problem):
+                # Another message may have closed the channel. Only a try on a new one can tell.
                 problem = await self._publish_alone(message)
-        if not problem or _is_its_own(problem):
-            self._harmful.discard(route)
-        elif len(self._harmful) < _MOST_HARMFUL:
-            self._harmful.add(route)
+        if not problem or _is_own_fault(problem):
+            self._bad_routes.discard(route)
+        elif len(self._bad_routes) < _MOST_BAD_ROUTES:
+            self._bad_routes.add(route)
         return _explain(problem, message) if problem else None
 
-    async def _publish_in_lane(self, message: Message) -> Unavailable | None:
-        lane = await self._enter(message.exchange)
+    async def _publish_shared(self, message: Message) -> Unavailable | None:
+        channel = await self._enter(message.exchange)
         try:
-            async with lane.opening:
-                if lane.publisher and lane.publisher.unconfirmed > _MOST_UNCONFIRMED:
-                    lane.publisher.close()  # a stuck queue must not fill our memory
-                if lane.publisher is None or not lane.publisher.is_open:
-                    lane.publisher = await (await self.open()).publisher()
-            return await self._publish(lane.publisher, message)
+            async with channel.opening:
+                if channel.publisher and channel.publisher.unconfirmed > _MOST_UNCONFIRMED:
+                    channel.publisher.close()  # a stuck queue must not fill our memory
+                if channel.publisher is None or not channel.publisher.is_open:
+                    channel.publisher = await (await self.open()).publisher()
+            return await self._publish(channel.publisher, message)
         finally:
-            lane.users -= 1
-            self._lane_freed.set()
+            channel.users -= 1
+            self._channel_freed.set()
 
     async def _publish_alone(self, message: Message) -> Unavailable | None:
         async with self._alone:
@@ -90,22 +90,22 @@ class MessagePublisher:
             publisher.close()
             return problem
 
-    async def _enter(self, exchange: str) -> _Lane:
-        while exchange not in self._lanes and len(self._lanes) >= _MOST_CHANNELS:
-            idle = next((name for name, lane in self._lanes.items() if not lane.users), None)
+    async def _enter(self, exchange: str) -> _SharedChannel:
+        while exchange not in self._channels and len(self._channels) >= _MOST_CHANNELS:
+            idle = next((name for name, each in self._channels.items() if not each.users), None)
             if idle is None:
-                self._lane_freed.clear()
-                await self._lane_freed.wait()
-            elif publisher := self._lanes.pop(idle).publisher:
+                self._channel_freed.clear()
+                await self._channel_freed.wait()
+            elif publisher := self._channels.pop(idle).publisher:
                 publisher.close()
-        lane = self._lanes.setdefault(exchange, _Lane())
-        lane.users += 1
-        return lane
+        channel = self._channels.setdefault(exchange, _SharedChannel())
+        channel.users += 1
+        return channel
 
     async def _publish(self, publisher: Publisher, message: Message) -> Unavailable | None:
         confirm = publisher.publish(message)
         while not (await asyncio.wait([confirm], timeout=_CONFIRM_TIMEOUT_S))[0]:
-            # In an alarm the broker will get to it. Otherwise one of its queues is stuck.
+            # A broker with a resource alarm will confirm later. Otherwise a queue is stuck.
             if not (self._connection and self._connection.blocked):
                 return Nacked(f"RabbitMQ did not confirm it in {_CONFIRM_TIMEOUT_S} s.")
         return confirm.result()
@@ -130,8 +130,8 @@ def message_for(claim: Claim, envelope: Envelope, command_headers: dict[str, str
     )
 
 
-def _is_its_own(problem: Unavailable) -> bool:
-    """Whether this message would have met the same, whatever else was on its channel."""
+def _is_own_fault(problem: Unavailable) -> bool:
+    """Whether this message would have failed in the same way on a channel of its own."""
     if isinstance(problem, ChannelClosed):
         return problem.not_found or (problem.forbidden and "access to topic" not in problem.text)
     return isinstance(problem, Nacked | Unroutable)

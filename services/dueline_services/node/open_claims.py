@@ -1,4 +1,4 @@
-"""A node's claims, from the ledger's yes until their marks are committed. Times are passed in."""
+"""A node's claims, from when the ledger grants them until they are marked as sent."""
 
 import bisect
 from collections import Counter, deque
@@ -7,24 +7,24 @@ from operator import attrgetter
 
 from dueline._base import limits
 from dueline._ledger.dispatch.claims import Claim
+from dueline_services.node.pacer import Pacer
 
+# Bounds on memory. At any of these three, the node stops claiming.
 _MOST_RUNS = 25_000
 _MOST_UNCONFIRMED = 10_000
 _MOST_BYTES = 32 * limits.MIB
+
 _MARKS_AT_ONCE = 5_000
-# Quick runs end while their marks wait, and then need none. But a claim that is not yet marked is
-# sent again if this node dies, so they wait only where the work saved is worth having.
-_BUSY_RUNS, _BUSY_AGE_S = 32, 0.2
-_BURST_RUNS, _BURST_AGE_S = 2_500, 0.45
 
 _in_order = attrgetter("wake_us", "serial", "version")
 _wake_us = attrgetter("wake_us")
 
 
 class OpenClaims:
-    """A claim is held until its instant, then is with the broker, and then is confirmed."""
+    """A claim is held until it is due, then sent, then confirmed by the broker, then marked."""
 
-    def __init__(self) -> None:
+    def __init__(self, pacer: Pacer) -> None:
+        self._pacer = pacer
         self.held: list[Claim] = []
         self.confirmed = 0
         self._confirmed: deque[tuple[float, list[Claim]]] = deque()
@@ -61,25 +61,17 @@ class OpenClaims:
         self._confirmed.append((now_s, claims))
         self.confirmed += len(claims)
 
-    def _should_mark(self, now_s: float) -> bool:
-        """Whether a mark has waited long enough, or must make room."""
-        if not self._confirmed or self._needs_room:
-            return bool(self._confirmed)
-        if self.confirmed < _BUSY_RUNS:
-            return True
-        age_s = _BURST_AGE_S if self.confirmed >= _BURST_RUNS else _BUSY_AGE_S
-        return self._confirmed[0][0] + age_s <= now_s
-
     def take_to_mark(self, now_s: float) -> list[Claim]:
-        """The oldest. Each must come back, to `release` or to `confirm`."""
+        """The claims to mark now. Pass each to `release` when marked, or else back to `confirm`."""
+        until_s = now_s if self._needs_room else now_s - self._pacer.mark_age_s(self.confirmed)
         claims: list[Claim] = []
-        while len(claims) < _MARKS_AT_ONCE and self._should_mark(now_s):
+        while self._confirmed and self._confirmed[0][0] <= until_s and len(claims) < _MARKS_AT_ONCE:
             claims += self._confirmed.popleft()[1]
         self.confirmed -= len(claims)
         return claims
 
     def take_of_shards(self, shards: Collection[int]) -> list[Claim]:
-        """Likewise, all that are confirmed in these shards, however young."""
+        """Like `take_to_mark`, but every confirmed claim of these shards, whatever its age."""
         claims = [it for _, some in self._confirmed for it in some if it.shard in shards]
         self._confirmed = deque(
             (since_s, left)

@@ -31,7 +31,7 @@ class Peers:
             self._patience_s[beat.node] = max(beat.takeover_s, self._takeover_s)
 
     def expect(self, owners: Collection[str], now: float) -> None:
-        """The ledger names these owners. One that is new may have a heartbeat on its way."""
+        """Note the ledger's shard owners. A new owner is given time for its first heartbeat."""
         since = self._listening_since if self._owners is None else now
         self._owners = owners
         for owner in owners:
@@ -43,15 +43,15 @@ class Peers:
         return self._echo is not None and self._echo - since > patience_s
 
     def others_serve(self) -> bool:
-        return any(
-            node != self._me and beat.state == "serving" and not self.is_silent(node)
-            for node, beat in self._beats.items()
-        )
+        return bool(self._serving() - {self._me})
 
     def members(self, now: float) -> frozenset[str]:
-        """Those that should share the shards; nobody, if this node cannot hear itself serve."""
+        """The nodes that should share the shards. Empty if this node cannot hear itself serve."""
         if self._me not in self._beats or now - self._heard_at[self._me] > self._takeover_s / 2:
             return frozenset()
+        return self._serving()
+
+    def _serving(self) -> frozenset[str]:
         return frozenset(
             node
             for node, beat in self._beats.items()
@@ -59,7 +59,7 @@ class Peers:
         )
 
     def newly_lost(self) -> list[Heartbeat]:
-        """The last heartbeat of each node that has fallen silent without taking its leave."""
+        """The last heartbeat of each node that has fallen silent without a clean stop."""
         lost = []
         for node in [node for node in self._heard_at if self.is_silent(node)]:
             beat = self._beats.pop(node, None)

@@ -1,4 +1,4 @@
-"""What a node's logic asks of the outside. The simulation puts its own world behind these."""
+"""What a node's logic needs of the ledger and the broker. The simulation implements these too."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
@@ -8,6 +8,8 @@ from dueline._ledger.dispatch.parking import Parked
 from dueline._ledger.dispatch.ticks import Advance, Ticked
 from dueline._model.shards import Layout
 from dueline._protocol.messages import Heartbeat, RollCall, Timer
+
+Done = Callable[[list[Claim]], None]
 
 
 class NodeLedger(Protocol):
@@ -42,7 +44,7 @@ class NodeLedger(Protocol):
 
 
 class Bus(Protocol):
-    """The broker, for all but the runs themselves."""
+    """The broker, for heartbeats and changes."""
 
     def gossip(self, message: Heartbeat | RollCall) -> None: ...
 
@@ -53,7 +55,5 @@ class Bus(Protocol):
 class RunSender(Protocol):
     """The broker, for runs."""
 
-    async def send(
-        self, claims: list[Claim], now_us: int, done: Callable[[list[Claim]], None]
-    ) -> None:
-        """Publish, and call `done` with each claim once the broker has taken it over."""
+    async def send(self, claims: list[Claim], now_us: int, done: Done) -> None:
+        """Publish, and call `done` with each claim once the broker has confirmed it."""

@@ -1,4 +1,4 @@
-"""The one wake-up that a node keeps for each queue with parked runs."""
+"""When the node should next look at each queue that has parked runs."""
 
 import asyncio
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Notices runs that wait on a queue with no runner. They never start, so no outcome would tell."""
+"""Alerts when runs wait on a queue with no runner. They never start, so no outcome shows it."""
 
 import asyncio
 import heapq
@@ -16,8 +16,10 @@ _MOST_SHOWN = 50  # producers choose the names
 async def watch_queues(
     used: set[str], connection: Connection, names: Names, alerter: Alerter
 ) -> NoReturn:
-    """`used` gains each queue that is published to. One leaves it once it is seen to be empty."""
+    """The run publisher adds to `used` each queue that it sends to. Empty queues are removed."""
     backlogs: dict[str, QueueDepth] = {}
+    alert_at: dict[str, float] = {}
+    loop, late_s = asyncio.get_running_loop(), alerter.options.late_s
 
     def deepest() -> list[tuple[str, QueueDepth]]:
         return heapq.nlargest(_MOST_SHOWN, backlogs.items(), key=lambda each: each[1].messages)
@@ -26,30 +28,18 @@ async def watch_queues(
         metrics.WORK_DEPTH.reading(lambda: {(name,): it.messages for name, it in deepest()}),
         metrics.WORK_CONSUMERS.reading(lambda: {(name,): it.consumers for name, it in deepest()}),
     ):
-        await _watch(used, backlogs, connection, names, alerter)
-
-
-async def _watch(
-    used: set[str],
-    backlogs: dict[str, QueueDepth],
-    connection: Connection,
-    names: Names,
-    alerter: Alerter,
-) -> NoReturn:
-    loop = asyncio.get_running_loop()
-    tell_at: dict[str, float] = {}
-    while True:
-        await asyncio.sleep(max(alerter.options.late_s / 2, 0.5))
-        for queue in sorted(used):
-            used.discard(queue)
-            depth = await topology.queue_depth(connection, names.work(queue))
-            if depth and depth.messages:
-                used.add(queue)
-                backlogs[queue] = depth
-            else:
-                backlogs.pop(queue, None)
-            if not depth or not depth.messages or depth.consumers:
-                tell_at.pop(queue, None)
-            elif tell_at.setdefault(queue, loop.time() + alerter.options.late_s) <= loop.time():
-                tell_at[queue] = loop.time() + 10 * alerter.options.interval_s
-                alerter.alert(Topic.NO_RUNNER, f"{queue!r}, with {depth.messages:,} message(s)")
+        while True:
+            await asyncio.sleep(max(late_s / 2, 0.5))
+            for queue in sorted(used):
+                used.discard(queue)
+                depth = await topology.queue_depth(connection, names.work(queue))
+                if depth and depth.messages:
+                    used.add(queue)
+                    backlogs[queue] = depth
+                else:
+                    backlogs.pop(queue, None)
+                if not depth or not depth.messages or depth.consumers:
+                    alert_at.pop(queue, None)
+                elif alert_at.setdefault(queue, loop.time() + late_s) <= loop.time():
+                    alert_at[queue] = loop.time() + 10 * alerter.options.interval_s
+                    alerter.alert(Topic.NO_RUNNER, f"{queue!r}, with {depth.messages:,} message(s)")

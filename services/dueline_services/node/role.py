@@ -23,6 +23,7 @@ from dueline_services.node.dispatcher import Dispatcher
 from dueline_services.node.ledger import PostgresLedger
 from dueline_services.node.message_publisher import MessagePublisher
 from dueline_services.node.options import NodeOptions
+from dueline_services.node.pacer import Pacer
 from dueline_services.node.queue_watch import watch_queues
 from dueline_services.node.run_publisher import RunPublisher
 from dueline_services.node.shard_balancer import ShardBalancer
@@ -47,40 +48,38 @@ class Node:
         names, urls = self._settings.names, self._settings.amqp_urls
         async with contextlib.AsyncExitStack() as stack:
             claiming = await stack.enter_async_context(await self._ledger())
-            chores = await stack.enter_async_context(await self._ledger())
-            # Apart, because in an alarm the broker stops reading a connection that publishes.
+            general = await stack.enter_async_context(await self._ledger())
+            # Two, because in an alarm the broker stops reading a connection that publishes.
             sending = await stack.enter_async_context(await connect(urls, "dueline node out"))
             receiving = await stack.enter_async_context(await connect(urls, "dueline node in"))
             messages = MessagePublisher(urls)
             stack.push_async_callback(messages.close)
             await messages.open()
             await topology.declare(sending, names)
-            await _check_generation(sending, chores)
+            await _check_generation(sending, general)
 
             listening, gossiping = await receiving.channel(), await sending.publisher()
             working, reporting = await sending.publisher(), await sending.publisher()
-            ledger, reporter = PostgresLedger(claiming, chores), Reporter(names, min_batch=16)
+            ledger, reporter = PostgresLedger(claiming, general), Reporter(names, min_batch=16)
             bus = BrokerBus(listening, gossiping, names)
-            tasks = BackgroundTasks()
+            pacer, tasks = Pacer(), BackgroundTasks()
             stack.callback(tasks.cancel)
-            runs = RunPublisher(sending, working, messages, reporter, names, tasks)
-            dispatcher = Dispatcher(ledger, runs, self._options.memory_cap)
+            runs = RunPublisher(sending, working, messages, reporter, pacer, names, tasks)
+            dispatcher = Dispatcher(ledger, runs, pacer, self._options.memory_cap)
             balancer = ShardBalancer(self._id, self._options, ledger, bus, dispatcher)
-            stack.enter_context(metrics.SHARDS_HELD.reading(lambda: balancer.shards_held))
-            stack.enter_context(metrics.SHARDS.reading(lambda: balancer.shards_in_all))
 
             def on_change(change: Change) -> None:
                 dispatcher.hear(change.timers)
                 dispatcher.wakeups.hear(change.parked)
-                runs.learn(change.pack_sizes)
+                pacer.learn(change.pack_sizes)
 
             async def serve() -> None:
                 await bus.pass_barrier()
                 # A node that fails as soon as it works would otherwise take its shards back
-                # each time, before anyone had missed it.
+                # each time, before another node could take them over.
                 if lifecycle.quick_failures >= 2:
                     pause_s = self._options.takeover_s * 2 ** min(lifecycle.quick_failures, 6)
-                    await balancer.stand_back(pause_s)
+                    await balancer.stand_by(pause_s)
                 await balancer.serve(lifecycle.stopping, on_ready=lifecycle.ready)
                 await gossiping.round_trip()  # so that the others hear of the hand-over
 
@@ -89,12 +88,12 @@ class Node:
                 serve(),
                 balancer.keep_beating(),
                 dispatcher.run(),
-                Admission(chores, dispatcher).run(),
+                Admission(general, dispatcher).run(),
                 tasks.watch(),
                 reporter.run(reporting),
                 _watch_clocks(dispatcher),
                 watch_queues(runs.used_queues, receiving, names, self._alerter),
-                *(each.watch() for each in (listening, gossiping, working, claiming, chores)),
+                *(each.watch() for each in (listening, gossiping, working, claiming, general)),
             )
 
     async def _ledger(self) -> Ledger:
@@ -128,7 +127,7 @@ async def _watch_clocks(dispatcher: Dispatcher) -> NoReturn:
         await asyncio.sleep(1)
         now = offsets()
         jump, slew = now[0] - before[0], now[1] - before[1]
-        # Twice in a row and the same way, since one reading can be held up between its clocks.
+        # A slew must show twice in a row: a pause between reading two clocks looks the same.
         if abs(jump) > 0.1 or (min(abs(slew), abs(last_slew)) > 0.001 and slew * last_slew > 0):
             await dispatcher.read_clock()
         before, last_slew = now, slew

@@ -2,12 +2,9 @@
 
 import asyncio
 import functools
-import math
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
 
-from dueline._base import limits
 from dueline._base.names import Names
 from dueline._broker import (
     ChannelClosed,
@@ -23,24 +20,16 @@ from dueline._ledger.dispatch.claims import Claim
 from dueline._model.options import Envelope, decode_options
 from dueline._model.retry import resolve
 from dueline._protocol.messages import PACK, Kind, Outcome, Pack, Ticket, Work
-from dueline_services.lifecycle import BackgroundTasks, wait_for
+from dueline_services.lifecycle import BackgroundTasks
 from dueline_services.node.message_publisher import MessagePublisher, message_for
+from dueline_services.node.pacer import Pacer
+from dueline_services.node.ports import Done
 from dueline_services.reporter import Reporter
 
-Done = Callable[[list[Claim]], None]
-Group = deque[tuple[Claim, Work]]
-Groups = dict[tuple[str, str], Group]
-"""By queue and activity."""
+Waiting = dict[tuple[str, str], deque[tuple[Claim, Work]]]
+"""Runs that are due and not yet published, by queue and activity."""
 
-_WINDOW = 128
-_PROBE_RUNS = 16
-_PROBE_PATIENCE_S = 0.15
-_SURE_SIZE = 64
-_DOUBT_S = 0.04
-_BURST_RUNS = 500
-_BETWEEN_BURSTS_S = 1
-_PACK_BYTES = 256 * limits.KIB
-_KNOWN_ACTIVITIES = 10_000
+_MOST_UNCONFIRMED_PACKS = 128
 
 
 class RunPublisher:
@@ -50,6 +39,7 @@ class RunPublisher:
         publisher: Publisher,
         messages: MessagePublisher,
         reporter: Reporter,
+        pacer: Pacer,
         names: Names,
         tasks: BackgroundTasks,
     ) -> None:
@@ -57,27 +47,16 @@ class RunPublisher:
         self._publisher = publisher
         self._messages = messages
         self._reporter = reporter
+        self._pacer = pacer
         self._names = names
         self._tasks = tasks
-        self._window = asyncio.Semaphore(_WINDOW)
+        self._unconfirmed = asyncio.Semaphore(_MOST_UNCONFIRMED_PACKS)
         self._declaring = asyncio.Lock()
         self._declarations: Counter[str] = Counter()
-        self._pack_sizes: dict[str, int] = {}
         self.used_queues: set[str] = set()
-        self._in_doubt = "", 0.0  # the activity whose pace is doubted, and until when
-        self._burst_seen_at = -math.inf
-        self._probes: dict[str, asyncio.Event] = {}
-
-    def learn(self, pack_sizes: dict[str, int]) -> None:
-        if len(self._pack_sizes) > _KNOWN_ACTIVITIES:
-            self._pack_sizes.clear()
-        self._pack_sizes |= pack_sizes
-        for activity in pack_sizes.keys() & self._probes.keys():
-            self._probes.pop(activity).set()
-            self._in_doubt = activity, time.monotonic() + _DOUBT_S
 
     async def send(self, claims: list[Claim], now_us: int, done: Done) -> None:
-        groups: Groups = defaultdict(deque)
+        waiting: Waiting = defaultdict(deque)
         for claim in claims:
             work = _work(claim)
             if claim.leased:
@@ -88,88 +67,37 @@ class RunPublisher:
             elif envelope := work.options.message:
                 self._tasks.start(self._deliver(claim, work, envelope, now_us, done))
             else:
-                groups[claim.queue or "", claim.activity or ""].append((claim, work))
-        for key, group in list(groups.items()):
-            if key[1] not in self._pack_sizes:
-                self._probe(key, groups, done)
-                continue
-            if len(group) >= _BURST_RUNS and self._is_middling(key[1]):
-                self._note_burst(key[1])
-            if len(group) > 1 and self._is_in_doubt(key[1]):  # its pauses must hold up no other
-                self._tasks.start(self._publish({key: groups.pop(key)}, done))
-        await self._publish(groups, done)
+                waiting[claim.queue or "", claim.activity or ""].append((claim, work))
+        for (queue, activity), runs in list(waiting.items()):
+            self._pacer.note_due(activity, len(runs), time.monotonic())
+            if self._pacer.pack_pause_s(activity, time.monotonic()):
+                # In a task of its own, so that the pauses hold up no other activity.
+                del waiting[queue, activity]
+                self._tasks.start(self._publish({(queue, activity): runs}, done))
+        await self._publish(waiting, done)
 
-    def _note_burst(self, activity: str) -> None:
-        """Runs that came singly were slower than these will be, so doubt their pace at first."""
-        if time.monotonic() > self._burst_seen_at + _BETWEEN_BURSTS_S:
-            self._in_doubt = activity, time.monotonic() + _DOUBT_S
-        self._burst_seen_at = time.monotonic()
-
-    def _probe(self, key: tuple[str, str], groups: Groups, done: Done) -> None:
-        """Of a burst whose pace is not known, send a few, and hold the rest until it is."""
-        activity, group = key[1], groups[key]
-        if activity in self._probes:
-            del groups[key]
-        elif len(group) > 4 * _PROBE_RUNS:
-            self._probes[activity] = asyncio.Event()
-            groups[key] = deque(group.popleft() for _ in range(_PROBE_RUNS))
-        else:
-            return
-        self._tasks.start(self._publish_after(self._probes[activity], key, group, done))
-
-    async def _publish_after(
-        self, probe: asyncio.Event, key: tuple[str, str], group: Group, done: Done
-    ) -> None:
-        if not await wait_for(probe, _PROBE_PATIENCE_S):
-            self.learn({key[1]: 1})
-        await self._publish({key: group}, done)
-
-    async def _publish(self, groups: Groups, done: Done) -> None:
+    async def _publish(self, waiting: Waiting, done: Done) -> None:
         # By turns, so that one activity's burst does not hold up another's single run.
-        while groups:
-            for (queue, activity), group in list(groups.items()):
-                await self._window.acquire()
-                packed, pack = self._next_pack(activity, group)
-                message = Message("", self._names.work(queue), PACK.encode(pack))
+        while waiting:
+            for (queue, activity), runs in list(waiting.items()):
+                await self._unconfirmed.acquire()
+                length = self._pacer.pack_length(activity, (claim for claim, _ in runs))
+                claims, works = zip(*[runs.popleft() for _ in range(length)], strict=True)
+                body = PACK.encode(Pack(activity, list(works)))
+                message = Message("", self._names.work(queue), body)
                 confirm = self._publisher.publish(message)
-                self._tasks.start(self._confirm(confirm, message, queue, packed, done))
-                if not group:
-                    del groups[queue, activity]
-                elif self._is_in_doubt(activity):
-                    await asyncio.sleep(_DOUBT_S / 10)
-
-    def _is_in_doubt(self, activity: str) -> bool:
-        """An activity's first runs are slow. Go gently until the next tell its true pace."""
-        probed, until = self._in_doubt
-        return activity == probed and self._is_middling(activity) and time.monotonic() < until
-
-    def _is_middling(self, activity: str) -> bool:
-        return 1 < self._pack_sizes.get(activity, 1) < _SURE_SIZE
-
-    def _next_pack(self, activity: str, group: Group) -> tuple[list[Claim], Pack]:
-        """Sized as late as can be: the first runs of a burst tell how quick the rest will be."""
-        claims: list[Claim] = []
-        runs, size = [], 0
-        for _ in range(min(self._pack_sizes.get(activity, 1), len(group))):
-            claim, work = group[0]
-            # A run that came back unfinished may be slow, or deadly. It goes alone.
-            alone = claim.dispatch > work.attempt
-            if alone and claims:
-                break
-            group.popleft()
-            claims.append(claim)
-            runs.append(work)
-            size += len(claim.payload) + len(claim.options)
-            if alone or size >= _PACK_BYTES:
-                break
-        return claims, Pack(activity, runs)
+                self._tasks.start(self._confirm(confirm, message, queue, list(claims), done))
+                if not runs:
+                    del waiting[queue, activity]
+                elif pause_s := self._pacer.pack_pause_s(activity, time.monotonic()):
+                    await asyncio.sleep(pause_s)
 
     async def _confirm(
         self, confirm: Confirm, message: Message, queue: str, claims: list[Claim], done: Done
     ) -> None:
         declarations = self._declarations[queue]
         problem = await confirm
-        self._window.release()
+        self._unconfirmed.release()
         if isinstance(problem, Unroutable):
             try:
                 async with self._declaring:

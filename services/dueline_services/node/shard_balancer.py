@@ -1,6 +1,6 @@
-"""Keeps this node's shards at its fair share: it beats, listens, takes and hands over.
+"""Keeps this node at its fair share of the shards, by heartbeats, take-overs and hand-overs.
 
-Safety never rests on this. The ledger's guards refuse a claim made under an old epoch.
+Safety does not depend on the balancer: the ledger refuses a claim made under an old epoch.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from dueline._ledger import Conflict
 from dueline._model.shards import Layout, Shard, deal
 from dueline._protocol.messages import Heartbeat, NodeState, RollCall
 from dueline_services.lifecycle import wait_for
+from dueline_services.monitoring import metrics
 from dueline_services.node.dispatcher import Dispatcher
 from dueline_services.node.options import NodeOptions
 from dueline_services.node.peers import Peers
@@ -23,7 +24,7 @@ from dueline_services.node.ports import Bus, NodeLedger
 
 log = logging.getLogger("dueline")
 
-# A shard is idle while its claims settle. One slow confirm must not keep it so.
+# A shard dispatches nothing while its last claims are marked, so this wait is short.
 _SETTLE_PATIENCE_S = 0.5
 _TRY_AGAIN_S = 1
 _LEAVING_TRIES = 10
@@ -43,7 +44,7 @@ class ShardBalancer:
         self._state: NodeState = "starting"
         self._layout = Layout()
         self._held: dict[int, Shard] = {}
-        # Epochs from before a reconnect. They are taken anew, to send their unconfirmed claims.
+        # Shards taken up to this revision, before a reconnect, are taken again to resend claims.
         self._stale_revision = 0
         self._heard_revision = self._read_for_revision = 0
         self._members: frozenset[str] = frozenset()
@@ -51,21 +52,13 @@ class ShardBalancer:
         self._heard_self_at = self._loop.time()
         self._news = asyncio.Event()
 
-    @property
-    def shards_held(self) -> int:
-        return len(self._held)
-
-    @property
-    def shards_in_all(self) -> int:
-        return len(self._layout.shards)
-
     def hear(self, message: Heartbeat | RollCall) -> None:
         self._heard_revision = max(self._heard_revision, message.revision)
         if isinstance(message, Heartbeat):
             self._peers.hear(message, self._loop.time())
             if message.node == self._node:
                 self._heard_self_at = self._loop.time()
-            else:  # so that it survives a change of owner
+            else:  # so that a shard's next owner can report its last dispatch
                 self._dispatcher.last_dispatch_us |= message.last_dispatch_us
         else:
             self._beat()
@@ -73,15 +66,19 @@ class ShardBalancer:
 
     async def keep_beating(self) -> NoReturn:
         self._bus.gossip(RollCall())
-        while True:
-            self._beat()
-            await asyncio.sleep(self._options.heartbeat_s)
+        with (
+            metrics.SHARDS_HELD.reading(lambda: len(self._held)),
+            metrics.SHARDS.reading(lambda: len(self._layout.shards)),
+        ):
+            while True:
+                self._beat()
+                await asyncio.sleep(self._options.heartbeat_s)
 
     async def serve(self, stopping: asyncio.Event, on_ready: Callable[[], None]) -> None:
         """Hold a fair share until `stopping`, then hand it over."""
         self._layout = await self._ledger.layout()
         self._stale_revision = self._layout.revision
-        # Before the others count on this node: a stop until now ends it without a hand-over.
+        # Ready comes before serving: a node that is stopped before it is ready hands nothing over.
         on_ready()
         self._state = "serving"
         self._beat()
@@ -97,12 +94,12 @@ class ShardBalancer:
         self._beat()
         for tries_left in reversed(range(_LEAVING_TRIES)):
             settled = await self._dispatcher.finish(list(self._held), _SETTLE_PATIENCE_S)
-            # In the end it lets go regardless, and the next owner sends the claim again.
+            # The last try releases every shard. The next owner sends the unmarked claims again.
             await self._release(
                 settled if tries_left else list(self._held), "this node is stopping"
             )
 
-    async def stand_back(self, seconds: float) -> None:
+    async def stand_by(self, seconds: float) -> None:
         """Leave the shards to others for that long, if there are others."""
         deadline = self._loop.time() + seconds
         await asyncio.sleep(min(2 * self._options.heartbeat_s, seconds))
@@ -120,12 +117,12 @@ class ShardBalancer:
         if self._node not in members:
             return
         unread = self._heard_revision > max(self._layout.revision, self._read_for_revision)
-        # A node that died may have changed the ledger without living to tell.
+        # A node that died may have changed the ledger without announcing the change.
         if unread or members != self._members:
             self._members, self._read_for_revision = members, self._heard_revision
             await self._adopt(await self._ledger.layout())
         owners = deal(self._layout, members)
-        # Also those still in its name from before a reconnect: nobody else would free them.
+        # Include shards in this node's name from before a reconnect: no other node would free them.
         shards = self._layout.shards
         await self._take([n for n in owners if self._node in (owners[n], shards[n].owner)])
         surplus = [number for number in self._held if owners.get(number, self._node) != self._node]
@@ -190,16 +187,16 @@ class ShardBalancer:
 
     async def _delete_retired(self) -> None:
         grace_us = int(self._options.shard_grace_s * SECOND)
-        spent = [
+        expired = [
             number
             for number, shard in self._held.items()
             if shard.emptied_us is not None
             and shard.emptied_us + grace_us < self._dispatcher.now_us
         ]
-        if spent:
+        if expired:
             await self._adopt(await self._ledger.delete_retired(grace_us))
-            await self._dispatcher.read_clock()  # had it been set back, we would ask for ever
-            if deleted := sorted(spent - self._layout.shards.keys()):
+            await self._dispatcher.read_clock()  # or a clock set back would repeat this for ever
+            if deleted := sorted(expired - self._layout.shards.keys()):
                 log.info("node %s deleted shards %s: they were retired", self._node, deleted)
 
     async def _adopt(self, layout: Layout, *, reload: bool = False) -> None:
@@ -225,7 +222,7 @@ class ShardBalancer:
             )
 
     def _beat(self) -> None:
-        # If it cannot hear itself, it cannot hear of changes either.
+        # A node that cannot hear its own heartbeats cannot hear of changes either.
         stalled_s = max(self._dispatcher.stalled_s, self._loop.time() - self._heard_self_at)
         stuck = stalled_s > self._options.takeover_s
         last = self._dispatcher.last_dispatch_us

@@ -19,7 +19,7 @@ _AFTER_A_BUG_US = 60_000_000
 
 
 async def plan(due: list[DueSeries], now_us: int) -> list[Advance]:
-    """Advance as many as one statement should carry. The rest can be claimed again at once."""
+    """Advance as many series as fit one statement. The rest can be claimed again at once."""
     advances, runs = [], 0
     began, pause_at = time.process_time(), time.monotonic() + _BETWEEN_PAUSES_S
     for each in due:
@@ -30,7 +30,7 @@ async def plan(due: list[DueSeries], now_us: int) -> list[Advance]:
         if time.monotonic() > pause_at:
             if time.process_time() > began + _MOST_WORK_S:
                 break
-            await asyncio.sleep(0)  # claims in hand may be due
+            await asyncio.sleep(0)  # claimed runs may be due for sending
             pause_at = time.monotonic() + _BETWEEN_PAUSES_S
     return advances
 
@@ -39,7 +39,7 @@ def _advance(due: DueSeries, now_us: int) -> Advance:
     try:
         series = decode_series(due.repeat)
         step = advance(series, due.id, due.wake_us, now_us, now_us + MAX_AHEAD_US, busy=due.busy)
-    except Exception:  # a zone that this machine lacks, say. It must not stop the others.
+    except Exception:  # such as a missing time zone. One series must not stop the others.
         log.exception("the ticks of %r cannot be worked out; trying again in a minute", due.id)
         return Advance(due.serial, due.version, due.repeat, None, now_us + _AFTER_A_BUG_US, [], [])
     runs = [
