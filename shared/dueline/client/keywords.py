@@ -37,12 +37,13 @@ def command_fields(arguments: Mapping[str, Any], left_out: Iterable[str] = ()) -
 
     Each argument becomes the field of the same name, so a new option needs only the signature.
     """
-    fields = dict(arguments)
+    fields = {name: value for name, value in arguments.items() if value is not None}
     for name in ("self", "wait", "session", *left_out):
         fields.pop(name, None)
-    if isinstance(fields.get("headers"), Mapping):
+    if "headers" in fields and isinstance(fields["headers"], Mapping):
         fields["headers"] = dict(fields["headers"])
-    fields["repeat"] = _repeat_field(fields["repeat"]) if fields.get("repeat") else None
+    if repeat := fields.pop("repeat", None):
+        fields["repeat"] = _repeat_field(repeat)
     return fields
 
 
