@@ -14,7 +14,7 @@ class Checker:
         self._world = world
         self._ledger = ledger
         self._is_calm = is_calm
-        self._due_us = {}  # of each attempt, as last recorded; None once called off
+        self._due_us = {}  # of each attempt, as last recorded; None once cancelled or replaced
 
     def recorded(self, row):
         if row.state == "scheduled":
@@ -27,7 +27,7 @@ class Checker:
         self._world.tell(f"sent {claim.run_id} of {claim.id} in shard {claim.shard}")
         self.sent[attempt] += 1
         if (due_us := self._due_us[attempt]) is None:
-            require(False, f"called off, yet sent: {claim.run_id}")
+            require(False, f"cancelled, yet sent: {claim.run_id}")
             return
         late_us = self._world.now_us - due_us
         require(late_us >= 0, f"early: {claim.run_id} by {-late_us} us")
@@ -49,7 +49,7 @@ class Checker:
             shares[shard.owner] += 1
         if max(shares.values()) - min(shares.values()) > 1:
             return f"unfair shares: {shares}"
-        # A run leaves the ledger only once a runner has had it, or it is called off.
+        # A run leaves the ledger only once a runner has had it, or it is cancelled.
         for row in self._ledger.rows.values():
             if row.wake_us is None or row.wake_us < self._world.now_us + FAR_US // 2:
                 return f"lost: {row.run_id} of {row.id} is still {row.state}"

@@ -1,4 +1,4 @@
-"""The parts of one simulated cluster, and all that may befall it."""
+"""The parts of one simulated cluster, and the changes and faults that happen to it."""
 
 import itertools
 
@@ -6,12 +6,13 @@ from dueline._protocol.messages import RollCall
 from dueline_services.node.options import NodeOptions
 from tests.simulation.broker import Broker
 from tests.simulation.checker import Checker
-from tests.simulation.ledger import Ledger
+from tests.simulation.ledger import ModelLedger
 from tests.simulation.node import Node
 from tests.simulation.recorder import Recorder
 from tests.simulation.workload import Workload
 
 _MOST_NODES = 4
+_SLOTS = 32  # few, so that each move of a slot is likely to move runs
 
 
 class Cluster:
@@ -24,7 +25,7 @@ class Cluster:
             takeover_s=choose.choice([1, 2]),
             shard_grace_s=choose.choice([0, 0.3, 1]),
         )
-        self.ledger = Ledger(world, shards=choose.randint(1, 7))
+        self.ledger = ModelLedger(world, shards=choose.randint(1, 7), slots=_SLOTS)
         self.broker = Broker(world)
         self.checker = Checker(world, self.ledger, is_calm)
         self.recorder = Recorder(world, self.ledger, self.broker, self.checker)
@@ -43,15 +44,15 @@ class Cluster:
         return [node for node in self.nodes if not node.stopping.is_set()]
 
     def plan(self, seconds):
-        kinds = [self.join, self._visit, self._stop, self._add_shards, self._retire_shard]
+        kinds = [self.join, self._join_and_stop, self._stop, self._add_shards, self._retire_shard]
         if not self._is_calm:
             faults = [self._crash, self._freeze, self._black_hole, self._lose_connections]
             faults += [self._lose_heartbeats, self._ledger_outage]
-            # Only some kinds in each seed, so that the rare pairs of them come up.
+            # Only some kinds in each seed, so that rare pairs of faults come up.
             kinds += self._random.sample(faults, self._random.randint(1, 4)) * 2
         at = 0
         for _ in range(self._random.randint(3, 12)):
-            # Prepared close behind the last, to land in the middle of what that set off.
+            # Often just after the last event, while the cluster is still reacting to that event.
             is_close = self._random.random() < 0.4
             at = (
                 at + self._random.uniform(0, 0.06) if is_close else self._random.uniform(0, seconds)
@@ -65,7 +66,7 @@ class Cluster:
             self.world.tell(f"{name} joins")
             self._nodes.append(Node(name, self))
 
-    def _visit(self):
+    def _join_and_stop(self):
         """A node is stopped while it is still starting."""
         before = len(self._nodes)
         self.join()
@@ -82,15 +83,15 @@ class Cluster:
     def _add_shards(self):
         self.world.tell("shards are added")
         self.ledger.add(self._random.randint(1, 2))
-        self._call_roll()
+        self._send_roll_call()
 
     def _retire_shard(self):
         if len(in_use := self.ledger.in_use()) > 1:
             self.world.tell(f"shard {(number := self._random.choice(in_use))} is retired")
             self.ledger.retire(number)
-            self._call_roll()
+            self._send_roll_call()
 
-    def _call_roll(self):
+    def _send_roll_call(self):
         # After the loss of heartbeats, since the broker never drops a message that it confirmed.
         delay_s = max(self.broker.lossy_until - self.world.now, 0) + self.world.delay()
         self.world.after(delay_s, self.broker.gossip, RollCall(self.ledger.revision))

@@ -1,71 +1,70 @@
 """A model of the ledger: the statements of `dueline._ledger`, with the same guards.
 
-Each statement takes effect at one instant. Races inside a statement are left to the tests that
-run on PostgreSQL.
+`test_ledger_contract` checks that the model and the SQL agree. The model has no keys, series or
+limits on queues. Each statement takes effect at one instant, so races inside a statement are left
+to the tests that run on PostgreSQL.
 """
 
 import itertools
 from dataclasses import replace
 
 from dueline._base.durations import SECOND
+from dueline._ledger import Conflict
 from dueline._ledger.dispatch.claims import MAX_AHEAD_US, Claim, Claimed
-from dueline._model.shards import Layout, Shard, spread
+from dueline._model.shards import MOST_SHARDS, Layout, Shard, spread
+from dueline._protocol.messages import timer_of
+from dueline.errors import DuelineError
 
-SLOTS = 32  # few, so that moving one matters
-
-
-def slot(row):
-    return row.slot % SLOTS
+OPTIONS = "{}"  # of every row
 
 
-class Ledger:
-    def __init__(self, world, shards):
+class ModelLedger:
+    def __init__(self, world, shards, slots):
         self._world = world
         self.rows = {}  # live schedules, by serial
+        self.payloads = {}  # by serial
         self.locked = set()  # serials in the recorder's transaction
         self.recording = False
         self.statements = 0  # by nodes
         self.revision = self._reload_revision = 1
         self.shards = {number: Shard(number) for number in range(shards)}
-        self.shard_of_slot = [each % shards for each in range(SLOTS)]
+        self.shard_of_slot = [each % shards for each in range(slots)]
         self._moving_to = {}
         self._numbers = itertools.count(shards)
 
     def clock(self):
         return self._world.now_us
 
+    def shard_of(self, row):
+        return self.shard_of_slot[self._slot(row)]
+
     def page(self, slots, after, limit):
         timers = [
-            (row.wake_us, row.serial, row.version)
+            timer_of(row)
             for row in self.rows.values()
-            if row.wake_us is not None and (row.wake_us, row.serial) > after and slot(row) in slots
+            if row.wake_us is not None and self._slot(row) in slots
         ]
-        return sorted(timers)[:limit]
+        return sorted(timer for timer in timers if timer[:2] > after)[:limit]
 
     def claim(self, serials, epochs, max_bytes):
-        mine = self._unchanged(epochs)
-        rows = [self.rows[serial] for serial in set(serials) if serial in self.rows]
-        seen = [
-            (row.wake_us, row.serial, row, shard)
-            for row in rows
-            if (shard := self.shard_of_slot[slot(row)]) in mine
-            and row.wake_us is not None
-            and (row.epoch or 0) < epochs[shard]
-        ]
+        """As in the SQL, plain runs go first, and `max_bytes` then limits the rest."""
+        wanted, mine = set(serials), self._unchanged(epochs)
+        rows = [self.rows[serial] for serial in wanted & self.rows.keys()]
+        rows = [row for row in rows if row.wake_us is not None and self.shard_of(row) in mine]
         claimed, size = Claimed([], [], [], self.clock()), 0
-        for wake_us, serial, row, shard in sorted(seen):
-            payload = _payload(serial, max_bytes)
-            if wake_us > claimed.now_us + MAX_AHEAD_US or size >= max_bytes:
-                claimed.waiting.append((wake_us, serial, row.version))
-            elif serial in self.locked:
-                claimed.locked.append((wake_us, serial, row.version))
-            else:
-                row.interruptions = max(row.interruptions, int(row.epoch is not None))
-                row.state, row.epoch = "dispatched", epochs[shard]
-                row.version += 1
-                row.dispatch += 1
-                claimed.claims.append(_claim_of(row, shard, payload))
-            size += len(payload)
+        for row in sorted(rows, key=timer_of):
+            epoch = epochs[self.shard_of(row)]
+            is_due = row.wake_us <= claimed.now_us + MAX_AHEAD_US
+            if is_due and self._is_plain(row, max_bytes // len(wanted)):
+                claimed.claims.append(self._dispatch(row, epoch))
+            elif (row.epoch or 0) < epoch:
+                if not is_due or size >= max_bytes:
+                    claimed.waiting.append(timer_of(row))
+                elif row.serial in self.locked:
+                    claimed.locked.append(timer_of(row))
+                else:
+                    claimed.claims.append(self._dispatch(row, epoch))
+                size += self._size(row)
         return claimed
 
     def mark_sent(self, versions):
@@ -93,6 +92,8 @@ class Ledger:
         return self.layout()
 
     def move_slots(self, epochs):
+        if self.recording:
+            raise Conflict("lock timeout")
         self.revision = self._reload_revision = self.revision + 1
         mine = self._unchanged(epochs)
         moved = [each for each in self._moving_to if self.shard_of_slot[each] in mine]
@@ -100,7 +101,7 @@ class Ledger:
             self.shard_of_slot[each] = self._moving_to.pop(each)
         for row in self.rows.values():
             is_near = row.wake_us is not None and row.wake_us <= self.clock() + SECOND
-            if is_near and row.epoch and slot(row) in moved:
+            if is_near and row.epoch and self._slot(row) in moved:
                 row.epoch = 0
         self._note_emptied()
         return self.layout()
@@ -118,15 +119,37 @@ class Ledger:
         return [number for number, shard in self.shards.items() if not shard.retired]
 
     def add(self, count):
+        if len(self.in_use()) + count > MOST_SHARDS:
+            raise DuelineError(f"There can be at most {MOST_SHARDS} shards.")
         self.revision += 1
-        for number in itertools.islice(self._numbers, count):
-            self.shards[number] = Shard(number, epoch=self.revision)
+        numbers = list(itertools.islice(self._numbers, count))
+        self.shards |= {number: Shard(number, epoch=self.revision) for number in numbers}
         self._plan()
+        return numbers
 
     def retire(self, number):
+        if number not in self.shards:
+            raise DuelineError(f"There is no shard {number}.")
+        if self.in_use() == [number]:
+            raise DuelineError(f"Shard {number} is the last one.")
         self.revision += 1
         self._update(number, retired=True)
         self._plan()
+
+    def _is_plain(self, row, most_bytes):
+        is_new = row.state == "scheduled" and row.epoch is None
+        return is_new and row.serial not in self.locked and self._size(row) <= most_bytes
+
+    def _size(self, row):
+        return len(self.payloads[row.serial]) + len(OPTIONS)
+
+    def _dispatch(self, row, epoch):
+        if not row.leased:
+            row.dispatch += 1
+            row.interruptions = max(row.interruptions, int(row.epoch is not None))
+        row.state, row.epoch = "dispatched", epoch
+        row.version += 1
+        return _claim_of(row, self.shard_of(row), self.payloads[row.serial])
 
     def _plan(self):
         planned = dict(enumerate(self.shard_of_slot)) | self._moving_to
@@ -143,16 +166,14 @@ class Ledger:
             if shard.retired and shard.emptied_us is None and number not in self.shard_of_slot:
                 self._update(number, emptied_us=self.clock())
 
+    def _slot(self, row):
+        return row.slot % len(self.shard_of_slot)
+
     def _unchanged(self, epochs):
         return [n for n, shard in self.shards.items() if epochs.get(n) == shard.epoch]
 
     def _update(self, number, **changes):
         self.shards[number] = replace(self.shards[number], **changes)
-
-
-def _payload(serial, max_bytes):
-    """Some are large, to meet the limits on bytes. Only its length is read."""
-    return range(max_bytes if serial % 8 == 0 else 10)
 
 
 def _claim_of(row, shard, payload):
@@ -163,6 +184,6 @@ def _claim_of(row, shard, payload):
         activity="work",
         queue="default",
         tags=None,
-        options="",
+        options=OPTIONS,
         payload=payload,
     )

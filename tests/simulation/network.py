@@ -32,7 +32,7 @@ class Pipe:
 
 
 class Connection:
-    """What was sent before it closed still reaches the server; nothing comes back."""
+    """What was sent before a close still reaches the server, but nothing comes back."""
 
     def __init__(self, world, loop, route):
         self.is_open = True

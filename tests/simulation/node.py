@@ -9,7 +9,7 @@ from dueline_services.node.pacer import Pacer
 from dueline_services.node.shard_balancer import ShardBalancer
 from tests.simulation.broker import Bus, RunSender
 from tests.simulation.network import Connection, Route
-from tests.simulation.store import Store
+from tests.simulation.node_ledger import NodeLedger
 from tests.simulation.world import Loop
 
 _DRAIN_S = 10
@@ -41,7 +41,7 @@ class Node:
     def crash(self):
         self._close()
         self._loop.frozen = False
-        self._loop.deliver(self._task.cancel)  # cut off as it is, this only frees its tasks
+        self._loop.deliver(self._task.cancel)  # the node is cut off, so this only frees tasks
 
     def freeze(self, seconds):
         self._loop.frozen = True
@@ -77,14 +77,14 @@ class Node:
 
     async def _session(self):
         cluster, world = self._cluster, self._world
-        store = Store(world, cluster.ledger, lambda: self._connect(self.to_ledger))
+        ledger = NodeLedger(world, cluster.ledger, lambda: self._connect(self.to_ledger))
         sending, receiving = self._connect(self.to_broker), self._connect(self.to_broker)
         for connection in self._connections:
             await connection.ask(lambda answer: answer(None))
         bus = Bus(cluster.broker, sending, receiving)
         sender = RunSender(world, cluster.broker, sending, cluster.checker)
-        dispatcher = Dispatcher(store, sender, Pacer(), cluster.options.memory_cap)
-        balancer = ShardBalancer(self.name, cluster.options, store, bus, dispatcher)
+        dispatcher = Dispatcher(ledger, sender, Pacer(), cluster.options.memory_cap)
+        balancer = ShardBalancer(self.name, cluster.options, ledger, bus, dispatcher)
         self._queue = dispatcher._queue
 
         async def serve():

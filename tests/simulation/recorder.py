@@ -3,11 +3,13 @@
 import itertools
 from collections import defaultdict
 
+from dueline._base.limits import MIB
 from dueline._protocol.messages import Outcome, timer_of
 from dueline._rules.changes import Changes
 from dueline._rules.commands.by_id import apply_command
 from dueline._rules.outcomes import settle
-from tests.simulation.ledger import slot
+
+_SMALL, _LARGE = bytes(10), bytes(4 * MIB)  # a large payload fills a whole claim
 
 
 class Recorder:
@@ -55,9 +57,10 @@ class Recorder:
         timers = defaultdict(list)
         for serial, row in touched.items():
             self._checker.recorded(row)
-            timers[ledger.shard_of_slot[slot(row)]].append(timer_of(row))
+            timers[ledger.shard_of(row)].append(timer_of(row))
             if row.live:
                 ledger.rows[serial] = row
+                ledger.payloads[serial] = _SMALL if serial % 8 else _LARGE
             else:
                 ledger.rows.pop(serial, None)
         ledger.recording, ledger.locked = False, set()

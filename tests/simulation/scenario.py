@@ -38,7 +38,7 @@ def _play(world, cluster):
     world.tell("all has healed")
     if not cluster.staying:
         cluster.join()
-    # Time for the last death to be noticed, and for the last stale hint to cost its empty claim.
+    # Time for the last death to be noticed, and for the last outdated timer to be claimed in vain.
     world.run_for(max(cluster.options.takeover_s, LONGEST_DELAY_S) + 0.5)
     _settle(world, cluster)
     world.run_for(1)

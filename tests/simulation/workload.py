@@ -7,7 +7,6 @@ from dueline._commands import Cancel, Create, Reschedule
 from dueline._commands.model import Due
 from dueline._model.schedule import slot_of
 from dueline._protocol.messages import Kind, Outcome, Ticket
-from tests.simulation.ledger import SLOTS
 
 LONGEST_DELAY_S = 1.5
 FAR_US = 3600 * SECOND  # never due within a simulation, but it takes room in memory
@@ -29,12 +28,13 @@ class Workload:
             self._world.after(self._random.uniform(0, seconds), self._burst)
 
     def probe(self, shard_of_slot):
-        """One run in each shard, which shows that somebody listens to it."""
+        """One run in each shard, which shows that a node follows the shard's changes."""
         unprobed = set(shard_of_slot)
         for number in itertools.count():
             if not unprobed:
                 return
-            if (shard := shard_of_slot[slot_of(f"probe-{number}") % SLOTS]) in unprobed:
+            shard = shard_of_slot[slot_of(f"probe-{number}") % len(shard_of_slot)]
+            if shard in unprobed:
                 unprobed.remove(shard)
                 self._create(f"probe-{number}", Due())
 

@@ -18,7 +18,7 @@ class Violation(AssertionError):
 
 
 class World:
-    """Its time is the ledger's clock, and its generator the only source of chance."""
+    """The world's time is the ledger's clock. All chance comes from the world's `random`."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -53,7 +53,7 @@ class World:
         self.story.append(f"{self.now:10.6f} {text}")
 
     def require(self, condition, text):
-        """It does not raise, because the code under test might catch that."""
+        """Note a violation. Raising would not do: the code under test might catch the error."""
         if not condition and not self.violation:
             self.violation = Violation(f"{text} (at {self.now:.3f} s)")
 
