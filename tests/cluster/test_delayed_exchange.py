@@ -14,7 +14,7 @@ from decimal import Decimal
 import pika.data
 import pytest
 
-from dueline._ledger.record import rejections
+from dueline._ledger.read import rejections
 from tests.support.docs import blocks, read
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from dueline._ledger.read import gauges
+from dueline._ledger.read import stats
 from tests.support.waiting import wait_until
 
 PLACES = "select parked, count(*) from {ns}.schedules where queue = %s group by 1"
@@ -121,4 +121,4 @@ def test_runs_behind_a_limit_are_among_those_that_fall_due(cluster):
     cluster.up(app=None)
     control(cluster, "limit", rate="1/s")
     cluster.client.schedule_many([{"activity": "quick", "at": 4e9}] * 3, wait=True)
-    assert cluster.ask_ledger(lambda it: gauges.falling_due(it, [0, 10**15, 10**16], 9)) == [0, 3]
+    assert cluster.ask_ledger(lambda it: stats.falling_due(it, [0, 10**15, 10**16], 9)) == [0, 3]

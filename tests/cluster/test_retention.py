@@ -3,7 +3,7 @@
 import time
 
 from dueline._base.durations import DAY
-from dueline._ledger.record import tallies
+from dueline._ledger.read import stats
 from tests.support.waiting import sleep_until, wait_until
 
 FLOWS = "tests.apps.flows:app"
@@ -94,7 +94,7 @@ def test_runs_are_tallied_by_the_minute(cluster):
     client.schedule("quick", at=time.time() - 60, expires="1s")
 
     def totals():
-        minutes = cluster.ask_ledger(lambda ledger: tallies.since(ledger, 0)).values()
+        minutes = cluster.ask_ledger(lambda ledger: stats.tallies_since(ledger, 0)).values()
         each = [(it.succeeded, it.failed, it.missed, sum(it.late)) for it in minutes]
         return [sum(column) for column in zip(*each, strict=True)]
 

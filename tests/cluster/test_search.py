@@ -6,13 +6,14 @@ import pytest
 
 from benchmarks.pages import fill
 from dueline._ledger.dispatch import claims
-from dueline._ledger.read import searching, targets
+from dueline._ledger.read import search, targets
+from dueline._views.filters import STATES, Filter
 from dueline.errors import WrongCall
 from dueline_services.status import bulk
 from dueline_services.status import reader as reader_module
-from dueline_services.status.reader import Filter
 from tests.support.cluster import Cluster
 from tests.support.status import status_reader
+from tests.support.waiting import wait_until
 
 ROWS = 600
 BOTH = """(select id, state, activity, queue, tags, due_us from {ns}.schedules
@@ -49,26 +50,88 @@ def filled(servers, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def short_steps(monkeypatch):
     """So that these few rows are too many for one step, and time is always up."""
-    monkeypatch.setattr(searching, "_ROWS_A_STEP", 170)
-    monkeypatch.setattr(searching, "_MOST_SORTED", 20)
+    monkeypatch.setattr(search, "_ROWS_A_STEP", 170)
+    monkeypatch.setattr(search, "_MOST_SORTED", 20)
     monkeypatch.setattr(targets, "_ROWS_A_STEP", 170)
     monkeypatch.setattr(bulk, "_FEW", 20)
     monkeypatch.setattr(reader_module, "_SEARCHING_S", 0)
 
 
 def paged(reader, wanted):
-    ids, after = [], None
+    return [each["id"] for each in paged_rows(reader, wanted)]
+
+
+def paged_rows(reader, wanted):
+    rows, after = [], None
     while True:
         page = reader.search(wanted, after, 100)
-        ids += [each["id"] for each in page["schedules"]]
+        rows += page["schedules"]
         if not (after := page["next"]):
-            return ids
+            return rows
 
 
 @pytest.mark.parametrize(("wanted", "where"), FILTERS, ids=[where for _, where in FILTERS])
 def test_paging_gives_each_match_once(filled, wanted, where):
     expected = [id for (id,) in filled.sql(f"select id from {BOTH} where {where}")]
     assert sorted(paged(filled.reader, wanted)) == sorted(expected)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "where"),
+    [it for it in FILTERS if not (it[0].id or it[0].prefix)],
+    ids=lambda it: it if isinstance(it, str) else "",
+)
+@pytest.mark.parametrize("most", [7, ROWS + 200, 10 * ROWS])
+def test_a_search_with_no_time_limit_is_complete_and_in_order(filled, wanted, where, most):
+    live = filled.sql(f"select id from {{ns}}.schedules where {where} order by due_us, serial")
+    ended = filled.sql(f"select id from {{ns}}.history where {where} order by ended_us desc")
+    found = filled.ask_ledger(lambda ledger: search.first(ledger, wanted, most))
+    assert [it["id"] for it in found] == [id for (id,) in live + ended][:most]
+
+
+def test_the_command_line_and_the_console_find_the_same_rows_of_every_kind(cluster):
+    client = cluster.up("tests.apps.shop:app").client
+    cluster.queues |= {"mail", "billing", "exports"}
+    client.pause_queue("held")
+    tagged = {"tags": ["t"]}
+    client.schedule("build_report", id="done", **tagged)
+    client.schedule("build_report", id="later", delay="1d", **tagged)
+    client.schedule("build_report", id="paused", delay="1h")
+    client.pause("paused")
+    client.schedule("build_report", id="parked", queue="held", key="k")
+    client.schedule("build_report", id="behind", key="k", **tagged)
+    client.schedule("export", id="sent", queue="exports")
+    client.schedule("build_report", id="ticked", every="100ms", times=2, overlap="wait", **tagged)
+    client.schedule("export", id="ticking", queue="exports", every="1h", **tagged)
+    client.trigger("ticking")
+    client.start("order", "visa", id="waiting", **tagged)
+    client.start("order", "expired", id="ended")
+    client.start("order", "visa", id="not-begun", delay="1d")
+    for id in ("done", "ticked", "ended"):
+        cluster.wait_for_state(id)
+    wait_until(lambda: cluster.show("waiting")["stage"] == "paid")
+    wait_until(lambda: cluster.counts().get("dispatched") == 2)
+    cluster.serve.stop()
+    for table in ("schedules", "history"):
+        kinds = {kind for (kind,) in cluster.sql(f"select kind from {{ns}}.{table}")}
+        assert kinds == {"one_off", "series", "series_run", "task", "edge"}
+
+    def listed(states=(), **names):
+        flags = [f"--state={it}" for it in states] + [f"--{k}={v}" for k, v in names.items()]
+        by_command = cluster.cli_json("list", *flags)
+        by_console = paged_rows(reader, Filter(states=states, **names))
+        assert sorted(by_command, key=str) == sorted(by_console, key=str)
+        return sorted((it["id"], it["run_of"] or "") for it in by_command)
+
+    with status_reader(cluster.settings) as reader:
+        assert [run_of for _, run_of in listed()] == [""] * 11
+        assert len(listed(STATES)) == 14
+        assert listed(["dispatched"]) == [("sent", ""), ("ticking", "series")]
+        assert len(listed(tag="t")) == 6
+        assert len(listed(["succeeded"], tag="t", activity="build_report")) == 4
+        assert listed(activity="charge") == [
+            (id, "task") for id in ("ended", "not-begun", "waiting")
+        ]
 
 
 def test_a_range_of_due_times_includes_its_ends(filled):
@@ -90,7 +153,7 @@ def test_a_walk_meets_each_target_once(filled):
     pausable = filled.sql("select id from {ns}.schedules where state <> 'paused' order by serial")
     commands = filled.reader.targets(Filter(), "pause")
     assert commands == [{"op": "pause", "id": id} for (id,) in pausable]
-    assert filled.reader.count_targets(Filter(), "retry")["count"] == ROWS // 50
+    assert filled.reader.count_targets(Filter(), "retry")[0] == ROWS // 50
 
 
 def test_the_overview_buckets_what_falls_due(filled):
@@ -105,7 +168,7 @@ def test_the_overview_buckets_what_falls_due(filled):
 
 
 @pytest.mark.parametrize(
-    "cursor", ["é", "abc", *map(searching.to_cursor, [("timed", ["x", 1]), ("nowhere", [1, 1])])]
+    "cursor", ["é", "abc", *map(search.to_cursor, [("timed", ["x", 1]), ("nowhere", [1, 1])])]
 )
 def test_a_foreign_cursor_is_refused(filled, cursor):
     with pytest.raises(WrongCall, match="first page"):

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from dueline._base.settings import Settings
-from dueline_services.status.reader import Filter
+from dueline._views.filters import Filter
 from tests.support.proxy import Proxy
 from tests.support.status import status_reader
 from tests.support.waiting import wait_until
@@ -19,10 +19,10 @@ def reader(running):
 
 def wait_for_why(reader, id, code):
     def why():
-        return reader.schedule(id)["why"] or {}
+        return reader.schedule(id).why
 
-    wait_until(lambda: why().get("code") == code, what=lambda: f"{code}: {why()}")
-    return why()["message"]
+    wait_until(lambda: (it := why()) and it.code == code, what=lambda: f"{code}: {why()}")
+    return why().message
 
 
 def test_a_healthy_cluster_has_no_warning_from_the_first_moment(running):
@@ -40,7 +40,7 @@ def test_a_queue_without_a_runner_is_named_everywhere(running, reader):
     running.client.schedule("quick", id="lonely", queue="lonely")
     assert "`lonely`, which has no runner" in wait_for_why(reader, "lonely", "no_runner")
     assert "--queue lonely" in wait_until(lambda: reader.warnings().get("no_runner"))
-    wait_until(lambda: any(it["delay_s"] for it in reader.cluster()["queues"]))
+    wait_until(lambda: any(it.delay_s for it in reader.cluster()["queues"]))
     checked = running.cli("status", "--check")
     assert (checked.returncode, reader.warnings()["no_runner"] in checked.stdout) == (1, True)
     assert "which has no runner" in running.cli("show", "lonely").stdout
@@ -65,8 +65,8 @@ def test_it_tells_why_each_waits(running, reader):
     assert "is retried at" in wait_for_why(reader, "series", "overlap")
     assert "`nowhere`" in wait_for_why(reader, "task", "unregistered_workflow")
     assert "`held`" in wait_for_why(reader, "held", "queue_paused")
-    wait_until(lambda: any(it["parked"] and it["delay_s"] for it in reader.cluster()["queues"]))
-    [run] = reader.schedule("series")["schedule"]["runs"]
+    wait_until(lambda: any(it.parked and it.delay_s for it in reader.cluster()["queues"]))
+    [run] = reader.schedule("series").schedule["runs"]
     assert "Traceback" in run["failures"][0]["error"]
     assert "attempt.py" not in run["failures"][0]["error"]  # it begins in the user's code
 
@@ -77,7 +77,7 @@ def test_an_action_on_a_filter_spares_a_newer_use_of_an_id(running, reader):
     running.wait_for_state("reused", "failed")
     client.schedule("quick", id="reused", delay="1h", wait=True)
     assert reader.targets(Filter(tag="old"), "cancel") == []
-    mark = reader.count_targets(Filter(prefix="reus"), "cancel")["mark"]
+    _, mark = reader.count_targets(Filter(prefix="reus"), "cancel")
     client.schedule("quick", id="reused-later", delay="1h", wait=True)
     assert reader.targets(Filter(prefix="reus"), "cancel", mark) == [
         {"op": "cancel", "id": "reused"}
@@ -100,7 +100,7 @@ def test_rejections_are_paged_cut_short_and_found_by_id(running, reader):
     rest = reader.rejected(first["next"], 2)
     listed = first["rejections"] + rest["rejections"]
     assert ([it["id"] for it in listed], rest["next"]) == (["bad-2", "bad-1", "bad-0"], None)
-    whole = reader.rejection(listed[0]["number"])["rejection"]
+    whole = reader.rejection(listed[0]["number"])
     assert (listed[0]["cut"], whole["cut"]) == (True, False)
     assert whole["body"].startswith(listed[0]["body"])
     assert "Did you mean `activity`?" in running.cli("show", "bad-1").stderr
@@ -112,11 +112,11 @@ def test_tasks_are_found_by_stage_and_shown_on_their_graph(running, reader):
     assert "`draft` for the signal `submit` or `withdraw`" in wait_for_why(
         reader, "paper", "signal"
     )
-    assert reader.schedule("paper")["graph"]["start"] == "draft"
+    assert reader.schedule("paper").graph.start == "draft"
     found = reader.search(Filter(workflow="review", stage="draft"))["schedules"]
     assert [it["id"] for it in found] == ["paper"]
     assert reader.count(Filter(workflow="review", stage="approved"))["count"] == 0
-    assert reader.workflow("review")["workflow"]["versions"][0]["live"] == 1
+    assert reader.workflows().workflow("review").versions[0].live == 1
 
 
 def test_with_nothing_running_it_says_what_to_start(cluster):
@@ -140,7 +140,7 @@ def test_a_server_that_hangs_is_named_and_found_again(running, server):
             began = time.monotonic()
             view = reader.overview()
             assert time.monotonic() - began < 1.4
-            assert view["warnings"][0]["code"] == f"{server.lower()}_down"
+            assert view["warnings"][0].code == f"{server.lower()}_down"
             assert view["nodes" if server == "PostgreSQL" else "counts"]
 
             proxy.drop_connections()

@@ -6,7 +6,7 @@ import sys
 
 import httpx
 
-from dueline_services.console.words import url
+from dueline_services.console.formatting import url
 from tests.support.waiting import wait_until
 
 SHOP = "tests.apps.shop:app"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from starlette.requests import Request
 
 from dueline._model.graph import Edge, Graph
-from dueline._views.workflows import Version, detail
+from dueline._views.workflows import Catalog, Version
 from dueline_services.console.drawing import draw
 from dueline_services.console.options import ConsoleOptions
 from dueline_services.console.rendering import Renderer
@@ -27,7 +27,7 @@ EDGES = st.builds(
 
 
 def workflow(edges):
-    return detail("flow", None, [Version(1, True, 0, Graph("flow", edges[0].source, edges))], [])
+    return Catalog([Version(1, True, 0, Graph("flow", edges[0].source, edges))]).workflow("flow")
 
 
 @given(st.lists(EDGES, min_size=1, max_size=12))

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from dueline_services.console.words import url, without_passwords
+from dueline_services.console.formatting import url, without_passwords
 from tests.console.driving import HOSTILE, PAGES, Console, link, words
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until

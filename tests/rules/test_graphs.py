@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from dueline import App, Move, SetupError
 from dueline._commands.workflow import parse_graph
 from dueline._views.mermaid import flowchart
-from dueline._views.workflows import Count, Version, detail
+from dueline._views.workflows import Catalog, TaskCount, Version
 from dueline.testing import Sandbox
 
 
@@ -63,7 +63,9 @@ def test_the_order_of_the_edges_makes_no_new_version():
 def test_no_name_can_break_out_of_a_flowchart():
     _, flow = define({"source": "end", "target": '"] --> x'}, start="end")
     versions = [Version(1, True, 0, parse_graph(flow._definition()))]
-    chart = flowchart(detail("flow", None, versions, [Count("flow", 1, "end", "paused", 3)]))
+    chart = flowchart(
+        Catalog(versions, [TaskCount("flow", 1, "end", "paused", 3)]).workflow("flow")
+    )
     assert chart.splitlines()[1:] == [
         '    s0["end (3)"]',
         '    s1(["#34;#93; --#62; x (0)"])',

@@ -1,13 +1,17 @@
 """The sentence on why a schedule waits, and the warnings."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from dueline._model.shards import Layout, Shard
 from dueline._protocol.messages import Heartbeat, Presence
-from dueline._views.waiting import WaitFacts
+from dueline._views.cluster import Queue
+from dueline._views.schedules import Stored
+from dueline_services.console.formatting import sentence
 from dueline_services.status import warnings
 from dueline_services.status.members import Members
-from dueline_services.status.snapshot import Queue, Snapshot
+from dueline_services.status.snapshot import Snapshot
 from dueline_services.status.why import why
 
 NOW, PAST, LATER = 3_600_000_000, 60_000_000, 7_200_000_000
@@ -23,7 +27,7 @@ def snapshot(beats=None, owner="a", listened_s=10, queue=None, **more):
     for each in [*([beat()] if beats is None else beats), Presence("r", False, 0)]:
         members.hear(each, listened_s)
     return Snapshot(
-        heard=members.heard(listened_s),
+        members=members.live(listened_s),
         layout=Layout(1, {0: Shard(0, owner, slots=frozenset({0}))}),
         queues=[Queue("q", **{"messages": 0, "runners": 1} | (queue or {}))],
         **{"recorders": 1} | more,
@@ -31,7 +35,7 @@ def snapshot(beats=None, owner="a", listened_s=10, queue=None, **more):
 
 
 def row(state="scheduled", due_us=PAST, wake_us=PAST, **more):
-    return WaitFacts(1, "s", 0, "r1", due_us, wake_us, state, activity="pay", queue="q", **more)
+    return Stored(1, "s", 0, "r1", due_us, wake_us, state, activity="pay", queue="q", **more)
 
 
 SENT = row("dispatched", wake_us=None)
@@ -48,6 +52,9 @@ SENT = row("dispatched", wake_us=None)
         (row(parked="queue"), snapshot([], queue={"rate": "1/s"}), "no_node", "no node"),
         (row(wake_us=LATER, attempts=2, error="a\nOops"), snapshot(), "retry", "2 (Oops)"),
         (row(wake_us=LATER, deferrals=1, error="Full."), snapshot(), "deferred", "(Full)"),
+        (row(wake_us=LATER, attempts=1), snapshot(queue={"rate": "1/s"}), "retry", "02:00:00Z"),
+        (row(due_us=LATER, wake_us=LATER), snapshot(queue={"paused": True}), "not_due", "paused"),
+        (row(parked="key", key="k", ahead=["s", "r1"], wake_us=NOW), snapshot(), "sending", "sent"),
         (row(), snapshot([beat([])], owner=None), "no_node", "its shard, 0"),
         (row(), snapshot([], listened_s=1), "overdue", "00:01:00Z"),
         (row(), snapshot(alarm=True), "broker_alarm", "alarm"),
@@ -63,8 +70,35 @@ SENT = row("dispatched", wake_us=None)
 )
 def test_why_a_run_waits(run, seen, code, words):
     said = why(PLAIN, [run], seen, NOW)
-    assert said["code"] == code
-    assert words in said["message"]
+    assert said.code == code
+    assert words in said.message
+
+
+def test_the_console_writes_out_the_facts_and_leaves_users_text_alone():
+    def on_page(run):
+        return sentence(why(PLAIN, [run], snapshot(), NOW), datetime.fromtimestamp(3600, UTC))
+
+    error = "{key} <b> at 1970-01-01T00:00:00Z amqp://u:secret@h"
+    assert on_page(row(wake_us=LATER, attempts=1, error=error)) == (
+        "It failed on attempt 1 ({key} &lt;b&gt; at 1970-01-01T00:00:00Z amqp://u:***@h), "
+        "and is retried at 1970-01-01 02:00:00 (in 1 h)."
+    )
+    assert on_page(row(parked="key", key="<k>", ahead=["a `1`", "r0"])) == (
+        "It is behind the run r0 of <code>a `1`</code>, for the key <code>&lt;k&gt;</code>."
+    )
+
+
+def test_a_task_waits_for_its_signals_or_its_timer():
+    edges = [
+        {"activity": "ship", "signal": "{packed}", "due_at": None},
+        {"activity": "pay", "signal": None, "due_at": "later"},
+    ]
+    task = PLAIN | {"workflow": "order", "version": 1, "stage": "paid", "edges": edges}
+    rows = [row(kind="task"), row(due_us=LATER, wake_us=LATER, holds_id=False)]
+    assert why(task, rows, snapshot(), NOW).message == (
+        "It waits at the stage `paid` for the signal `{packed}`, "
+        "or until `pay` is due at 1970-01-01T02:00:00Z."
+    )
 
 
 def test_what_has_ended_waits_for_nothing():
@@ -75,7 +109,7 @@ def test_what_has_ended_waits_for_nothing():
 def test_only_a_series_that_forbids_overlap_waits_for_its_run(overlap, code):
     series = PLAIN | {"repeat": {"overlap": overlap}, "next_ticks": ["soon"]}
     rows = [row(kind="series"), row("dispatched", wake_us=None, holds_id=False)]
-    assert why(series, rows, snapshot(), NOW)["code"] == code
+    assert why(series, rows, snapshot(), NOW).code == code
 
 
 @pytest.mark.parametrize(
@@ -96,4 +130,4 @@ def test_only_a_series_that_forbids_overlap_waits_for_its_run(overlap, code):
     ],
 )
 def test_warnings(seen, codes):
-    assert [it["code"] for it in warnings.of(seen)] == codes
+    assert [it.code for it in warnings.of(seen)] == codes

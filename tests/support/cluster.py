@@ -19,7 +19,7 @@ from dueline import Client
 from dueline._base.names import Names
 from dueline._base.settings import Settings
 from dueline._ledger import Ledger
-from dueline._ledger.read import reading
+from dueline._ledger.read import schedules, stats
 from dueline_services.cli.roles import set_up
 from tests.support.amqp import RawClient
 from tests.support.journal import Journal
@@ -162,7 +162,9 @@ class Cluster:
 
     def show(self, id):
         """What `dueline show --json` prints, or None, without starting a process."""
-        return json.loads(msgspec.json.encode(self.ask_ledger(lambda it: reading.describe(it, id))))
+        return json.loads(
+            msgspec.json.encode(self.ask_ledger(lambda it: schedules.describe(it, id)))
+        )
 
     def shards_by_owner(self):
         owners = defaultdict(set)
@@ -182,7 +184,7 @@ class Cluster:
         wait_until(fair, timeout, lambda: f"fair shares: {self.shards_by_owner()}")
 
     def counts(self):
-        return {state: count for state, count in self.ask_ledger(reading.counts).items() if count}
+        return {state: count for state, count in self.ask_ledger(stats.counts).items() if count}
 
     def wait_for_state(self, id, *states, timeout=30):
         """Return the schedule once it is in one of `states`; by default, once it has ended."""

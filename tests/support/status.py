@@ -23,7 +23,7 @@ class SyncStatusReader:
         return self._run(gather())
 
     def warnings(self):
-        return {it["code"]: it["message"] for it in self.cluster()["warnings"]}
+        return {it.code: it.message for it in self.cluster()["warnings"]}
 
 
 @contextlib.contextmanager

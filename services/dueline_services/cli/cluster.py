@@ -1,7 +1,7 @@
 """The commands that change how the cluster works: `shards` and `recover`."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,9 +10,8 @@ from dueline._base.times import format_time
 from dueline._broker import connect
 from dueline._commands.fields import check_queue
 from dueline._model.shards import Shard
-from dueline._views.schedules import View
 from dueline.errors import DuelineError, Unavailable
-from dueline_services.cli.looking import ask
+from dueline_services.cli.inspection import ask
 from dueline_services.cli.options import Json, ServerFlags, command_group
 from dueline_services.cli.output import print_json, print_table
 from dueline_services.status.roll_call import roll_call
@@ -25,7 +24,7 @@ def list_shards(settings: ServerFlags, json: Json = False) -> None:
     """Show each shard's owner, backlog and last dispatch."""
     from dueline._ledger.dispatch import ownership, resharding
 
-    async def read_shards(ledger: "Ledger") -> list[View]:
+    async def read_shards(ledger: "Ledger") -> list[dict[str, Any]]:
         async with await connect(settings.amqp_urls, "dueline command") as connection:
             beats = {beat.node: beat for beat in await roll_call(connection, settings.names)}
         layout, backlogs = await ownership.read(ledger), await resharding.backlogs(ledger)

@@ -10,7 +10,7 @@ from dueline._base.text import quoted, suggestion
 from dueline._broker import Connection, connect, topology
 from dueline._commands.exchanges import DelayedExchange, Exchanges, check_exchange_name, described
 from dueline.errors import DuelineError, SetupError
-from dueline_services.cli.looking import ask
+from dueline_services.cli.inspection import ask
 from dueline_services.cli.options import Json, ServerFlags, command_group
 from dueline_services.cli.output import print_json, print_table
 

@@ -20,7 +20,7 @@ from dueline._base.settings import Settings
 from dueline._base.text import quoted
 from dueline._base.times import parse_zone
 from dueline.errors import DuelineError, SendError, WrongCall
-from dueline_services.cli.looking import ask
+from dueline_services.cli.inspection import ask
 from dueline_services.cli.options import (
     AmqpUrl,
     Deadline,

@@ -18,7 +18,7 @@ from dueline_services.cli import (
     dev,
     exchanges,
     import_export,
-    looking,
+    inspection,
     queues,
     repeats,
     roles,
@@ -74,7 +74,13 @@ _PANELS: dict[str, list[Command]] = {
         schedules.get,
     ],
     "Files": [import_export.import_, import_export.export, import_export.schema],
-    "Look": [looking.show, looking.list_, looking.rejected, status.status, repeats.preview],
+    "Look": [
+        inspection.show,
+        inspection.list_,
+        inspection.rejected,
+        status.status,
+        repeats.preview,
+    ],
     "Look after it": [cluster.recover],
 }
 for panel, commands in _PANELS.items():

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 import typer
 
 from dueline import Client, NoAnswer, Receipt, Rejected
 from dueline._base.text import quoted
+from dueline._views.schedules import Detail
 from dueline.errors import WrongCall
-from dueline_services.cli import looking
+from dueline_services.cli import inspection
 from dueline_services.cli.options import ClientFlags, Command, Flags, Wait, given
 from dueline_services.cli.output import plain, print_json
 from dueline_services.cli.repeats import RepeatPolicyFlags, TickFlags
@@ -156,7 +157,7 @@ def get(id: Id, flags: ClientFlags) -> None:
     with flags.client() as client:
         receipt = client.get(id)
     if receipt.schedule and not flags.json:
-        looking.print_schedule(receipt.schedule)
+        inspection.print_schedule(cast("Detail", receipt.schedule))
     else:
         _print_receipt(receipt, flags.json)
 

@@ -7,23 +7,21 @@ import typer
 
 from dueline._base.durations import SECOND, format_duration
 from dueline._base.settings import Settings
-from dueline._views.schedules import View
+from dueline._views.cluster import Queue, Status
 from dueline.errors import Unavailable
-from dueline_services.cli.options import AmqpUrl, DatabaseUrl, Json, Namespace
+from dueline_services.cli.options import Json, ServerFlags
 from dueline_services.cli.output import plain, print_json, print_table
 
 _PATIENCE_S = 8
 
 
 def status(
+    settings: ServerFlags,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 if there is a warning.")] = False,
     json: Json = False,
-    amqp_url: AmqpUrl = None,
-    database_url: DatabaseUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Show the nodes, runners and queues, the schedules in each state, and what is wrong."""
-    view = asyncio.run(_survey(Settings.find(amqp_url, database_url, namespace)))
+    view = asyncio.run(_read_status(settings))
     if json:
         print_json(view)
     else:
@@ -32,7 +30,7 @@ def status(
         raise typer.Exit(1)
 
 
-async def _survey(settings: Settings) -> View:
+async def _read_status(settings: Settings) -> Status:
     from dueline_services.status.reader import StatusReader
 
     async with StatusReader(settings, "dueline command", _PATIENCE_S) as reader:
@@ -42,7 +40,7 @@ async def _survey(settings: Settings) -> View:
     return view
 
 
-def _print(view: View) -> None:
+def _print(view: Status) -> None:
     if counts := view["counts"]:
         print_table(list(counts), [[f"{count:,}" for count in counts.values()]])
         print()
@@ -53,15 +51,13 @@ def _print(view: View) -> None:
         print(f"{view['recorders']} recorder(s); {waiting:,} command message(s) wait\n")
     tables: dict[tuple[str, ...], list[tuple[object, ...]]] = {
         ("node", "pid", "state", "shards"): [
-            (it["id"], it["pid"], it["state"], " ".join(map(str, it["shards"])))
-            for it in view["nodes"]
+            (it.id, it.pid, it.state, " ".join(map(str, it.shards))) for it in view["nodes"]
         ],
         ("runner", "pid", "app", "threads", "queues"): [
-            (it["id"], it["pid"], it["app"], it["threads"], ", ".join(it["queues"]))
-            for it in view["runners"]
+            (it.id, it.pid, it.app, it.threads, ", ".join(it.queues)) for it in view["runners"]
         ],
-        ("queue", "messages waiting", "delay", "runners", "held back"): [
-            (it["name"], it["messages"], _delay(it), it["runners"], _held_back(it))
+        ("queue", "messages waiting", "delay", "runners", "pause or limit"): [
+            (it.name, it.messages, _delay(it), it.runners, "paused" if it.paused else it.rate)
             for it in view["queues"]
         ],
     }
@@ -70,15 +66,11 @@ def _print(view: View) -> None:
             print_table(headings, rows)
             print()
     for warning in view["warnings"]:
-        print(f"Warning: {plain(warning['message'])}")
+        print(f"Warning: {plain(warning.message)}")
     if not view["warnings"]:
         print("No warnings.")
 
 
-def _delay(queue: View) -> str | None:
-    seconds = round(queue["delay_s"] or 0)
+def _delay(queue: Queue) -> str | None:
+    seconds = round(queue.delay_s or 0)
     return format_duration(seconds * SECOND) if seconds else None
-
-
-def _held_back(queue: View) -> str | None:
-    return "paused" if queue["paused"] else queue["rate"]

@@ -1,1 +1,1 @@
-"""The web console and the JSON API. It reads through the reader, and acts by sending commands."""
+"""The web console and the JSON API. It reads with a `StatusReader`, and acts by commands."""

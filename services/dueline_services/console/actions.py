@@ -1,23 +1,26 @@
 """The buttons. Each sends ordinary commands, and reports the recorder's answers."""
 
 import asyncio
+import time
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from starlette.requests import Request
 from starlette.responses import Response
 
 from dueline import AsyncClient, Receipt
-from dueline._views.schedules import View
+from dueline._base.names import Names
+from dueline.client.request import encode_checked, random_id
 from dueline.errors import DuelineError, NoAnswer, Rejected, SendError
-from dueline_services.console import orders
+from dueline_services.console import commands
+from dueline_services.console.commands import Op, ScheduleOp
 from dueline_services.console.forms import Form
-from dueline_services.console.orders import Op, ScheduleOp
-from dueline_services.console.rendering import Renderer, go_to, require
-from dueline_services.console.searching import Sought
+from dueline_services.console.rendering import Renderer, go_to
+from dueline_services.console.search_query import SearchQuery
+from dueline_services.status.bulk import Batches
 from dueline_services.status.reader import StatusReader
 
 
@@ -41,7 +44,11 @@ class Report:
 
 
 def routes(
-    reader: StatusReader, client: AsyncClient, renderer: Renderer, stopping: asyncio.Event
+    reader: StatusReader,
+    client: AsyncClient,
+    names: Names,
+    renderer: Renderer,
+    stopping: asyncio.Event,
 ) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
@@ -55,18 +62,19 @@ def routes(
     ) -> Response:
         aim = {"queue": queue} if op.endswith("_queue") else {"id": id, "run_id": run_id or None}
         try:
-            [receipt] = await client.schedule_many([orders.command(op, form) | aim], wait=True)
+            receipt = await client._send(True, **commands.from_form(op, form), **aim)
         except DuelineError as error:
             tone = "warn" if isinstance(error, NoAnswer) else "bad"
-            return go_to(back, orders.complaint(error), tone)
-        tone = "warn" if receipt.outcome in orders.DID_NOTHING else "good"
-        return go_to(back, orders.sentence(op, receipt, id or queue), tone)
+            return go_to(back, str(error), tone)
+        tone = "warn" if receipt.outcome in commands.DID_NOTHING else "good"
+        return go_to(back, commands.notice(op, receipt, id or queue), tone)
 
     @router.get("/bulk")
-    async def confirm_bulk(request: Request, op: ScheduleOp, search: Sought) -> Response:
-        view = await reader.count_targets(search.filter(), op)
-        require(view | {"count": None if view["more"] else view["count"]}, "count")
-        return renderer.page(request, "bulk", op=op, search=search, **view)
+    async def confirm_bulk(request: Request, op: ScheduleOp, search: SearchQuery) -> Response:
+        count, mark = await reader.count_targets(search.filter(), op)
+        return renderer.page(
+            request, "bulk", op=op, search=search, count=count, mark=mark, down=reader.down
+        )
 
     @router.post("/bulk")
     async def act_in_bulk(
@@ -74,17 +82,17 @@ def routes(
         op: ScheduleOp,
         mark: Annotated[int, Query(ge=0, le=2**62)],
         count: Annotated[int, Query(ge=0)],
-        search: Sought,
+        search: SearchQuery,
         form: Form,
     ) -> Response:
-        options, batches = orders.command(op, form), reader.targets(search.filter(), op, mark)
-        report = await _send_all(client, _at_most(count, batches), options, stopping)
+        options, batches = commands.from_form(op, form), reader.targets(search.filter(), op, mark)
+        report = await _send_all(client, _at_most(count, batches), options, names, stopping)
         return renderer.page(request, "report", op=op, search=search, report=report)
 
     return router
 
 
-async def _at_most(count: int, batches: AsyncIterator[list[View]]) -> AsyncIterator[list[View]]:
+async def _at_most(count: int, batches: Batches) -> Batches:
     """Older schedules may have come to match since the count was confirmed, say by failing."""
     left = count
     async for batch in batches:
@@ -98,18 +106,24 @@ async def _at_most(count: int, batches: AsyncIterator[list[View]]) -> AsyncItera
 
 
 async def _send_all(
-    client: AsyncClient, batches: AsyncIterator[list[View]], options: View, stopping: asyncio.Event
+    client: AsyncClient,
+    batches: Batches,
+    options: dict[str, Any],
+    names: Names,
+    stopping: asyncio.Event,
 ) -> Report:
     report = Report()
     try:
+        # A mistake in the form is the same in every command, so report it once and send nothing.
+        encode_checked(options | {"id": "any"}, names, time.time_ns() // 1000, random_id)
         async for batch in batches:
             if stopping.is_set():
                 raise DuelineError("The console was told to stop.")
             try:
                 report.add(await client.schedule_many([it | options for it in batch], wait=True))
             except Rejected as error:
-                if not error.receipts:  # the form is at fault, so no batch would pass
-                    raise Rejected(error.code, orders.complaint(error)) from None
+                if not error.receipts:  # the client refused the batch, and sent none of it
+                    raise
                 report.add(error.receipts)
     except DuelineError as error:
         report.stop(error)

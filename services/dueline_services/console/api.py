@@ -10,7 +10,7 @@ from starlette.responses import Response
 from dueline.errors import NoAnswer
 from dueline_services.console.forwarder import Forwarder
 from dueline_services.console.rendering import as_json, require
-from dueline_services.console.searching import Sought
+from dueline_services.console.search_query import SearchQuery
 from dueline_services.status.reader import StatusReader
 
 _LARGEST = 2**62
@@ -21,7 +21,7 @@ class _Answer(msgspec.Struct):
     outcome: str
 
 
-def sending(forwarder: Forwarder) -> APIRouter:
+def command_routes(forwarder: Forwarder) -> APIRouter:
     router = APIRouter(prefix="/api")
 
     @router.post("/commands")
@@ -53,8 +53,11 @@ def sending(forwarder: Forwarder) -> APIRouter:
     return router
 
 
-def looking(reader: StatusReader) -> APIRouter:
+def read_routes(reader: StatusReader) -> APIRouter:
     router = APIRouter(prefix="/api")
+
+    def answer(**fields: object) -> Response:
+        return as_json(fields | {"down": reader.down})
 
     @router.get("/overview")
     async def overview() -> Response:
@@ -69,28 +72,31 @@ def looking(reader: StatusReader) -> APIRouter:
 
     @router.get("/schedules")
     async def search_schedules(
-        search: Sought,
+        search: SearchQuery,
         after: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
         limit: Limit = 50,
     ) -> Response:
         """A page of the `schedules` that match. Go on until `next` is null: a `partial` page ran
         out of time, and may even be empty."""
-        return as_json(require(await reader.search(search.filter(), after, limit)))
+        return answer(**await reader.search(search.filter(), after, limit))
 
     @router.get("/schedules/count")
-    async def count_schedules(search: Sought) -> Response:
+    async def count_schedules(search: SearchQuery) -> Response:
         """The `count` of those that match. With `more`, there are at least that many."""
-        return as_json(require(await reader.count(search.filter())))
+        return answer(**await reader.count(search.filter()))
 
     @router.get("/schedule")
     async def one_schedule(id: Annotated[str, Query(description="Its id.")]) -> Response:
         """The `schedule` with its runs, `why` it waits, and for a task its `graph`."""
-        return as_json(require(await reader.schedule(id), "schedule"))
+        found = await reader.schedule(id)
+        schedule = require(found.schedule, "schedule")
+        why = found.why and {"code": found.why.code, "message": found.why.message}
+        return answer(schedule=schedule, why=why, graph=found.graph, rejections=found.rejections)
 
     @router.get("/workflows")
     async def list_workflows() -> Response:
         """The `workflows`, each with its numbers of tasks."""
-        return as_json(require(await reader.workflows()))
+        return answer(workflows=(await reader.workflows()).summaries())
 
     @router.get("/workflow")
     async def one_workflow(
@@ -98,7 +104,8 @@ def looking(reader: StatusReader) -> APIRouter:
         version: Annotated[int | None, Query(description="By default, the current one.")] = None,
     ) -> Response:
         """The `workflow`: its edges, and its stages with their numbers of tasks."""
-        return as_json(require(await reader.workflow(name, version), "workflow"))
+        catalog = await reader.workflows()
+        return answer(workflow=require(catalog.workflow(name, version), "workflow"))
 
     @router.get("/rejections")
     async def list_rejections(
@@ -108,13 +115,13 @@ def looking(reader: StatusReader) -> APIRouter:
         limit: Limit = 50,
     ) -> Response:
         """A page of `rejections`, newest first, with long bodies `cut`."""
-        return as_json(require(await reader.rejected(before, limit)))
+        return answer(**await reader.rejected(before, limit))
 
     @router.get("/rejections/{number}")
     async def one_rejection(
         number: Annotated[int, Path(ge=0, le=_LARGEST, description="From the list.")],
     ) -> Response:
         """The `rejection`, with its whole body."""
-        return as_json(require(await reader.rejection(number), "rejection"))
+        return answer(rejection=require(await reader.rejection(number), "rejection"))
 
     return router

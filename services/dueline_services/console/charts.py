@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dueline._views.schedules import View
-from dueline_services.console import words
+from dueline._views.cluster import Bucket, Figures, Minute
+from dueline_services.console import formatting
 
 
 class Column(NamedTuple):
@@ -24,7 +24,7 @@ class Chart(NamedTuple):
         return not any(height for column in self.columns for _, height in column.bars)
 
 
-def of_overview(view: View) -> dict[str, Chart]:
+def of_overview(view: Figures) -> dict[str, Chart]:
     return {
         "throughput": chart([_ended(it) for it in view["minutes"]]),
         "lateness": chart([_late(it) for it in view["minutes"]], _milliseconds),
@@ -33,29 +33,29 @@ def of_overview(view: View) -> dict[str, Chart]:
     }
 
 
-def _ended(minute: View) -> Column:
-    good, failed, missed = minute["succeeded"], minute["failed"], minute["missed"]
+def _ended(minute: Minute) -> Column:
+    good, failed, missed = minute.succeeded, minute.failed, minute.missed
     return Column(
-        minute["at"][11:16],
+        minute.at[11:16],
         f"{good:,} succeeded, {failed:,} failed, {missed:,} missed",
         [("good", good + missed + failed), ("warn", missed and missed + failed), ("bad", failed)],
     )
 
 
-def _late(minute: View) -> Column:
-    p50, p99 = minute["late_p50_ms"] or 0, minute["late_p99_ms"] or 0
+def _late(minute: Minute) -> Column:
+    p50, p99 = minute.late_p50_ms or 0, minute.late_p99_ms or 0
     hint = f"half within {_milliseconds(p50)}, 99% within {_milliseconds(p99)}"
     bars = [("dispatched faint", p99), ("dispatched", p50)]
-    return Column(minute["at"][11:16], hint if p99 else "no runs", bars)
+    return Column(minute.at[11:16], hint if p99 else "no runs", bars)
 
 
-def _due(bucket: View) -> Column:
-    hint = f"{words.count(bucket)} due by {bucket['until'][11:16]}"
+def _due(bucket: Bucket) -> Column:
+    hint = f"{formatting.count(bucket)} due by {bucket['until'][11:16]}"
     return Column(bucket["from"][11:16], hint, [("info", bucket["count"])])
 
 
 def _milliseconds(value: float) -> str:
-    return words.span(value / 1000)
+    return formatting.span(value / 1000)
 
 
 def chart(columns: Sequence[Column], write: Callable[[float], str] = "{:,.0f}".format) -> Chart:

@@ -22,7 +22,7 @@ class Forwarder:
         if key is not None:
             digest = hashlib.sha256(hashlib.sha256(key.encode()).digest() + body)
             request.message_id = digest.hexdigest()
-        # A sender tells answers apart by message id, so twins must take turns.
+        # A sender tells answers apart by message id, so requests with the same id take turns.
         async with self._turns.setdefault(request.message_id, asyncio.Lock()):
             return await self._sender.send(request)
 

@@ -16,8 +16,8 @@ from dueline_services.console.access import Access
 from dueline_services.console.options import ConsoleOptions
 
 _READING = ("GET", "HEAD")
-_DOORS = ("/login", "/logout")
-_DOOR_BYTES = 8 * limits.KIB
+_LOGIN_PATHS = ("/login", "/logout")
+_ANONYMOUS_BYTES = 8 * limits.KIB
 _BODY_PATIENCE_S = 60
 _HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
@@ -103,7 +103,7 @@ class Guards:
 
     def _check_token(self, request: Request) -> None:
         access, path = self._access, request.scope["path"]
-        if access is None or path in _DOORS or path.startswith("/static/"):
+        if access is None or path in _LOGIN_PATHS or path.startswith("/static/"):
             return
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and access.is_token(token):
@@ -114,7 +114,7 @@ class Guards:
             )
 
     def _check_read_only(self, request: Request) -> None:
-        is_change = request.method not in _READING and request.scope["path"] not in _DOORS
+        is_change = request.method not in _READING and request.scope["path"] not in _LOGIN_PATHS
         if self._options.read_only and is_change:
             raise Refusal(
                 403,
@@ -125,10 +125,12 @@ class Guards:
 
 
 async def _body(request: Request) -> bytes:
-    """Counted as it comes, because a chunked body states no length."""
+    """Measured as it arrives, because a chunked body states no length."""
     path = request.scope["path"]
-    is_for_anyone = request.method in _READING or path in _DOORS or path.startswith("/static/")
-    limit = _DOOR_BYTES if is_for_anyone else limits.MESSAGE_BYTES
+    is_for_anyone = (
+        request.method in _READING or path in _LOGIN_PATHS or path.startswith("/static/")
+    )
+    limit = _ANONYMOUS_BYTES if is_for_anyone else limits.MESSAGE_BYTES
     too_large = Refusal(413, "too_large", f"The request is over {limit:,} bytes. Send less.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large

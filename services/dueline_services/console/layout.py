@@ -44,14 +44,14 @@ class Route(NamedTuple):
     label: Slot
 
 
-class Layout(NamedTuple):
+class GraphLayout(NamedTuple):
     width: float
     height: float
     boxes: dict[str, Slot]
     routes: list[Route]  # in the order of the links
 
 
-def lay_out(sizes: Mapping[str, tuple[float, float]], links: Sequence[Link]) -> Layout:
+def lay_out(sizes: Mapping[str, tuple[float, float]], links: Sequence[Link]) -> GraphLayout:
     """`sizes` has each box's width and the room beside it. No link may be from a box to itself."""
     ranks = _ranks(list(sizes), links)
     boxes = {name: Slot(2 * ranks[name], *size) for name, size in sizes.items()}
@@ -64,7 +64,7 @@ def lay_out(sizes: Mapping[str, tuple[float, float]], links: Sequence[Link]) -> 
     shift = _MARGIN - min(slot.x - slot.width / 2 for slot in slots)
     for slot in slots:
         slot.x += shift
-    return Layout(
+    return GraphLayout(
         max(slot.x + slot.width / 2 + slot.beside for slot in slots) + _MARGIN,
         rows[-1][0].y + BOX_HEIGHT / 2 + _MARGIN,
         boxes,
@@ -128,7 +128,7 @@ def _wish(slot: Slot, sweep: int) -> float:
 
 
 def _place(row: list[Slot], wishes: Sequence[float]) -> None:
-    """As near to their wishes as they can be, in order and apart."""
+    """Puts each slot as near to its wished-for x as it can go, in order and without overlap."""
     gaps = ((a.width + b.width) / 2 + a.beside + _GAP for a, b in pairwise(row))
     offsets = list(accumulate(gaps, initial=0.0))
     crowds: list[list[float]] = []  # slots that touch, and so move as one

@@ -1,7 +1,8 @@
-"""Responses: pages, JSON, and what went wrong as either."""
+"""Makes responses: pages, JSON, and errors in either form."""
 
 import logging
 from datetime import UTC, datetime
+from typing import TypeVar
 from urllib.parse import quote, unquote
 
 import jinja2
@@ -12,11 +13,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from dueline._views.schedules import View
 from dueline.errors import DuelineError, NoAnswer, NotSent, Rejected, Unconfirmed, WrongCall
-from dueline_services.console import drawing, words
+from dueline_services.console import drawing, formatting
 from dueline_services.console.guards import Refusal
 from dueline_services.console.options import ConsoleOptions
+
+T = TypeVar("T")
 
 log = logging.getLogger("dueline")
 
@@ -46,8 +48,8 @@ class Renderer:
             "namespace": namespace,
             "can_act": not options.read_only,
             "has_login": options.token is not None,
-            "url": words.url,
-            "words": words,
+            "url": formatting.url,
+            "fmt": formatting,
             "drawing": drawing,
             "clock": lambda: datetime.now(UTC),
         }
@@ -71,19 +73,16 @@ class Renderer:
             return response
         if refusal.status == 401:
             wanted = address_of(request) if request.method == "GET" else None
-            return go_to(words.url("/login", back=wanted))
+            return go_to(formatting.url("/login", back=wanted))
         if refusal.code == "foreign_host":  # whoever owns that name can read this
             return Response(refusal.message, refusal.status, media_type="text/plain")
         return self.page(request, "refusal", refusal.status, refusal=refusal)
 
 
-def require(view: View, part: str | None = None) -> View:
-    """For a view that is nothing without the ledger, or without that part."""
-    if cause := view["down"].get("PostgreSQL"):
-        raise Refusal(503, "unavailable", cause)
-    if part and view[part] is None:
-        raise Refusal(404, "not_found", f"There is no such {part}. Check what you asked for.")
-    return view
+def require(found: T | None, noun: str) -> T:
+    if found is None:
+        raise Refusal(404, "not_found", f"There is no such {noun}. Check what you asked for.")
+    return found
 
 
 def as_refusal(error: Exception) -> Refusal:
@@ -111,11 +110,11 @@ def as_json(value: object, status: int = 200) -> Response:
 
 
 def go_to(address: str, notice: str = "", tone: str = "good") -> Response:
-    """Only ever within the console. A notice travels in a cookie, so that no link can forge one."""
+    """Redirects, within the console only. The notice is in a cookie, so no link can forge it."""
     is_own = address.startswith("/") and address[1:2] not in ("/", "\\") and address.isprintable()
     response = RedirectResponse(address if is_own else "/", 303)
     if notice:
-        text = quote(f"{tone} {words.without_passwords(notice)[:_NOTICE_CHARACTERS]}", safe="")
+        text = quote(f"{tone} {formatting.without_passwords(notice)[:_NOTICE_CHARACTERS]}", safe="")
         response.set_cookie(_NOTICE, text, max_age=60, httponly=True)
     return response
 
@@ -127,16 +126,18 @@ def address_of(request: Request) -> str:
 
 def _shown(value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup):
-        return words.without_passwords(value)
+        return formatting.without_passwords(value)
     return "" if value is None else value
 
 
 def _masked(value: object, name: str = "") -> object:
     """Errors may quote a URL with its password. Ids and payloads must stay as they are."""
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
     if isinstance(value, dict):
         return {key: _masked(each, key) for key, each in value.items()}
     if isinstance(value, list):
         return [_masked(each, name) for each in value]
     if isinstance(value, str) and name in ("error", "message", "PostgreSQL", "RabbitMQ"):
-        return words.without_passwords(value)
+        return formatting.without_passwords(value)
     return value

@@ -19,6 +19,7 @@ from dueline_services.console.options import ConsoleOptions
 from dueline_services.console.rendering import Renderer
 from dueline_services.lifecycle import race
 from dueline_services.monitoring import metrics
+from dueline_services.status.ledger_pool import unless_down
 from dueline_services.status.reader import StatusReader
 
 log = logging.getLogger("dueline")
@@ -30,9 +31,9 @@ class Console:
     """It takes its port when it is made, so that a port in use is known before any role starts."""
 
     def __init__(self, settings: Settings, options: ConsoleOptions) -> None:
-        self._options, self._namespace = options, settings.names.namespace
+        self._options, self._names = options, settings.names
         self._reader = StatusReader(settings)
-        self._client = AsyncClient(",".join(settings.amqp_urls), namespace=self._namespace)
+        self._client = AsyncClient(",".join(settings.amqp_urls), namespace=self._names.namespace)
         self._forwarder = Forwarder(settings)
         self._listener = server.listen(options.host, options.port)
         self.address = server.address_of(self._listener)
@@ -50,17 +51,17 @@ class Console:
 
     def _app(self, stopping: asyncio.Event) -> FastAPI:
         options, reader = self._options, self._reader
-        renderer = Renderer(options, self._namespace)
-        access = Access(options.token, self._namespace) if options.token else None
+        renderer = Renderer(options, self._names.namespace)
+        access = Access(options.token, self._names.namespace) if options.token else None
         json_api = APIRouter()
-        json_api.include_router(api.sending(self._forwarder))
-        json_api.include_router(api.looking(reader))
+        json_api.include_router(api.command_routes(self._forwarder))
+        json_api.include_router(api.read_routes(reader))
         # FastAPI's own documentation pages load their scripts from the internet.
         app = FastAPI(openapi_url=None, redirect_slashes=False)
         app.include_router(json_api)
         app.include_router(openapi.routes(json_api, renderer))
         app.include_router(pages.routes(reader, renderer))
-        app.include_router(actions.routes(reader, self._client, renderer, stopping))
+        app.include_router(actions.routes(reader, self._client, self._names, renderer, stopping))
         if access:
             app.include_router(login.routes(access, renderer))
         app.mount("/static", StaticFiles(packages=[("dueline_services.console", "static")]))
@@ -70,7 +71,7 @@ class Console:
         return app
 
     async def _watch_servers(self) -> None:
-        """Only a question shows that the ledger is back, and an unready console may get none."""
+        """Logs outages. It also polls a ledger that is down, since no request may come to do so."""
         known: dict[str, str] = {}
         while True:
             down = self._reader.down
@@ -81,4 +82,4 @@ class Console:
             known = down
             await asyncio.sleep(_RETRY_S)
             if "PostgreSQL" in self._reader.down:
-                await self._reader.rejected(limit=1)
+                await unless_down(self._reader.rejected(limit=1))

@@ -1,4 +1,4 @@
-"""uvicorn, as a guest on a role's event loop."""
+"""Runs uvicorn on the role's event loop."""
 
 import asyncio
 import contextlib
@@ -55,11 +55,11 @@ class _Bounded(H11Protocol):
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # they belong to the lifecycle
+        yield  # the lifecycle handles signals
 
 
 async def serve(app: ASGIApp, listener: socket.socket, stopping: asyncio.Event) -> None:
-    """Until `stopping`, and then until the requests in hand are answered."""
+    """Serves until `stopping` is set and the open requests are answered."""
     server = _Server(
         uvicorn.Config(
             app,

@@ -1,1 +1,1 @@
-"""Who is running, what waits where, and what is wrong. `dueline status` prints it."""
+"""Who is running, what waits where, and what is wrong. The console and the commands show it."""

@@ -1,23 +1,24 @@
-"""Who has been heard from lately. It does no I/O."""
+"""The roles whose heartbeats have arrived lately. It does no I/O."""
 
 from dataclasses import dataclass, field
 
 from dueline._protocol.messages import Heartbeat, Presence, RunnerBeat
 
+ROLL_CALL_S = 0.4  # every node answers a roll call within this
 SILENCE_S = 3.0
 
 
 @dataclass(frozen=True)
-class Heard:
+class LiveMembers:
     nodes: list[Heartbeat] = field(default_factory=list)
     recorders: list[Presence] = field(default_factory=list)
     runners: list[RunnerBeat] = field(default_factory=list)
-    shards: frozenset[int] = frozenset()  # held lately: one that is being handed over is among them
+    shards: frozenset[int] = frozenset()  # held lately, so a handover leaves no gap
     listened_s: float = 0
 
     @property
     def is_complete(self) -> bool:
-        """Whether silence means absence."""
+        """Whether we have listened for so long that a role with no heartbeat must be absent."""
         return self.listened_s >= SILENCE_S
 
     def is_working(self, node: str | None) -> bool:
@@ -44,11 +45,11 @@ class Members:
             self._forget(now)
         self._last[name] = now, beat
 
-    def heard(self, now: float) -> Heard:
+    def live(self, now: float) -> LiveMembers:
         self._forget(now)
         beats = [beat for _, (_, beat) in sorted(self._last.items())]
-        return Heard(
-            # One that has handed over all its shards is as good as gone.
+        return LiveMembers(
+            # A leaving node that has handed over all its shards is as good as gone.
             [b for b in beats if isinstance(b, Heartbeat) and (b.state != "leaving" or b.shards)],
             [b for b in beats if isinstance(b, Presence)],
             [b for b in beats if isinstance(b, RunnerBeat)],

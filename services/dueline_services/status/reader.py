@@ -1,24 +1,21 @@
 """Everything that the console and `dueline status` know about a cluster."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import Collection
 from typing import Self
 
 from dueline._base.settings import Settings
-from dueline._ledger import Ledger
-from dueline._ledger.read import census, reading, searching, targets
-from dueline._ledger.record import rejections
-from dueline._views import workflows as flows
-from dueline._views.filters import Filter, check_sought
-from dueline._views.schedules import View
-from dueline.errors import SetupError, Unavailable
-from dueline_services.status import bulk, charts, gathering, one_schedule, warnings
-from dueline_services.status.broker_link import BrokerLink
-from dueline_services.status.ledger_link import LedgerLink
-from dueline_services.status.snapshot import MOST, Snapshot
-
-__all__ = ["MOST", "Filter", "StatusReader"]
+from dueline._ledger.read import rejections, search, stats, targets, workflows
+from dueline._views.cluster import MOST, Cluster, Count, Overview, Status
+from dueline._views.filters import Filter, check_search_term
+from dueline._views.rejections import Rejection, RejectionPage
+from dueline._views.schedules import SearchPage
+from dueline._views.workflows import Catalog
+from dueline.errors import SetupError
+from dueline_services.status import bulk, collector, lookup, overview, warnings
+from dueline_services.status.broker_monitor import BrokerMonitor
+from dueline_services.status.ledger_pool import LedgerPool, unless_down
+from dueline_services.status.snapshot import Snapshot
 
 _SEARCHING_S = 0.1
 _COUNTING_S = 0.05
@@ -28,19 +25,16 @@ _LOOK_AGAIN_S = 0.2
 class StatusReader:
     """`async with StatusReader(settings) as reader:`, for as long as you like. Calls may overlap.
 
-    Each method returns a view that `msgspec.json` can encode (a payload is a `msgspec.Raw`).
-    Every view has `down`: the reason, by "PostgreSQL" or "RabbitMQ", for each that is down. What
-    only that server knows is then None or empty. Only bad input raises, as `WrongCall`.
-    Times are RFC 3339. A *count* is `{count, more}`, where `more` means "at least that many".
-    A plain number above `MOST` means the same, unless it comes from RabbitMQ.
+    `overview`, `cluster` and `status` give what they can while a server is down. The other methods
+    raise `Unavailable` if PostgreSQL is down. Bad input raises `WrongCall`.
     """
 
     def __init__(
         self, settings: Settings, application: str = "dueline console", patience_s: float = 2
     ) -> None:
         self._names = settings.names
-        self._ledger = LedgerLink(settings, application, patience_s)
-        self._broker = BrokerLink(settings, application, patience_s)
+        self._ledger = LedgerPool(settings, application, patience_s)
+        self._broker = BrokerMonitor(settings, application, patience_s)
 
     async def __aenter__(self) -> Self:
         self._listening = asyncio.create_task(self._broker.run())
@@ -53,180 +47,76 @@ class StatusReader:
 
     @property
     def down(self) -> dict[str, str]:
-        """As last known. It asks neither server."""
-        return gathering.down(self._ledger, self._broker)
+        """The reason for each server that is down, as last known. It asks neither server."""
+        return collector.down(self._ledger, self._broker)
 
-    async def overview(self, minutes: int = 60) -> View:
-        """All of `cluster`, and:
-
-        now
-        counts: {state: count}, or None
-        minutes: [{at, succeeded, failed, missed, late_p50_ms, late_p99_ms}], oldest first; the
-            lateness is an upper bound, and None in a minute with no runs
-        next_hour (12 buckets), next_day (24): [{from, until, count, more}]
-        """
-        empty: View = {"now": None, "counts": None, "minutes": [], "next_hour": [], "next_day": []}
+    async def overview(self, minutes: int = 60) -> Overview:
         figures, cluster = await asyncio.gather(
-            self._view(lambda ledger: charts.read(ledger, minutes), empty), self.cluster()
+            unless_down(self._ledger.ask(overview.read, minutes)), self.cluster()
         )
-        return figures | cluster | {"down": self.down}
+        return {**(figures or overview.NO_FIGURES), **cluster, "down": self.down}
 
-    async def cluster(self) -> View:
-        """namespace
-        warnings: [{code, message}], the gravest first
-        nodes: [{id, host, pid, state, shards: [number], last_dispatch_at}]
-        shards: [{shard, owner, slots, retired, unserved}]
-        runners: [{id, host, pid, app, queues, activities, threads}]
-        recorders: how many are connected; recorder_list: [{id, busy}]
-        queues: [{name, messages, runners, paused, rate, parked, delay_s}]
-        commands_waiting, outcomes_waiting, outbox: numbers
-        """
-        return self._cluster(await self._snapshot())
+    async def cluster(self) -> Cluster:
+        return self._view(await self._snapshot())
 
-    async def status(self) -> View:
-        """`cluster` once all who are there have been heard, with exact `counts`: {state: number}.
-
-        It is for a reader that has only just connected, and takes up to a few seconds.
-        """
+    async def status(self) -> Status:
+        """Waits up to a few seconds for every role's heartbeat, so it suits a new reader."""
         snapshot = await self._snapshot()
-        for link in (self._ledger, self._broker):
-            if isinstance(link.problem, SetupError):
-                raise link.problem
-        snapshot = await self._settled(snapshot)
-        counts = None
-        with contextlib.suppress(Unavailable):
-            counts = await self._ledger.ask(reading.counts)
-        return self._cluster(snapshot) | {"counts": counts}
+        for server in (self._ledger, self._broker):
+            if isinstance(server.problem, SetupError):
+                raise server.problem
+        cluster = self._view(await self._settled(snapshot))
+        return {**cluster, "counts": await unless_down(self._ledger.ask(stats.counts))}
 
-    async def search(self, wanted: Filter, after: str | None = None, limit: int = 50) -> View:
-        """schedules: [{id, state, due_at, activity, queue, tags, workflow, stage, key, waits_for,
-            attempts, created_at, ended_at, repeat, run_id, run_of, error}]
-        next: the `after` of the next page, or None at the end
-        partial: time ran out before the page was full, even with none found; `next` looks further
+    async def search(self, wanted: Filter, after: str | None = None, limit: int = 50) -> SearchPage:
+        """Runs that are sent or parked come first, then other runs by due time, tasks, paused
+        schedules, and ended schedules, the latest first. A search by prefix sorts by id instead."""
+        place = search.from_cursor(after)
+        return await self._ledger.ask(search.page, wanted, limit, _SEARCHING_S, place)
 
-        Runs that are out or held back come first, then the rest by due time, tasks, paused
-        schedules, and those that have ended, the latest first. A prefix sorts by id instead.
-        """
-        place = searching.from_cursor(after)
+    async def count(self, wanted: Filter) -> Count:
+        """Counts the rows that `search` would list."""
+        found = await self._ledger.ask(search.find, wanted, MOST + 1, _COUNTING_S)
+        return Count(count=min(len(found.serials), MOST), more=found.rest is not None)
 
-        async def page(ledger: Ledger) -> View:
-            found = await searching.find(ledger, wanted, limit, _SEARCHING_S, place)
-            rest, is_full = found.rest, len(found.serials) == limit
-            if is_full:
-                beyond = await searching.find(ledger, wanted, 1, 0, rest)
-                rest = rest if beyond.rest else None
-            return {
-                "schedules": await reading.summaries(ledger, found.serials),
-                "next": searching.to_cursor(rest),
-                "partial": rest is not None and not is_full,
-            }
+    async def count_targets(self, wanted: Filter, op: str) -> tuple[int, int]:
+        """Exactly how many commands `targets` would yield, and the `mark` to give it."""
+        mark = await self._ledger.ask(targets.newest)
+        return sum([len(batch) async for batch in self.targets(wanted, op, mark)]), mark
 
-        return await self._view(page, {"schedules": [], "next": None, "partial": False})
+    def targets(self, wanted: Filter, op: str, mark: int | None = None) -> bulk.Batches:
+        """A command for each match that the op suits. Send each batch before taking the next.
 
-    async def count(self, wanted: Filter) -> View:
-        """count, more: of the rows that `search` would list."""
-        unknown = {"count": 0, "more": True}
-        return await self._view(lambda it: charts.count(it, wanted, _COUNTING_S), unknown)
-
-    async def count_targets(self, wanted: Filter, op: str) -> View:
-        """For a confirmation, so it takes the seconds that it may need to be sure.
-
-        count, more: of the commands that `targets` would yield
-        mark: give it to `targets`, to spare whatever is created from now on
-        """
-        view: View = {"count": 0, "more": True, "mark": 0}
-        with contextlib.suppress(Unavailable):
-            mark, count = await self._ledger.ask(targets.newest), 0
-            async for batch in self.targets(wanted, op, mark):
-                count += len(batch)
-            view = {"count": count, "more": False, "mark": mark}
-        return view | {"down": self.down}
-
-    def targets(
-        self, wanted: Filter, op: str, mark: int | None = None
-    ) -> AsyncIterator[list[View]]:
-        """Batches of commands, `{op, id}` and for a retry `run_id`. Send each before the next.
-
-        `op` is cancel, retry, pause, resume, trigger or reschedule (add its `at` or `delay`).
-        A match is left out if the op does not suit it, or would hit another use of its id.
-        Unlike the other methods, it raises `Unavailable` if PostgreSQL is down.
+        Schedules that were created after `mark` are left out.
         """
         return bulk.commands(self._ledger, wanted, op, mark)
 
-    async def schedule(self, schedule_id: str, *, settle: bool = False) -> View:
-        """schedule: as `dueline show --json` has it, or None; each of its `runs` and
-            `earlier_runs` has `failures`: [{attempt, started_at, ended_at, error}]
-        why: {code, message}, or None if it has ended
-        graph: for a task, its own version as `workflow` gives it, without counts; else None
-        rejections: of commands that named the id, if it is not found; as in `rejected`
+    async def schedule(self, schedule_id: str, *, settle: bool = False) -> lookup.Lookup:
+        """With `settle` it waits for heartbeats as `status` does, if they matter."""
+        check_search_term(schedule_id, "id")
+        found = await self._ledger.ask(lookup.read, schedule_id)
+        snapshot = await self._snapshot(found.queues) if found.live_rows else Snapshot()
+        if settle and found.is_due:
+            snapshot = await self._settled(snapshot, found.queues)
+        found.explain(snapshot)
+        return found
 
-        With `settle` it waits for heartbeats as `status` does, if they matter.
-        """
-        check_sought(schedule_id, "id")
-        dossier, snapshot = one_schedule.Dossier(), Snapshot()
-        with contextlib.suppress(Unavailable):
-            dossier = await self._ledger.ask(lambda it: one_schedule.read(it, schedule_id))
-        if dossier.rows:
-            snapshot = await self._snapshot(dossier.queues)
-            if settle and dossier.is_due:
-                snapshot = await self._settled(snapshot, dossier.queues)
-        return dossier.view(snapshot) | {"down": self.down}
+    async def workflows(self) -> Catalog:
+        return await self._ledger.ask(workflows.catalog, MOST + 1)
 
-    async def workflows(self) -> View:
-        """workflows: [{name, version, live, succeeded, failed, cancelled}]"""
+    async def rejected(self, before: int | None = None, limit: int = 50) -> RejectionPage:
+        found = await self._ledger.ask(
+            rejections.latest, limit + 1, before=before, most_bytes=rejections.PREVIEW_BYTES
+        )
+        has_more = len(found) > limit
+        return {"rejections": found[:limit], "next": found[-2]["number"] if has_more else None}
 
-        async def read(ledger: Ledger) -> View:
-            tasks = await census.take(ledger, MOST + 1)
-            return {"workflows": flows.summaries(tasks.versions, tasks.counts)}
-
-        return await self._view(read, {"workflows": []})
-
-    async def workflow(self, name: str, version: int | None = None) -> View:
-        """workflow: None if it is not registered, else {name, version, start,
-        stages: [{name, final, live, succeeded, failed, cancelled}],
-        edges: [{source, activity, when, targets, on_failure, queue}],
-        versions: [{version, current, registered_at, live, succeeded, failed, cancelled}]}
-        """
-
-        async def read(ledger: Ledger) -> View:
-            tasks = await census.take(ledger, MOST + 1)
-            return {"workflow": flows.detail(name, version, tasks.versions, tasks.counts)}
-
-        return await self._view(read, {"workflow": None})
-
-    async def rejected(self, before: int | None = None, limit: int = 50) -> View:
-        """rejections: [{number, rejected_at, id, message_id, position, code, message, size, cut,
-            body or body_base64}], newest first, with long bodies `cut`
-        next: the `before` of the next page, or None
-        """
-
-        async def read(ledger: Ledger) -> View:
-            found = await rejections.latest(
-                ledger, limit + 1, before=before, most_bytes=one_schedule.BODY_IN_A_LIST
-            )
-            has_more = len(found) > limit
-            return {"rejections": found[:limit], "next": found[-2]["number"] if has_more else None}
-
-        return await self._view(read, {"rejections": [], "next": None})
-
-    async def rejection(self, number: int) -> View:
-        """rejection: as in `rejected` but with its whole body, or None"""
-
-        async def read(ledger: Ledger) -> View:
-            found = await rejections.latest(ledger, 1, before=number + 1)
-            return {"rejection": next((it for it in found if it["number"] == number), None)}
-
-        return await self._view(read, {"rejection": None})
-
-    async def _view(self, read: Callable[[Ledger], Awaitable[View]], otherwise: View) -> View:
-        try:
-            view = await self._ledger.ask(read)
-        except Unavailable:
-            view = otherwise
-        return view | {"down": self.down}
+    async def rejection(self, number: int) -> Rejection | None:
+        found = await self._ledger.ask(rejections.latest, 1, before=number + 1)
+        return next((it for it in found if it["number"] == number), None)
 
     async def _snapshot(self, queues: Collection[str] = ()) -> Snapshot:
-        return await gathering.gather(self._ledger, self._broker, self._names, queues)
+        return await collector.collect(self._ledger, self._broker, self._names, queues)
 
     async def _settled(self, snapshot: Snapshot, queues: Collection[str] = ()) -> Snapshot:
         while not snapshot.is_settled:
@@ -234,8 +124,5 @@ class StatusReader:
             snapshot = await self._snapshot(queues)
         return snapshot
 
-    def _cluster(self, snapshot: Snapshot) -> View:
-        return {
-            "namespace": self._names.namespace,
-            "warnings": warnings.of(snapshot),
-        } | snapshot.view()
+    def _view(self, snapshot: Snapshot) -> Cluster:
+        return snapshot.view(self._names.namespace, warnings.of(snapshot))

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from dueline._views.schedules import View
-from dueline._views.workflows import needs, unregistered
-from dueline_services.status.snapshot import MOST, Snapshot
+from dueline._views.cluster import MOST, Problem
+from dueline_services.status.snapshot import Snapshot
 
 _PILE = 1_000
 _MEANWHILE = {
@@ -12,10 +11,10 @@ _MEANWHILE = {
     "RabbitMQ": "No command is taken, and nothing is dispatched until it is back.",
 }
 
-Found = Iterator[tuple[str, str]]
+Problems = Iterator[tuple[str, str]]
 
 
-def of(snapshot: Snapshot) -> list[View]:
+def of(snapshot: Snapshot) -> list[Problem]:
     """The gravest first. What cannot be known while a server is down is not guessed at."""
     found = [*_of_servers(snapshot)]
     if "RabbitMQ" not in snapshot.down:
@@ -24,10 +23,10 @@ def of(snapshot: Snapshot) -> list[View]:
             found += [*_of_nodes(snapshot), *_of_recorders(snapshot)]
         found += _of_runners(snapshot)
     found += _of_workflows(snapshot)
-    return [{"code": code, "message": message} for code, message in found]
+    return [Problem(code, message) for code, message in found]
 
 
-def _of_servers(snapshot: Snapshot) -> Found:
+def _of_servers(snapshot: Snapshot) -> Problems:
     for server, why in snapshot.down.items():
         yield f"{server.lower()}_down", f"{why} {_MEANWHILE[server]}"
     if snapshot.alarm:
@@ -38,10 +37,10 @@ def _of_servers(snapshot: Snapshot) -> Found:
         )
 
 
-def _of_nodes(snapshot: Snapshot) -> Found:
+def _of_nodes(snapshot: Snapshot) -> Problems:
     if snapshot.has_no_node:
         yield "no_node", "No node is running, so nothing will be dispatched. Start `dueline node`."
-    elif snapshot.heard.is_complete:
+    elif snapshot.members.is_complete:
         by_owner: dict[str | None, list[str]] = {}
         for shard, owner in snapshot.unserved.items():
             by_owner.setdefault(owner, []).append(str(shard))
@@ -57,14 +56,14 @@ def _of_nodes(snapshot: Snapshot) -> Found:
                 )
 
 
-def _of_recorders(snapshot: Snapshot) -> Found:
+def _of_recorders(snapshot: Snapshot) -> Problems:
     if snapshot.recorders == 0:
         yield (
             "no_recorder",
             "No recorder is running, so commands and outcomes wait in RabbitMQ. "
             "Start `dueline recorder`.",
         )
-    elif snapshot.heard.is_complete and not snapshot.heard.recorders:
+    elif snapshot.members.is_complete and not snapshot.members.recorders:
         yield "silent_recorder", "A recorder is connected, but has gone silent. Restart it."
     for code, count, what in (
         ("commands_piling_up", snapshot.commands_waiting, "command messages wait in RabbitMQ"),
@@ -79,7 +78,7 @@ def _of_recorders(snapshot: Snapshot) -> Found:
             )
 
 
-def _of_runners(snapshot: Snapshot) -> Found:
+def _of_runners(snapshot: Snapshot) -> Problems:
     for queue in snapshot.queues:
         if queue.messages and not queue.runners:
             yield (
@@ -96,15 +95,14 @@ def _of_runners(snapshot: Snapshot) -> Found:
             )
 
 
-def _of_workflows(snapshot: Snapshot) -> Found:
-    for workflow, tasks in sorted(unregistered(snapshot.tasks).items()):
+def _of_workflows(snapshot: Snapshot) -> Problems:
+    for workflow, tasks in sorted(snapshot.workflows.unregistered().items()):
         yield (
             "unregistered_workflow",
             f"{_about(tasks)} task(s) wait for the workflow `{workflow}`, which no runner has "
             "registered. Start a runner whose app defines it, or cancel them.",
         )
-    needed = needs(snapshot.versions, snapshot.tasks)
-    for (workflow, activity, queue), tasks in sorted(needed.items()):
+    for (workflow, activity, queue), tasks in sorted(snapshot.workflows.needs().items()):
         if snapshot.lacks(activity, queue):
             yield (
                 "missing_activity",

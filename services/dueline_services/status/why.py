@@ -1,115 +1,142 @@
-"""One true sentence on why a schedule is waiting. It does no I/O."""
+"""Works out the one reason why a schedule is waiting. It does no I/O."""
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from dueline._base.durations import SECOND
 from dueline._base.times import format_time
-from dueline._views.schedules import View
-from dueline._views.waiting import WaitFacts
-from dueline_services.status.snapshot import Queue, Snapshot
+from dueline._rules.eligibility import waits_for
+from dueline._views.cluster import Queue
+from dueline._views.reasons import Reason
+from dueline._views.schedules import Detail, Stored
+from dueline_services.status.snapshot import Snapshot
 
 _ERROR_CHARACTERS = 120
 
-Reason = tuple[str, str]
-"""A code, and the words that follow the subject."""
+Cause = tuple[str, str]
+"""A reason's code, and the part of its wording that follows the subject."""
 
 
-def why(schedule: View, rows: Sequence[WaitFacts], snapshot: Snapshot, now_us: int) -> View | None:
+def why(schedule: Detail, rows: Sequence[Stored], snapshot: Snapshot, now_us: int) -> Reason | None:
     """`schedule` is the id's latest use and `rows` are its live rows. None if nothing waits."""
     holder = next((row for row in rows if row.holds_id), None)
     runs = [row for row in rows if not row.holds_id]
-    begun = [run for run in runs if run.due_us <= now_us or run.state == "dispatched"]
+    begun = [run for run in runs if run.due_us <= now_us or run.in_flight]
     if holder and (holder.state == "paused" or not holder.has_runs):
-        return _say("It", _of_run(holder, snapshot, now_us))
-    if holder and schedule["workflow"] and not begun:
-        return _say("It", _of_task(schedule, runs))
-    if holder and schedule["repeat"] and not runs:
-        return _say("Its next tick", _of_timer(holder, snapshot, now_us))
+        return _of_row("It", holder, snapshot, now_us)
+    if holder and holder.kind == "task" and not begun:
+        return _of_task(schedule, runs)
+    if holder and not runs:
+        return _of_row("Its next tick", holder, snapshot, now_us)
     if runs:
         run = (begun or runs)[0]
-        code, words = _of_run(run, snapshot, now_us)
-        if holder and schedule["next_ticks"] and holder.due_us <= now_us and _is_held(schedule):
-            fate = "waits for" if schedule["repeat"]["overlap"] == "wait" else "is held up by"
-            words = f"{fate} the earlier run {run.run_id}, which {words}"
-            return _say(f"Its tick of {_time(holder.due_us)}", ("overlap", words))
-        return _say(f"Its run {run.run_id}", (code, words))
+        overlap = schedule["repeat"]["overlap"] if schedule["repeat"] else "allow"
+        if holder and schedule["next_ticks"] and holder.due_us <= now_us and overlap != "allow":
+            fate = "waits for" if overlap == "wait" else "is held up by"
+            subject = "Its tick of {tick_at} " + fate + " the earlier run {run_id}, which"
+            reason = _of_row(subject, run, snapshot, now_us)
+            return replace(reason, code="overlap", tick_at=_time(holder.due_us))
+        return _of_row("Its run {run_id}", run, snapshot, now_us)
     if schedule["workflow"] and schedule["state"] == "failed":
-        words = f"failed at the stage `{schedule['stage']}`, and waits for a retry or a cancel"
-        return _say("It", ("failed_task", words))
+        wording = "It failed at the stage `{stage}`, and waits for a retry or a cancel."
+        return Reason("failed_task", wording, stage=schedule["stage"])
     return None
 
 
-def _is_held(series: View) -> bool:
-    return bool(series["repeat"]["overlap"] != "allow")
-
-
-def _of_task(task: View, runs: Sequence[WaitFacts]) -> Reason:
+def _of_task(task: Detail, runs: Sequence[Stored]) -> Reason:
     if task["version"] is None:
-        return "unregistered_workflow", (
-            f"waits for the workflow `{task['workflow']}`, which no runner has registered"
-        )
-    signals = " or ".join(f"`{edge['signal']}`" for edge in task["edges"] if edge["signal"])
-    ends = [f"for the signal {signals}"] if signals else []
+        wording = "It waits for the workflow `{workflow}`, which no runner has registered."
+        return Reason("unregistered_workflow", wording, workflow=task["workflow"])
+    signals = [edge["signal"] for edge in task["edges"] if edge["signal"]]
     moving = {edge["activity"] for edge in task["edges"] if edge["due_at"]}
-    if timed := [run for run in runs if run.activity in moving]:
-        first = min(timed, key=lambda run: run.due_us)
-        ends.append(f"until `{first.activity}` is due at {_time(first.due_us)}")
-    words = f"waits at the stage `{task['stage']}` {', or '.join(ends)}".rstrip()
-    return "signal" if signals else "not_due", words
+    timed = min(
+        (it for it in runs if it.activity in moving), key=lambda it: it.due_us, default=None
+    )
+    any_signal = " or ".join(f"`{{signals[{n}]}}`" for n in range(len(signals)))
+    ends = [f" for the signal {any_signal}"] if signals else []
+    if timed:
+        ends.append(" until `{activity}` is due at {due_at}")
+    return Reason(
+        "signal" if signals else "not_due",
+        "It waits at the stage `{stage}`" + ", or".join(ends) + ".",
+        stage=task["stage"],
+        signals=signals,
+        activity=timed.activity if timed else None,
+        due_at=_time(timed.due_us) if timed else None,
+    )
 
 
-def _of_run(run: WaitFacts, snapshot: Snapshot, now_us: int) -> Reason:
-    queue = next((it for it in snapshot.queues if it.name == run.queue), Queue(run.queue or ""))
+def _of_row(subject: str, row: Stored, snapshot: Snapshot, now_us: int) -> Reason:
+    queue = next((it for it in snapshot.queues if it.name == row.queue), Queue(row.queue or ""))
+    code, predicate = _cause(row, queue, snapshot, now_us)
+    ahead_id, ahead_run_id = row.ahead or (None, None)
+    return Reason(
+        code,
+        f"{subject} {predicate}.",
+        run_id=row.run_id,
+        activity=row.activity,
+        attempts=row.attempts,
+        error=(row.error_line or "")[:_ERROR_CHARACTERS].rstrip("."),
+        key=row.key,
+        ahead_id=ahead_id,
+        ahead_run_id=ahead_run_id,
+        queue=queue,
+        shard=snapshot.unserved_shard(row.slot),
+        due_at=_time(row.due_us),
+        wake_at=_time(row.wake_us or now_us),
+    )
+
+
+def _cause(run: Stored, queue: Queue, snapshot: Snapshot, now_us: int) -> Cause:
     if run.state == "paused":
         return "paused", "is paused, and waits to be resumed"
     if run.wake_us is None:
         return _of_sent(queue, snapshot)
     if run.leased and run.wake_us > now_us:
-        return "leased", f"is running, under a lease that its runner holds to {_time(run.wake_us)}"
-    if run.parked == "key" and run.ahead and run.ahead[1] != run.run_id:
-        schedule_id, run_id = run.ahead
-        return "key", f"is behind the run {run_id} of `{schedule_id}`, for the key `{run.key}`"
-    if run.state == "scheduled" and queue.paused:
-        if run.due_us > now_us:
-            return "not_due", (
-                f"is not due until {_time(run.due_us)}, and its queue `{queue.name}` is paused"
-            )
-        return "queue_paused", f"waits for its queue `{queue.name}`, which is paused"
-    is_tried = run.attempts or run.deferrals
-    if run.state == "scheduled" and queue.rate and run.due_us <= now_us:
-        if blocked := _blocked(run, snapshot):
-            return blocked
-        if run.parked == "queue" or not is_tried:
-            return "queue_limited", (
-                f"waits its turn in the queue `{queue.name}`, which is limited to {queue.rate}"
-            )
-    return _of_timer(run, snapshot, now_us)
+        return "leased", "is running, under a lease that its runner holds to {wake_at}"
+    is_due = run.due_us <= now_us
+    # A retry or a deferral waits for its own timer first, and only then for the queue's limit.
+    is_in_line = run.parked == "queue" or not (run.has_started or run.deferrals)
+    obstacle = waits_for(
+        run,
+        is_first_for_key=not run.ahead or run.ahead[1] == run.run_id,
+        queue_is_open=not (queue.paused or (queue.rate and is_due and is_in_line)),
+    )
+    if obstacle is None:
+        return _of_timer(run, run.wake_us, snapshot, now_us)
+    if obstacle == "key":
+        return "key", "is behind the run {ahead_run_id} of `{ahead_id}`, for the key `{key}`"
+    if not is_due:
+        return "not_due", "is not due until {due_at}, and its queue `{queue.name}` is paused"
+    if queue.paused:
+        return "queue_paused", "waits for its queue `{queue.name}`, which is paused"
+    limited = "waits its turn in the queue `{queue.name}`, which is limited to {queue.rate}"
+    return _outage(run, snapshot) or ("queue_limited", limited)
 
 
-def _of_timer(run: WaitFacts, snapshot: Snapshot, now_us: int) -> Reason:
-    wake_us = run.wake_us or now_us
-    if wake_us <= now_us and (blocked := _blocked(run, snapshot)):
-        return blocked
-    at, error = _time(wake_us), _last_line(run.error)
+def _of_timer(run: Stored, wake_us: int, snapshot: Snapshot, now_us: int) -> Cause:
+    if wake_us <= now_us and (outage := _outage(run, snapshot)):
+        return outage
     if wake_us < now_us - SECOND:
-        return "overdue", f"has been due since {at}, and no node has sent it yet"
+        return "overdue", "has been due since {wake_at}, and no node has sent it yet"
     if run.deferrals:
         if run.activity and run.queue and snapshot.lacks(run.activity, run.queue):
             return "unknown_activity", (
-                f"needs the activity `{run.activity}`, which no runner of the queue "
-                f"`{run.queue}` has, and is offered again at {at}"
+                "needs the activity `{activity}`, which no runner of the queue `{queue.name}` "
+                "has, and is offered again at {wake_at}"
             )
-        return "deferred", f"could not be handed over ({error}), and is tried again at {at}"
-    if wake_us <= now_us or (run.state == "dispatched" and not run.interruptions):
+        return "deferred", "could not be handed over ({error}), and is tried again at {wake_at}"
+    if wake_us <= now_us or (run.is_dispatched and not run.interruptions):
         return "sending", "is being sent"
-    if run.state == "dispatched":
-        return "interrupted", f"was interrupted, and is sent again at {at}"
+    if run.is_dispatched:
+        return "interrupted", "was interrupted, and is sent again at {wake_at}"
     if run.attempts:
-        return "retry", f"failed on attempt {run.attempts} ({error}), and is retried at {at}"
-    return "not_due", f"is not due until {at}"
+        return "retry", "failed on attempt {attempts} ({error}), and is retried at {wake_at}"
+    return "not_due", "is not due until {wake_at}"
 
 
-def _blocked(run: WaitFacts, snapshot: Snapshot) -> Reason | None:
+def _outage(run: Stored, snapshot: Snapshot) -> Cause | None:
     """What keeps a node from sending anything."""
     if "RabbitMQ" in snapshot.down:
         return "broker_down", "is due, but RabbitMQ cannot be reached"
@@ -117,38 +144,26 @@ def _blocked(run: WaitFacts, snapshot: Snapshot) -> Reason | None:
         return "broker_alarm", "is due, but RabbitMQ has an alarm and takes no messages"
     if snapshot.has_no_node:
         return "no_node", "is due, but no node is running"
-    if snapshot.layout and snapshot.heard.is_complete:
-        for shard in snapshot.unserved:
-            if run.slot in snapshot.layout.shards[shard].slots:
-                return "no_node", f"is due, but no working node holds its shard, {shard}"
+    if snapshot.unserved_shard(run.slot) is not None:
+        return "no_node", "is due, but no working node holds its shard, {shard}"
     return None
 
 
-def _of_sent(queue: Queue, snapshot: Snapshot) -> Reason:
-    sent = f"was sent to the queue `{queue.name}`"
+def _of_sent(queue: Queue, snapshot: Snapshot) -> Cause:
+    sent = "was sent to the queue `{queue.name}`, "
     if queue.messages is None:
-        return "sent", f"{sent}, and no outcome has been recorded"
+        return "sent", sent + "and no outcome has been recorded"
     if queue.messages and not queue.runners:
-        return "no_runner", f"{sent}, which has no runner"
+        return "no_runner", sent + "which has no runner"
     if snapshot.recorders == 0:
-        return "no_recorder", f"{sent}, and no recorder is running to record its outcome"
+        return "no_recorder", sent + "and no recorder is running to record its outcome"
     if queue.messages:
-        return "queued", f"{sent}, and is running or among the {queue.messages:,} messages there"
+        return "queued", sent + "and is running or among the {queue.messages:,} messages there"
     if not queue.runners:
-        return "lost", (
-            f"{sent}, which is empty and has no runner: if no outcome comes, "
-            "`dueline recover` sends it again"
-        )
-    return "running", f"{sent}, which has no backlog, so a runner should have it now"
-
-
-def _say(subject: str, reason: Reason) -> View:
-    return {"code": reason[0], "message": f"{subject} {reason[1]}."}
+        advice = "if no outcome comes, `dueline recover` sends it again"
+        return "lost", sent + "which is empty and has no runner: " + advice
+    return "running", sent + "which has no backlog, so a runner should have it now"
 
 
 def _time(micros: int) -> str:
     return format_time(micros // SECOND * SECOND)
-
-
-def _last_line(error: str | None) -> str:
-    return (error or "").strip().rpartition("\n")[2][:_ERROR_CHARACTERS].rstrip(".")

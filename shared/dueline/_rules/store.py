@@ -11,7 +11,7 @@ from dueline._protocol.messages import Outcome
 from dueline._rules.changes import Changes
 from dueline._rules.commands.declare import Declared
 from dueline._rules.outcomes import Failure
-from dueline._views.schedules import View
+from dueline._views.schedules import Detail
 
 
 class Store(Protocol):
@@ -33,7 +33,7 @@ class Store(Protocol):
 
     async def last_failed_run(self, series: Schedule) -> Schedule | None: ...
 
-    async def describe(self, schedule_id: str) -> View | None: ...
+    async def describe(self, schedule_id: str) -> Detail | None: ...
 
     async def reserve_serials(self, count: int) -> list[int]: ...
 

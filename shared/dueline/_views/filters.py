@@ -1,4 +1,4 @@
-"""Which schedules someone is looking for."""
+"""The filter of a search."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ STATES: tuple[State, ...] = get_args(State)
 
 @dataclass(frozen=True)
 class Filter:
-    """All that is given must hold. A value that makes no sense raises `WrongCall`.
+    """A row must meet every condition that is given. A senseless value raises `WrongCall`.
 
-    The runs of a series would crowd out the rest, so they match only if `states` are given.
-    Those of a task match only by `activity` or `queue`.
+    Runs would crowd out their schedules. So a series' runs match only if `states` are given, and a
+    task's runs only if `activity` or `queue` is.
     """
 
     id: str | None = None
@@ -33,7 +33,7 @@ class Filter:
     def __post_init__(self) -> None:
         for name in ("id", "prefix", "tag", "activity", "workflow", "stage", "queue"):
             if (value := getattr(self, name)) is not None:
-                check_sought(value, name)
+                check_search_term(value, name)
         for state in self.states:
             if state not in STATES:
                 raise WrongCall(f"The state is {quoted(state)}. {suggestion(state, STATES)}")
@@ -41,11 +41,11 @@ class Filter:
             raise WrongCall("A stage belongs to a workflow. Name the workflow too.")
 
     def among(self, states: Sequence[str]) -> list[str]:
-        """Those of the states that it allows."""
+        """The given states that the filter allows."""
         return [state for state in states if state in (self.states or STATES)]
 
 
-def check_sought(value: str, field: str) -> None:
+def check_search_term(value: str, field: str) -> None:
     try:
         check_name(value, field)
     except Rejected as error:

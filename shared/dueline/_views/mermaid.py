@@ -2,28 +2,27 @@
 
 import re
 
-from dueline._views.workflows import View
+from dueline._views.workflows import Workflow
 
 
-def flowchart(workflow: View) -> str:
-    """`workflow` is what `census.detail` gives."""
+def flowchart(workflow: Workflow) -> str:
     # Numbered, since a stage's own name could be a keyword, such as `end`.
-    nodes = {stage["name"]: f"s{number}" for number, stage in enumerate(workflow["stages"])}
+    nodes = {stage.name: f"s{number}" for number, stage in enumerate(workflow.stages)}
     lines = ["flowchart LR"]
-    for stage in workflow["stages"]:
-        count = stage["succeeded"] if stage["final"] else stage["live"]
-        failed = f", {stage['failed']:,} failed" if stage["failed"] else ""
-        label = _quoted(f"{stage['name']} ({count:,}{failed})")
-        lines.append(nodes[stage["name"]] + (f"([{label}])" if stage["final"] else f"[{label}]"))
-    for edge in workflow["edges"]:
-        source, activity = nodes[edge["source"]], edge["activity"]
-        label = _quoted(activity if edge["when"] == "at once" else f"{activity}, {edge['when']}")
-        lines += (f"{source} -->|{label}| {nodes[target]}" for target in edge["targets"])
-        if not edge["targets"]:
+    for stage in workflow.stages:
+        count = stage.succeeded if stage.final else stage.live
+        failed = f", {stage.failed:,} failed" if stage.failed else ""
+        label = _quoted(f"{stage.name} ({count:,}{failed})")
+        lines.append(nodes[stage.name] + (f"([{label}])" if stage.final else f"[{label}]"))
+    for edge in workflow.edges:
+        source, activity = nodes[edge.source], edge.activity
+        label = _quoted(activity if edge.when == "at once" else f"{activity}, {edge.when}")
+        lines += (f"{source} -->|{label}| {nodes[target]}" for target in edge.targets)
+        if not edge.targets:
             lines.append(f"{source} -.->|{label}| {source}")
-        if edge["on_failure"]:
+        if edge.on_failure:
             label = _quoted(f"{activity} fails")
-            lines.append(f"{source} -.->|{label}| {nodes[edge['on_failure']]}")
+            lines.append(f"{source} -.->|{label}| {nodes[edge.on_failure]}")
     return "\n    ".join(lines)
 
 

@@ -2,18 +2,22 @@
 
 import base64
 from itertools import islice
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import msgspec
+from msgspec.structs import asdict
 
 from dueline._base.durations import format_duration
 from dueline._base.times import LATEST, format_time
-from dueline._model.options import RunOptions, decode_options
+from dueline._model.options import decode_options
 from dueline._model.recurrence import Repeat, Ticks
-from dueline._model.schedule import Schedule
+from dueline._model.retry import Retry
+from dueline._model.schedule import Schedule, State
 from dueline._model.series import decode_series
+from dueline._views.tasks import TaskDetail
 
-View = dict[str, Any]
+FailureRow = tuple[int, int | None, int, str]
+"""The attempt's number, its start, its end and its error."""
 
 _EARLIER_RUNS = 10
 _ERROR_LINE = 200
@@ -21,7 +25,7 @@ _NEXT_TICKS = 5
 
 
 class Stored(Schedule, gc=False):
-    """A live or an ended row, with all that people are shown but its options and payload."""
+    """A live or an ended row, without its options and payload."""
 
     activity: str | None = None
     queue: str | None = None
@@ -29,14 +33,97 @@ class Stored(Schedule, gc=False):
     parked: str | None = None
     ended_us: int | None = None
     place: list[str | None] | None = None  # a task's workflow and stage
+    ahead: list[str] | None = None  # if parked for its key: the first run's id and run id
+
+    @property
+    def error_line(self) -> str | None:
+        return self.error and self.error.strip().rpartition("\n")[2][:_ERROR_LINE]
 
 
-def summary(stored: Stored) -> View:
+class Summary(TypedDict):
+    id: str
+    state: State
+    due_at: str
+    activity: str | None
+    queue: str | None
+    tags: list[str]
+    workflow: str | None
+    stage: str | None
+    key: str | None
+    waits_for: str | None
+    attempts: int
+    created_at: str
+    ended_at: str | None
+    repeat: dict[str, Any] | None  # in the words of the command
+
+
+class Match(Summary):
+    """A row that a search found. The runs of one schedule differ in `run_id`."""
+
+    run_id: str
+    run_of: str | None  # "series" or "task"
+    error: str | None
+
+
+class SearchPage(TypedDict):
+    schedules: list[Match]
+    next: str | None  # the cursor of the next page
+    partial: bool  # time ran out before the page was full
+
+
+class Failure(TypedDict):
+    attempt: int
+    started_at: str | None
+    ended_at: str
+    error: str
+
+
+class Run(TypedDict):
+    id: str
+    activity: str | None
+    due_at: str
+    state: State
+    attempts: int
+    interruptions: int
+    error: str | None
+    started_at: str | None
+    ended_at: str | None
+    next_attempt_at: str | None
+    failures: NotRequired[list[Failure]]
+
+
+class Skip(TypedDict):
+    reason: str
+    first_at: str
+    last_at: str
+    ticks: int | None
+
+
+class Detail(Summary, TaskDetail):
+    payload: msgspec.Raw | None  # exactly as it was sent
+    message: dict[str, Any] | None
+    headers: dict[str, str]
+    retry: dict[str, Any] | None
+    timeout: str | None
+    expires: str | None
+    in_flight: bool
+    runs: list[Run]
+    earlier_runs: list[Run]
+    next_ticks: list[str]
+    skipped: list[Skip]
+
+
+class Body(TypedDict, total=False):
+    body: str
+    body_base64: str  # in its place, if the bytes are not UTF-8
+
+
+def summary(stored: Stored) -> Summary:
     workflow, stage = stored.place or (None, None)
     return {
         "id": stored.id,
         "state": stored.state,
-        "due_at": _time(stored.due_us),
+        "due_at": format_time(stored.due_us),
         "activity": stored.activity,
         "queue": stored.queue,
         "tags": stored.tags or [],
@@ -45,58 +132,64 @@ def summary(stored: Stored) -> View:
         "key": stored.key,
         "waits_for": stored.parked,
         "attempts": stored.attempts,
-        "created_at": _time(stored.created_us),
+        "created_at": format_time(stored.created_us),
         "ended_at": _time(stored.ended_us),
-        "repeat": stored.repeat and _repeat(decode_series(stored.repeat).repeat),
+        "repeat": _repeat(decode_series(stored.repeat).repeat) if stored.repeat else None,
     }
 
 
-def listed(stored: Stored) -> View:
-    """A line of a search, where the runs of one schedule must be told apart."""
-    run_of = {"series_run": "series", "edge": "task"}.get(stored.kind)
-    return summary(stored) | {
-        "run_id": stored.run_id,
-        "run_of": run_of,
-        "error": stored.error and stored.error.strip().rpartition("\n")[2][:_ERROR_LINE],
-    }
+def match(row: Stored) -> Match:
+    run_of = {"series_run": "series", "edge": "task"}.get(row.kind)
+    return {**summary(row), "run_id": row.run_id, "run_of": run_of, "error": row.error_line}
 
 
-def attempt(number: int, started_us: int | None, ended_us: int, error: str) -> View:
-    times = {"started_at": _time(started_us), "ended_at": _time(ended_us)}
-    return {"attempt": number, **times, "error": error}
+def failure(number: int, started_us: int | None, ended_us: int, error: str) -> Failure:
+    started_at, ended_at = _time(started_us), format_time(ended_us)
+    return Failure(attempt=number, started_at=started_at, ended_at=ended_at, error=error)
 
 
 def detail(
     stored: Stored,
     options_text: str,
     payload: bytes,
-    failures: list[tuple[int, int | None, int, str]],
+    failures: list[FailureRow],
     skips: list[tuple[int, int, int | None, str]],
     others: list[Stored],
-) -> View:
-    """`others` are the id's other rows, newest first. The payload stays exactly as it was sent."""
+    task: TaskDetail | None,
+) -> Detail:
+    """`stored` is the id's latest use, and `others` are the id's other rows, newest first."""
     runs = [_run(row) for row in reversed(others) if row.parent == stored.serial]
     if stored.dispatch:
-        runs = [_run(stored) | {"failures": [attempt(*failure) for failure in failures]}]
+        runs = [{**_run(stored), "failures": [failure(*row) for row in failures]}]
     earlier = [row for row in others if row.dispatch and row.parent != stored.serial]
-    return (
-        summary(stored)
-        | _options(decode_options(options_text), payload)
-        | {
-            "in_flight": any(row.in_flight for row in [stored, *others]),
-            "runs": runs,
-            "earlier_runs": [_run(row) for row in earlier[:_EARLIER_RUNS]],
-            "next_ticks": _next_ticks(stored),
-            "skipped": [
-                {"reason": reason, "first_at": _time(first), "last_at": _time(last), "ticks": ticks}
-                for first, last, ticks, reason in skips
-            ],
-        }
-    )
+    options = decode_options(options_text)
+    message = options.message
+    return {
+        **summary(stored),
+        "payload": None if message else msgspec.Raw(payload),
+        "message": {**asdict(message), **body_fields(payload)} if message else None,
+        "headers": options.headers,
+        "retry": _retry(options.retry) if options.retry else None,
+        "timeout": _span(options.timeout_us),
+        "expires": _span(options.expires_us),
+        "in_flight": any(row.in_flight for row in [stored, *others]),
+        "runs": runs,
+        "earlier_runs": [_run(row) for row in earlier[:_EARLIER_RUNS]],
+        "next_ticks": _next_ticks(stored),
+        "skipped": [
+            Skip(reason=reason, first_at=format_time(first), last_at=format_time(last), ticks=ticks)
+            for first, last, ticks, reason in skips
+        ],
+        **(task or TaskDetail()),
+    }
 
 
-def _repeat(repeat: Repeat) -> View:
-    """In the words of the command."""
+def _retry(retry: Retry) -> dict[str, Any]:
+    backoff, max_backoff = _span(retry.backoff_us), _span(retry.max_backoff_us)
+    return {"attempts": retry.attempts, "backoff": backoff, "max_backoff": max_backoff}
+
+
+def _repeat(repeat: Repeat) -> dict[str, Any]:
     steps = [
         f"{n} {unit}{'s' * (n > 1)}"
         for n, unit in ((repeat.months, "month"), (repeat.days, "day"))
@@ -132,35 +225,18 @@ def _next_ticks(stored: Stored) -> list[str]:
     return [format_time(tick) for tick in islice(ticks, count)]
 
 
-def body_fields(body: bytes) -> View:
+def body_fields(body: bytes) -> Body:
     try:
         return {"body": body.decode()}
     except UnicodeDecodeError:
         return {"body_base64": base64.b64encode(body).decode()}
 
 
-def _options(options: RunOptions, payload: bytes) -> View:
-    message, retry = options.message, options.retry
-    return {
-        "payload": None if message else msgspec.Raw(payload),
-        "message": message and msgspec.structs.asdict(message) | body_fields(payload),
-        "headers": options.headers,
-        "retry": retry
-        and {
-            "attempts": retry.attempts,
-            "backoff": _span(retry.backoff_us),
-            "max_backoff": _span(retry.max_backoff_us),
-        },
-        "timeout": _span(options.timeout_us),
-        "expires": _span(options.expires_us),
-    }
-
-
-def _run(stored: Stored) -> View:
+def _run(stored: Stored) -> Run:
     return {
         "id": stored.run_id,
         "activity": stored.activity,
-        "due_at": _time(stored.due_us),
+        "due_at": format_time(stored.due_us),
         "state": stored.state,
         "attempts": stored.attempts,
         "interruptions": stored.interruptions,

@@ -1,4 +1,4 @@
-"""How many runs ended, and how late they began. For charts, so a crash may lose a moment of it."""
+"""How many runs ended, and how late they began. Only charts use it, so a crash may lose some."""
 
 import bisect
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from itertools import accumulate
 from dueline._base.durations import MILLISECOND
 from dueline._model.schedule import Schedule
 
-# The ledger stores counts by these, so they can never change. A last count is for all above.
+# The ledger stores a count for each bound, so they can never change. One more counts later runs.
 LATE_BOUNDS_US = tuple(
     ms * MILLISECOND
     for ms in (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 60_000, 600_000)
@@ -35,7 +35,7 @@ class Tally:
             self.late[bisect.bisect_left(LATE_BOUNDS_US, late_us)] += 1
 
     def late_us(self, share: float) -> int | None:
-        """The bound that this share of the runs kept, or the highest if they kept none."""
+        """The lowest bound within which this share of the runs began, or else the highest bound."""
         totals = list(accumulate(self.late))
         if not totals[-1]:
             return None

@@ -1,6 +1,6 @@
 """A task as people see it."""
 
-from typing import Any
+from typing import TypedDict
 
 import msgspec
 
@@ -8,10 +8,46 @@ from dueline._base.times import format_time
 from dueline._model.graph import Graph
 from dueline._model.task import Step, Task
 
-View = dict[str, Any]
+# Written as a call, because `from` is a keyword.
+Move = TypedDict(
+    "Move",
+    {
+        "at": str,
+        "from": str | None,
+        "to": str,
+        "cause": str,
+        "activity": str | None,
+        "signal": str | None,
+        "run_id": str | None,
+    },
+)
 
 
-def task_detail(task: Task, graph: Graph | None, steps: list[Step]) -> View:
+class NextEdge(TypedDict):
+    activity: str
+    when: str
+    signal: str | None
+    targets: list[str]
+    due_at: str | None
+
+
+class WaitingSignal(TypedDict):
+    name: str
+    stage: str | None
+    payload: msgspec.Raw
+
+
+class TaskDetail(TypedDict, total=False):
+    """The fields that only a task has."""
+
+    version: int | None  # None until its workflow is registered
+    entered_at: str
+    edges: list[NextEdge]
+    signals: list[WaitingSignal]
+    history: list[Move]
+
+
+def task_detail(task: Task, graph: Graph | None, steps: list[Step]) -> TaskDetail:
     edges = graph.leaving(task.stage) if graph and task.stage else {}
     return {
         "version": task.version or None,

@@ -1,15 +1,15 @@
 """Workflows as people see them: their versions, and how many tasks are at each stage."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from dueline._base.times import format_time
 from dueline._model.graph import Graph
 from dueline._model.schedule import LIVE_STATES
 from dueline._model.task import UNREGISTERED
-
-View = dict[str, Any]
 
 
 class Version(NamedTuple):
@@ -19,7 +19,7 @@ class Version(NamedTuple):
     graph: Graph
 
 
-class Count(NamedTuple):
+class TaskCount(NamedTuple):
     workflow: str
     version: int
     stage: str | None
@@ -27,84 +27,113 @@ class Count(NamedTuple):
     tasks: int
 
 
-def summaries(versions: Sequence[Version], counts: Sequence[Count]) -> list[View]:
-    """One for each workflow, among them those that only tasks have named so far."""
-    names = {*(it.graph.name for it in versions), *(it.workflow for it in counts)}
-    current = {it.graph.name: it.number for it in versions if it.is_current}
-    return [
-        {"name": name, "version": current.get(name)}
-        | _by_state(it for it in counts if it.workflow == name)
-        for name in sorted(names)
-    ]
+class Totals(Struct, kw_only=True):
+    """Numbers of tasks."""
+
+    live: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
 
 
-def detail(
-    name: str, number: int | None, versions: Sequence[Version], counts: Sequence[Count]
-) -> View | None:
-    """One version and its tasks; by default the current graph, with the tasks of all versions."""
-    own = [it for it in versions if it.graph.name == name]
-    wanted = [it for it in own if it.number == number or (number is None and it.is_current)]
-    shown = (wanted or (own if number is None else []))[-1:]
-    counts = [it for it in counts if it.workflow == name and number in (None, it.version)]
-    if not shown:
-        return None
-    graph = shown[0].graph
-    stages = dict.fromkeys([*graph.stages, *(it.stage for it in counts if it.stage)])
-    return {
-        "name": name,
-        "version": shown[0].number,
-        "start": graph.start,
-        "stages": [
-            {"name": stage, "final": stage in graph.stages and not graph.leaving(stage)}
-            | _by_state(it for it in counts if it.stage == stage)
-            for stage in stages
-        ],
-        "edges": [
-            {
-                "source": stage,
-                "activity": edge.activity,
-                "when": edge.when,
-                "targets": list(edge.targets),
-                "on_failure": edge.on_failure,
-                "queue": edge.queue,
-            }
+class WorkflowSummary(Totals):
+    name: str
+    version: int | None  # None if it is not registered
+
+
+class Stage(Totals):
+    name: str
+    final: bool
+
+
+class VersionSummary(Totals):
+    version: int
+    current: bool
+    registered_at: str
+
+
+class Edge(Struct):
+    source: str
+    activity: str
+    when: str
+    signal: str | None
+    targets: tuple[str, ...]
+    on_failure: str | None
+    queue: str
+
+
+class Workflow(Struct):
+    name: str
+    version: int
+    start: str
+    stages: list[Stage]
+    edges: list[Edge]
+    versions: list[VersionSummary]
+
+
+class Catalog(NamedTuple):
+    """Every version of every workflow, and where the tasks are."""
+
+    versions: Sequence[Version] = ()
+    counts: Sequence[TaskCount] = ()
+
+    def summaries(self) -> list[WorkflowSummary]:
+        """This includes the workflows that tasks name, but that no runner has registered."""
+        names = {*(it.graph.name for it in self.versions), *(it.workflow for it in self.counts)}
+        current = {it.graph.name: it.number for it in self.versions if it.is_current}
+        return [
+            WorkflowSummary(name, current.get(name), **_totals(self.counts, workflow=name))
+            for name in sorted(names)
+        ]
+
+    def workflow(self, name: str, number: int | None = None) -> Workflow | None:
+        """One version and its tasks. By default, the current graph with every version's tasks."""
+        own = [it for it in self.versions if it.graph.name == name and number in (None, it.number)]
+        if not own:
+            return None
+        shown = next((it for it in own if it.is_current), own[-1])
+        graph = shown.graph
+        counts = [it for it in self.counts if it.workflow == name and number in (None, it.version)]
+        stages = [
+            Stage(it, it in graph.stages and not graph.leaving(it), **_totals(counts, stage=it))
+            for it in dict.fromkeys([*graph.stages, *(it.stage for it in counts if it.stage)])
+        ]
+        edges = [
+            Edge(stage, it.activity, it.when, it.on, it.targets, it.on_failure, it.queue)
             for stage in graph.stages
-            for edge in graph.leaving(stage).values()
-        ],
-        "versions": [
-            {"version": it.number, "current": it.is_current}
-            | {"registered_at": format_time(it.registered_us)}
-            | _by_state(count for count in counts if count.version == it.number)
-            for it in own
-            if number in (None, it.number)
-        ],
-    }
+            for it in graph.leaving(stage).values()
+        ]
+        versions = [
+            VersionSummary(version, current, format_time(at_us), **_totals(counts, version=version))
+            for version, current, at_us, _ in own
+        ]
+        return Workflow(name, shown.number, graph.start, stages, edges, versions)
+
+    def unregistered(self) -> Counter[str]:
+        """How many live tasks wait for each workflow to be registered."""
+        waiting: Counter[str] = Counter()
+        for it in self.counts:
+            if it.version == UNREGISTERED and it.state in LIVE_STATES:
+                waiting[it.workflow] += it.tasks
+        return waiting
+
+    def needs(self) -> Counter[tuple[str, str, str]]:
+        """How many live tasks may yet need each activity, by workflow, activity and queue."""
+        graphs = {(it.graph.name, it.number): it.graph for it in self.versions}
+        needed: Counter[tuple[str, str, str]] = Counter()
+        for it in self.counts:
+            if it.stage and it.state in LIVE_STATES:
+                graph = graphs[it.workflow, it.version]
+                ahead = (e for at in graph.reach([it.stage]) for e in graph.leaving(at).values())
+                for activity, queue in {(edge.activity, edge.queue) for edge in ahead}:
+                    needed[it.workflow, activity, queue] += it.tasks
+        return needed
 
 
-def unregistered(counts: Iterable[Count]) -> Counter[str]:
-    """Live tasks that wait for their workflow, by its name."""
-    waiting: Counter[str] = Counter()
+def _totals(counts: Iterable[TaskCount], **wanted: object) -> Counter[str]:
+    """The fields of `Totals`, from the counts that have the wanted values."""
+    totals: Counter[str] = Counter()
     for it in counts:
-        if it.version == UNREGISTERED and it.state in LIVE_STATES:
-            waiting[it.workflow] += it.tasks
-    return waiting
-
-
-def needs(versions: Sequence[Version], counts: Iterable[Count]) -> dict[tuple[str, str, str], int]:
-    """How many live tasks may yet need each activity: by workflow, activity and queue."""
-    graphs = {(it.graph.name, it.number): it.graph for it in versions}
-    needed: dict[tuple[str, str, str], int] = defaultdict(int)
-    for it in counts:
-        if it.stage and it.state in LIVE_STATES:
-            graph = graphs[it.workflow, it.version]
-            ahead = (e for stage in graph.reach([it.stage]) for e in graph.leaving(stage).values())
-            for activity, queue in {(edge.activity, edge.queue) for edge in ahead}:
-                needed[it.workflow, activity, queue] += it.tasks
-    return needed
-
-
-def _by_state(counts: Iterable[Count]) -> dict[str, int]:
-    totals = dict.fromkeys(("live", "succeeded", "failed", "cancelled"), 0)
-    for it in counts:
-        totals["live" if it.state in LIVE_STATES else it.state] += it.tasks
+        if wanted.items() <= it._asdict().items():
+            totals["live" if it.state in LIVE_STATES else it.state] += it.tasks
     return totals

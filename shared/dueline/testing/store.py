@@ -62,23 +62,22 @@ class MemoryStore:
             series.id, lambda row: row.parent == series.serial and row.state == "failed"
         )
 
-    async def describe(self, schedule_id: str) -> schedules.View | None:
+    async def describe(self, schedule_id: str) -> schedules.Detail | None:
         rows = [row for _, row in sorted(self._tables.by_id[schedule_id].items(), reverse=True)]
         latest = next((row for row in rows if not row.schedule.parent), None)
         if latest is None:
             return None
-        view = schedules.detail(
+        task = latest.task
+        graph = self._graphs.get((task.workflow, task.version)) if task else None
+        return schedules.detail(
             self.stored(latest),
             encode_options(latest.command.options),
             latest.command.payload,
             latest.failures,
             [(it.first_us, it.last_us, it.ticks, it.reason) for it in latest.skips.values()],
             [self.stored(row) for row in rows if row is not latest],
+            task_detail(task, graph, latest.steps) if task else None,
         )
-        if task := latest.task:
-            graph = self._graphs.get((task.workflow, task.version))
-            view |= task_detail(task, graph, latest.steps)
-        return view
 
     async def reserve_serials(self, count: int) -> list[int]:
         return list(itertools.islice(self.serials, count))

@@ -29,10 +29,10 @@ _CONDITIONS = {
 class Section:
     name: str
     table: str
-    ranges: tuple[str, ...]  # of the index; several are merged
+    ranges: tuple[str, ...]  # conditions that the index serves; their rows are merged
     key: tuple[str, ...]
     backwards: bool = False
-    holds: str = "true"  # of the rows in those ranges, the ones that are not another section's
+    holds: str = "true"  # leaves out the rows in those ranges that belong to another section
     is_sorted: bool = True  # by its index
 
 
@@ -55,13 +55,18 @@ def tables(wanted: Filter) -> list[str]:
     return [table for table, states in both.items() if wanted.among(states)]
 
 
-def few(wanted: Filter, table: str, most: int) -> list[tuple[Section, str]]:
-    """Shortcuts that must be sorted, each with the query for its rows: it pays if those are few."""
+def by_due(wanted: Filter) -> Section:
+    """All live matches as one section, which costs a scan of the table."""
+    return Section("by_due", "schedules", (matching(wanted),), _BY_DUE, is_sorted=False)
+
+
+def shortcuts(wanted: Filter, table: str, most: int) -> list[tuple[Section, str]]:
+    """Sections that pay if their rows are few enough to sort, each with a query for those rows."""
     key, backwards = (_BY_DUE, False) if table == "schedules" else (_BY_END, True)
     found = []
     if wanted.tag:
         tagged = _CONDITIONS["tag"]
-        # A tag's index is read whole, whatever the limit. A sample spares that for a common tag.
+        # A tag's index is read whole, whatever the limit. So a sample rules out a common tag first.
         sample = f"select count(*) from {{ns}}.{table} tablesample system (0.1) where {tagged}"
         rows = f"""
             select from generate_series(0, {most}) where ({sample}) > {most // 200}

@@ -1,14 +1,17 @@
 """The schedules that an action on a whole filter may touch."""
 
-from typing import NamedTuple
+from typing import Any
+
+import sqlalchemy as sa
 
 from dueline._ledger.connection import Ledger
 from dueline._ledger.read import sections
 from dueline._ledger.statements import array
+from dueline._ledger.tables import history, schedules
 from dueline._views.filters import Filter
 
 _ROWS_A_STEP = 10_000
-# A command names an id's latest use, so a row that is not that is left alone.
+# A command acts on an id's latest use, so the earlier uses must be left alone.
 _IS_LATEST = """it.parent is null
     and not exists (select from {ns}.schedules s
                     where s.id = it.id and s.parent is null and s.serial > it.serial offset 0)
@@ -35,18 +38,10 @@ _RUN_TO_RETRY = """case when kind = 'task' then (
 ) else run_id end"""
 
 
-class Target(NamedTuple):
-    id: str
-    run_id: str | None  # for a retry
-
-
 async def newest(ledger: Ledger) -> int:
     """The highest serial so far."""
-    [(serial,)] = await ledger.fetch(
-        "select greatest(0, (select max(serial) from {ns}.schedules),"
-        " (select max(serial) from {ns}.history))"
-    )
-    return int(serial)
+    each = (sa.select(sa.func.max(it.c.serial)).scalar_subquery() for it in (schedules, history))
+    return int(await ledger.fetch_value(sa.select(sa.func.greatest(0, *each))))
 
 
 async def next_serials(
@@ -54,7 +49,7 @@ async def next_serials(
 ) -> tuple[list[int], int]:
     """The matches among the next serials, and the last one looked at.
 
-    No action changes a serial, so a walk meets each row once, even one that it moves or ends.
+    No action changes a serial, so each row is met once, even if the action moves or ends it.
     """
     tables = sections.tables(wanted)
     ends = ", ".join(
@@ -78,8 +73,10 @@ async def next_serials(
     return serials, last
 
 
-async def among(ledger: Ledger, wanted: Filter, op: str, serials: list[int]) -> list[Target]:
-    """Those that still match, and that the op suits."""
+async def commands(
+    ledger: Ledger, wanted: Filter, op: str, serials: list[int]
+) -> list[dict[str, Any]]:
+    """A command for each of these rows that still matches, and that the op suits."""
     run_id = _RUN_TO_RETRY if op == "retry" else "null"
     both = " union all ".join(
         f"""select serial, id, {run_id} as run_id from (
@@ -92,4 +89,4 @@ async def among(ledger: Ledger, wanted: Filter, op: str, serials: list[int]) -> 
         serials=array(serials),
         **sections.parameters(wanted),
     )
-    return [Target(*row) for row in rows]
+    return [{"op": op, "id": id} | ({"run_id": run} if run else {}) for id, run in rows]

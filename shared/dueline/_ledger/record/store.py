@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from dueline._commands import ControlQueue, Declare
 from dueline._ledger.dispatch import parking, queues
-from dueline._ledger.read import reading
+from dueline._ledger.read.schedules import describe
 from dueline._ledger.record import declarations, locking, schedules, tasks
 from dueline._ledger.record.recording import Recording
 from dueline._model.graph import Graph
@@ -16,7 +16,7 @@ from dueline._rules.changes import Changes
 from dueline._rules.commands.declare import Declared
 from dueline._rules.eligibility import waits_for
 from dueline._rules.outcomes import Failure
-from dueline._views.schedules import View
+from dueline._views.schedules import Detail
 
 _LONGEST_SILENCE_S = 0.05
 # To keep memory bounded. A timer that a node should have dropped costs only an empty claim.
@@ -69,8 +69,8 @@ class LedgerStore:
     async def last_failed_run(self, series: Schedule) -> Schedule | None:
         return await locking.last_failed_run(self._ledger, series)
 
-    async def describe(self, schedule_id: str) -> View | None:
-        return await reading.describe(self._ledger, schedule_id)
+    async def describe(self, schedule_id: str) -> Detail | None:
+        return await describe(self._ledger, schedule_id)
 
     async def reserve_serials(self, count: int) -> list[int]:
         self._spoke_at = time.monotonic()

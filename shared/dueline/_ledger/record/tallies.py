@@ -22,9 +22,3 @@ async def add(ledger: Ledger, tally: Tally) -> None:
     }
     text, values = with_values(new.on_conflict_do_update(index_elements=["minute_us"], set_=sums))
     await ledger.fetch(f"set local synchronous_commit = off; {text}", **values)
-
-
-async def since(ledger: Ledger, since_us: int) -> dict[int, Tally]:
-    """By the start of each minute in which a run ended."""
-    found = await ledger.fetch(sa.select(tallies).where(tallies.c.minute_us >= since_us))
-    return {row[0]: Tally(*row[1:]) for row in found}

@@ -1,30 +1,22 @@
-"""The workflows that the ledger knows, and how many tasks stand where."""
+"""Reads the registered workflows, and counts the tasks at each stage."""
 
-from dataclasses import dataclass
+import sqlalchemy as sa
 
 from dueline._ledger.connection import Ledger
+from dueline._ledger.tables import workflows
 from dueline._model.graph import decode_graph
-from dueline._views.workflows import Count, Version
-
-
-@dataclass
-class Census:
-    versions: list[Version]
-    counts: list[Count]
+from dueline._views.workflows import Catalog, TaskCount, Version
 
 
 async def versions(ledger: Ledger) -> list[Version]:
-    rows = await ledger.fetch(
-        """
-        select version, is_current, registered_us, graph from {ns}.workflows
-        where name >= '' order by name, version
-        """
-    )
+    it = workflows.c
+    query = sa.select(it.version, it.is_current, it.registered_us, it.graph)
+    rows = await ledger.fetch(query.order_by(it.name, it.version))
     return [Version(n, current, at_us, decode_graph(graph)) for n, current, at_us, graph in rows]
 
 
-async def take(ledger: Ledger, most: int | None = None) -> Census:
-    """No count goes above `most`, which then bounds the cost however many tasks there are."""
+async def catalog(ledger: Ledger, most: int | None = None) -> Catalog:
+    """Each count stops at `most`, which bounds the cost however many tasks there are."""
     # Each group is found by one step along the index, not by reading the one before it.
     counts = await ledger.fetch(
         """
@@ -47,4 +39,4 @@ async def take(ledger: Ledger, most: int | None = None) -> Census:
         most=most,
     )
     # Read last, so that every version that was counted is among them.
-    return Census(await versions(ledger), [Count(*row) for row in counts])
+    return Catalog(await versions(ledger), [TaskCount(*row) for row in counts])

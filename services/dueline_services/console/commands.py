@@ -1,28 +1,24 @@
-"""What a button asks for, as a command; and its answer, as a sentence. No I/O."""
+"""Turns a button's form into a command, and the command's answer into a notice. No I/O."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import msgspec
 
 from dueline import Receipt
-from dueline.errors import DuelineError, WrongCall
+from dueline.errors import WrongCall
 
 ScheduleOp = Literal["cancel", "retry", "pause", "resume", "trigger", "reschedule"]
 Op = ScheduleOp | Literal["signal", "pause_queue", "resume_queue", "limit_queue"]
 
-_ABOUT_THE_LIST = re.compile(
-    r"^Command 0: | `receipts` has.*| Commands 0 to 0 .*| Nothing was sent.$"
-)
 DID_NOTHING = {
     "too_late": "its run is already out, or has ended",
     "not_found": "there is nothing of that id that this applies to",
 }
 
 
-def command(op: str, form: Mapping[str, str]) -> dict[str, Any]:
-    """All of the command but what it is aimed at. The client checks the values."""
+def from_form(op: str, form: Mapping[str, str]) -> dict[str, Any]:
+    """The command without its id or queue. The client checks the values."""
     match op:
         case "reschedule":
             when = {name: form[name].strip() for name in ("at", "delay") if name in form}
@@ -36,18 +32,13 @@ def command(op: str, form: Mapping[str, str]) -> dict[str, Any]:
     return {"op": op}
 
 
-def sentence(op: str, receipt: Receipt, subject: str) -> str:
+def notice(op: str, receipt: Receipt, subject: str) -> str:
     if op == "cancel" and receipt.outcome == "too_late" and receipt.in_flight:
         return f"Too late to stop `{subject}`: its run is out. It will not be tried again."
     if reason := DID_NOTHING.get(receipt.outcome):
         return f"Nothing was done to `{subject}`: {reason}."
     note = " A run is still out, and will finish." if op == "cancel" and receipt.in_flight else ""
     return f"{receipt.outcome.replace('_', ' ').capitalize()}: `{subject}`.{note}"
-
-
-def complaint(error: DuelineError) -> str:
-    """Without what `schedule_many` adds for a programmer with a long list."""
-    return _ABOUT_THE_LIST.sub("", str(error))
 
 
 def _json(text: str | None) -> msgspec.Raw | None:

@@ -1,15 +1,18 @@
-"""Searches whose cost is bounded: they read in short steps, and stop when their time is up."""
+"""Finds the rows that match a filter. A search reads in steps, so that it can stop on time."""
 
 import base64
+import math
 import time
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 
 from dueline._ledger.connection import Ledger, Refused
-from dueline._ledger.read import sections
+from dueline._ledger.read import ONE_INSTANT, schedules, sections
 from dueline._ledger.read.sections import Section
+from dueline._views.cluster import Count
 from dueline._views.filters import Filter
+from dueline._views.schedules import Match, SearchPage
 from dueline.errors import WrongCall
 
 Key = list[int | str]
@@ -22,38 +25,60 @@ _ALONG_THE_INDEX = "set local enable_sort = off; set local enable_bitmapscan = o
 _TEXT_KEYS = ("id", "key", "queue", "coalesce(queue, '')")
 
 
-@dataclass
-class Found:
-    serials: list[int] = field(default_factory=list)
-    rest: Place | None = None  # None once everything has been looked at
+class Found(NamedTuple):
+    serials: list[int]
+    rest: Place | None  # None once everything has been looked at
+
+
+async def page(
+    ledger: Ledger, wanted: Filter, most: int, seconds: float, after: Place | None
+) -> SearchPage:
+    serials, rest = await find(ledger, wanted, most, seconds, after)
+    is_full = len(serials) == most
+    if is_full and not (await find(ledger, wanted, 1, 0, rest)).rest:
+        rest = None
+    matches = await schedules.matches(ledger, serials)
+    return SearchPage(schedules=matches, next=to_cursor(rest), partial=bool(rest) and not is_full)
+
+
+async def first(ledger: Ledger, wanted: Filter, most: int) -> list[Match]:
+    """However long it takes: live rows, the soonest first, and then the latest ended ones."""
+    async with ledger.transaction(ONE_INSTANT):
+        found = await find(ledger, wanted, most, math.inf)
+        return await schedules.matches(ledger, found.serials)
 
 
 async def find(
     ledger: Ledger, wanted: Filter, most: int, seconds: float, after: Place | None = None
 ) -> Found:
-    """Up to `most` matches; fewer, with a `rest`, if the time runs out."""
-    found, deadline = Found(), time.monotonic() + seconds
+    """Up to `most` matches. If the time runs out there are fewer, with a `rest`.
+
+    No index holds all live rows by due time, so only a search with no time limit gives that order.
+    """
+    found: list[int] = []
+    deadline = time.monotonic() + seconds
     for table in sections.tables(wanted):
-        for section in await _plan(ledger, wanted, table, after):
+        may_sort = table == "schedules" and seconds == math.inf
+        plan = [sections.by_due(wanted)] if may_sort else await _plan(ledger, wanted, table, after)
+        for section in plan:
             key: Key | None = []
             if after:
                 if section.name != after[0]:
                     continue
                 key, after = _checked(after[1], section), None
             while key is not None:
-                left = most - len(found.serials)
+                left = most - len(found)
                 serials, key = await _step(ledger, wanted, section, key, left)
-                found.serials += serials
+                found += serials
                 if key and (len(serials) == left or time.monotonic() > deadline):
-                    found.rest = section.name, key
-                    return found
+                    return Found(found, (section.name, key))
     if after:
         raise _bad_cursor()
-    return found
+    return Found(found, None)
 
 
-async def count_state(ledger: Ledger, state: str, most: int) -> tuple[int, bool]:
-    """How many, and whether there may be more. It reads no more than `most` rows of a section."""
+async def count_state(ledger: Ledger, state: str, most: int) -> Count:
+    """Counts the rows in one state, and reads no more than `most` rows of each section."""
     wanted, count, more = Filter(states=[state]), 0, False
     [table] = sections.tables(wanted)
     for section in sections.sections(wanted, table):
@@ -69,21 +94,20 @@ async def count_state(ledger: Ledger, state: str, most: int) -> tuple[int, bool]
         )
         count, more = count + hits, more or seen > most
         if count > most:
-            return most, True
-    return count, more
+            return Count(count=most, more=True)
+    return Count(count=count, more=more)
 
 
 async def _plan(ledger: Ledger, wanted: Filter, table: str, after: Place | None) -> list[Section]:
-    """A search that goes on keeps the order in which it began."""
+    """The sections to read. A later page uses the same sections as the first page did."""
     if not (wanted.id or wanted.prefix):
-        for section, rows in sections.few(wanted, table, _MOST_SORTED):
+        for section, rows in sections.shortcuts(wanted, table, _MOST_SORTED):
             if after:
                 if after[0] == section.name:
                     return [section]
                 continue
-            [(count,)] = await ledger.fetch(
-                f"select count(*) from ({rows}) few", **sections.parameters(wanted)
-            )
+            counting = f"select count(*) from ({rows}) few"
+            count = await ledger.fetch_value(counting, **sections.parameters(wanted))
             if count <= _MOST_SORTED:
                 return [section] if count else []
     return sections.sections(wanted, table)
@@ -117,7 +141,8 @@ async def _step(
                    (select json_build_array({", ".join(names)}) from kept
                     where n = %(rows)s or nth = %(most)s)
             """,
-            rows=_ROWS_A_STEP,
+            # Each step sorts such a section anew, so one step must be enough.
+            rows=_ROWS_A_STEP if section.is_sorted else max(_ROWS_A_STEP, most),
             most=most,
             **dict(zip(names, after, strict=False)),
             **sections.parameters(wanted),

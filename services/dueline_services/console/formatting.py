@@ -1,4 +1,4 @@
-"""Values as people read them. No I/O."""
+"""Writes numbers, times and messages for the pages. No I/O."""
 
 import re
 from datetime import datetime
@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 import msgspec
 from markupsafe import Markup
 
-from dueline._views.schedules import View
-from dueline_services.status.snapshot import MOST
+from dueline._views.cluster import MOST, Count
+from dueline._views.reasons import Reason
 
 _URL_PASSWORD = re.compile(
     r"""(://[^\s:/"'\[]*:)(?:
@@ -23,8 +23,6 @@ _NAMED_PASSWORD = re.compile(
     (?:(\\?["'])(?:\\.|[^\\\n])*?(?:\2|\\?$) | [^\s&"']+)""",
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
-_TIME = re.compile(r"(?<= )\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
-_AHEAD = re.compile(r"is behind the run \w+ of `(.*)`, for the key `", re.DOTALL)
 _UNITS = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 _AS_PLANNED = ("not_due", "sending", "running", "leased", "signal")
 _MOST_CHARACTERS = 20_000
@@ -45,11 +43,11 @@ def number(value: int | None) -> str:
 
 
 def capped(value: int | None) -> str:
-    """Of something that the reader stops counting."""
+    """A number whose counting stopped above `MOST`."""
     return f"{MOST:,}+" if (value or 0) > MOST else number(value)
 
 
-def count(bounded: View) -> str:
+def count(bounded: Count) -> str:
     return f"{bounded['count']:,}{'+' * bounded['more']}"
 
 
@@ -85,18 +83,14 @@ def clock(time: str) -> str:
     return time[:19].replace("T", " ")
 
 
-def plain_times(sentence: str, now: datetime) -> str:
-    def plainly(time: re.Match[str]) -> str:
-        try:
-            return f"{clock(time[0])} ({relative(time[0], now)})"
-        except ValueError:  # somebody's own text, which only looks like one
-            return time[0]
-
-    return _TIME.sub(plainly, sentence)
+def sentence(reason: Reason, now: datetime) -> Markup:
+    facts = reason.facts(lambda time: f"{clock(time)} ({relative(time, now)})")
+    masked = {name: without_passwords(it) for name, it in facts.items() if isinstance(it, str)}
+    return message(reason.wording).format(**facts | masked | {"error": message(reason.error)})
 
 
-def prose(text: str) -> Markup:
-    """A message, with what it has in backticks set as code."""
+def message(text: str) -> Markup:
+    """Sets the parts in backticks as code."""
     parts = without_passwords(text).split("`")
     return Markup().join(
         Markup("<code>{}</code>").format(part) if place % 2 else part
@@ -123,16 +117,5 @@ def headline(error: str) -> str:
     return next((it for it in lines[starts[-1] + 1 :] if not it.startswith(" ")), lines[-1])[:300]
 
 
-def signals(workflow: View) -> list[str]:
-    whens = (edge["when"] for edge in workflow["edges"])
-    return sorted({when.removeprefix("on ") for when in whens if when.startswith("on ")})
-
-
-def id_ahead(why: View) -> str | None:
-    """The schedule that holds the key which this one waits for."""
-    match = _AHEAD.search(why["message"]) if why["code"] == "key" else None
-    return match[1] if match else None
-
-
-def tone_of(why: str) -> str:
-    return "info" if why in _AS_PLANNED else "warn"
+def tone_of(reason: Reason) -> str:
+    return "info" if reason.code in _AS_PLANNED else "warn"

@@ -34,18 +34,11 @@ class Search:
         return {name: value for name, value in asdict(self).items() if value}
 
     def filter(self) -> Filter:
-        return Filter(
-            id=self.id or None,
-            prefix=self.prefix or None,
-            tag=self.tag or None,
-            activity=self.activity or None,
-            queue=self.queue or None,
-            workflow=self.workflow or None,
-            stage=self.stage or None,
-            states=self.state.split(",") if self.state else (),
-            due_from_us=_time(self.due_from, "due_from"),
-            due_until_us=_time(self.due_until, "due_until"),
-        )
+        given = self.given
+        states = given.pop("state").split(",") if self.state else ()
+        due_from_us = _time(given.pop("due_from", ""), "due_from")
+        due_until_us = _time(given.pop("due_until", ""), "due_until")
+        return Filter(**given, states=states, due_from_us=due_from_us, due_until_us=due_until_us)
 
 
 def _time(text: str, field: str) -> int | None:
@@ -63,4 +56,4 @@ async def _checked(request: Request, search: Annotated[Search, Depends()]) -> Se
     return search
 
 
-Sought = Annotated[Search, Depends(_checked)]
+SearchQuery = Annotated[Search, Depends(_checked)]

@@ -2,21 +2,29 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from dueline._base.settings import Settings
 from dueline._ledger import Ledger, schema
 from dueline.errors import DuelineError, SetupError, Unavailable, WrongCall
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _CONNECTIONS = 4
 _WHILE_DOWN_S = 0.2
 
 
-class LedgerLink:
+async def unless_down(answer: Awaitable[T]) -> T | None:
+    try:
+        return await answer
+    except Unavailable:
+        return None
+
+
+class LedgerPool:
     def __init__(self, settings: Settings, application: str, patience_s: float) -> None:
-        self.problem: DuelineError | None = None  # with the last question
+        self.problem: DuelineError | None = None  # why the last question got no answer
         self._url, self._names = settings.database_url, settings.names
         self._application = application
         self._patience_s = patience_s
@@ -24,7 +32,12 @@ class LedgerLink:
         self._turns = asyncio.Semaphore(_CONNECTIONS)
         self._reconnecting: asyncio.Task[None] | None = None
 
-    async def ask(self, question: Callable[[Ledger], Awaitable[T]]) -> T:
+    async def ask(
+        self,
+        question: Callable[Concatenate[Ledger, P], Awaitable[T]],
+        *args: P.args,
+        **options: P.kwargs,
+    ) -> T:
         """Raise `Unavailable` if there is no answer. The question may be asked twice."""
         if self.problem:
             await self._await_return()
@@ -33,7 +46,7 @@ class LedgerLink:
                 raise Unavailable(str(self.problem))
             try:
                 async with asyncio.timeout(self._patience_s):
-                    return await self._ask(question)
+                    return await self._ask(lambda ledger: question(ledger, *args, **options))
             except TimeoutError:
                 problem: DuelineError = Unavailable(
                     f"PostgreSQL did not answer in {self._patience_s:g} s."
@@ -73,7 +86,7 @@ class LedgerLink:
         return await schema.open_checked(self._url, self._names, self._application)
 
     async def _await_return(self) -> None:
-        """One attempt serves all callers, and goes on after they have stopped waiting for it."""
+        """All callers share one attempt to reconnect, which goes on after they stop waiting."""
         if not self._reconnecting or self._reconnecting.done():
             self._reconnecting = asyncio.create_task(self._reconnect())
         await asyncio.wait([self._reconnecting], timeout=_WHILE_DOWN_S)

@@ -1,22 +1,43 @@
-"""Figures for an overview. Each reads a bounded number of rows, however many there are."""
+"""Figures about the whole ledger. All but `counts` read a bounded number of rows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import sqlalchemy as sa
+
+from dueline._ledger import tables
 from dueline._ledger.connection import Ledger
 from dueline._ledger.read.sections import PUT_OFF, SENT, TIMERS
-from dueline._ledger.statements import array, as_json
+from dueline._ledger.statements import array, as_json, sql
+from dueline._views.filters import STATES
+from dueline._views.tallies import Tally
 
 MOST_QUEUES = 100
 _SAMPLE = 2_000
 
 
 class Waits(NamedTuple):
-    """Since when the oldest runs of a queue have been due."""
+    """Since when a queue's oldest sent run and oldest parked run have been due."""
 
-    sent_us: int | None = None
-    parked_us: int | None = None
-    parked: int = 0
+    sent_us: int | None
+    parked_us: int | None
+    parked: int
+
+
+async def counts(ledger: Ledger) -> dict[str, int]:
+    """The exact number of schedules in each state. A task counts once, without its runs."""
+    by_state = (
+        sa.select(it.state, sa.func.count()).where(it.kind != "edge").group_by(it.state)
+        for it in (tables.schedules.c, tables.history.c)
+    )
+    found = await ledger.fetch(f"set local enable_seqscan = on; {sql(sa.union_all(*by_state))}")
+    return dict.fromkeys(STATES, 0) | dict(found)
+
+
+async def tallies_since(ledger: Ledger, since_us: int) -> dict[int, Tally]:
+    """By the start of each minute in which a run ended."""
+    query = sa.select(tables.tallies).where(tables.tallies.c.minute_us >= since_us)
+    return {row[0]: Tally(*row[1:]) for row in await ledger.fetch(query)}
 
 
 async def falling_due(ledger: Ledger, edges_us: Sequence[int], most: int) -> list[int]:
@@ -42,7 +63,7 @@ async def falling_due(ledger: Ledger, edges_us: Sequence[int], most: int) -> lis
 
 
 async def queue_names(ledger: Ledger) -> list[str]:
-    """The queues of the runs that are out, and of those that come next."""
+    """The queues of the runs that have been sent, and of the runs that are due next."""
     rows = await ledger.fetch(
         f"""
         set local enable_bitmapscan = off;
@@ -62,7 +83,7 @@ async def queue_names(ledger: Ledger) -> list[str]:
 
 
 async def waits(ledger: Ledger, queues: Sequence[str], most: int) -> dict[str, Waits]:
-    """A run that is sent again has not waited since it was due, so it counts from its last try."""
+    """By queue. A retry counts as waiting from the end of its last attempt."""
     rows = await ledger.fetch(
         f"""
         set local enable_bitmapscan = off;
@@ -102,8 +123,5 @@ async def deferred(ledger: Ledger) -> list[tuple[str, str]]:
 
 
 async def outbox(ledger: Ledger, most: int) -> int:
-    [(count,)] = await ledger.fetch(
-        "select count(*) from (select from {ns}.outbox order by number limit %(most)s) waiting",
-        most=most,
-    )
-    return int(count)
+    waiting = sa.select(tables.outbox.c.number).order_by("number").limit(most).subquery()
+    return int(await ledger.fetch_value(sa.select(sa.func.count()).select_from(waiting)))

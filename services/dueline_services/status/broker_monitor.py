@@ -12,14 +12,14 @@ from dueline._broker.channel import QueueDepth
 from dueline._protocol.messages import GOSSIP, RUNNER_BEAT, RollCall, Unreadable
 from dueline.errors import DuelineError, SetupError, Unavailable
 from dueline_services.lifecycle import race, wait_for
-from dueline_services.status.members import Heard, Members
+from dueline_services.status.members import LiveMembers, Members
 
 _PROBE_EVERY_S = 1
 _RECONNECT_S = 0.5
 _NO_QUEUE = QueueDepth(0, 0)
 
 
-class BrokerLink:
+class BrokerMonitor:
     def __init__(self, settings: Settings, application: str, patience_s: float) -> None:
         self.problem: DuelineError | None = None
         self._urls, self._names = settings.amqp_urls, settings.names
@@ -35,11 +35,11 @@ class BrokerLink:
     def in_alarm(self) -> bool:
         return bool(self._listening and self._probing and self._probing.blocked)
 
-    def heard(self) -> Heard:
-        """Nobody can be heard in an alarm, and then silence means nothing."""
+    def live_members(self) -> LiveMembers:
+        """During a broker's alarm no heartbeat arrives, so that time does not count as silence."""
         if self.in_alarm:
             self._members.since = time.monotonic()
-        return self._members.heard(time.monotonic()) if self._listening else Heard()
+        return self._members.live(time.monotonic()) if self._listening else LiveMembers()
 
     async def depths(self, queues: Sequence[str]) -> list[QueueDepth]:
         """Raise `Unavailable` if there is no answer."""
@@ -65,7 +65,7 @@ class BrokerLink:
             await asyncio.sleep(_RECONNECT_S)
 
     async def _session(self) -> None:
-        # Two, because in an alarm the broker stops reading a connection that publishes.
+        # Two connections, because in an alarm the broker stops reading a connection that publishes.
         async with await self._connect() as listening, await self._connect() as probing:
             names = self._names
             if not await topology.exchange_exists(listening, names.heartbeats):
@@ -83,7 +83,7 @@ class BrokerLink:
             await race(channel.watch(), self._probe(probing))
 
     async def _probe(self, connection: Connection) -> NoReturn:
-        """The broker tells of an alarm only to those who publish."""
+        """The broker reports an alarm only to connections that publish."""
         body = GOSSIP.encode(RollCall())
         message = Message(self._names.heartbeats, "", body, mandatory=False, persistent=False)
         publisher = await connection.publisher()
@@ -92,7 +92,7 @@ class BrokerLink:
             await publisher.publish(message)
             if not connection.is_open:
                 raise Unavailable("Lost the connection to RabbitMQ.")
-            if time.monotonic() - began > _PROBE_EVERY_S:  # the others were held up too
+            if time.monotonic() - began > _PROBE_EVERY_S:  # the roles' heartbeats were held up too
                 self._members.since = time.monotonic()
             await asyncio.sleep(_PROBE_EVERY_S)
 

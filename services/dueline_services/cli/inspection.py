@@ -1,0 +1,200 @@
+"""The commands that read the ledger: `show`, `list` and `rejected`."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from dueline._base.settings import Settings
+from dueline._base.text import check_name, quoted, suggestion
+from dueline._views.filters import STATES, Filter
+from dueline._views.rejections import Rejection
+from dueline._views.schedules import Detail, Match
+from dueline._views.tasks import Move
+from dueline.errors import DuelineError, Unavailable, WrongCall
+from dueline_services.cli.options import Json, Limit, ServerFlags
+from dueline_services.cli.output import plain, plain_lines, print_json, print_table, shorten
+
+if TYPE_CHECKING:
+    from dueline._ledger import Ledger
+    from dueline_services.status.lookup import Lookup
+
+T = TypeVar("T")
+
+_RUNS_SHOWN = 20
+
+
+def ask(settings: Settings, question: "Callable[[Ledger], Awaitable[T]]") -> T:
+    from dueline._ledger import schema
+
+    async def connected() -> T:
+        url = settings.database_url
+        async with await schema.open_checked(url, settings.names, "dueline command") as ledger:
+            return await question(ledger)
+
+    return asyncio.run(connected())
+
+
+def show(
+    id: Annotated[str, typer.Argument(metavar="ID")], settings: ServerFlags, json: Json = False
+) -> None:
+    """Show one schedule, with its runs and their errors, and why it is waiting."""
+    check_name(id, "ID")
+    found = ask(settings, lambda ledger: _look_up(ledger, settings, id))
+    if found.schedule is None:
+        raise DuelineError(_not_found(id, found.rejections))
+    if json:
+        print_json(found.schedule)
+        return
+    if found.why:
+        print(f"{plain(found.why.message)}\n")
+    print_schedule(found.schedule)
+
+
+async def _look_up(ledger: "Ledger", settings: Settings, schedule_id: str) -> "Lookup":
+    """RabbitMQ is asked only about a schedule that is due, and only if its URL is set."""
+    from dueline_services.status import collector, lookup
+    from dueline_services.status.reader import StatusReader
+
+    found = await lookup.read(ledger, schedule_id)
+    found.explain(await collector.read_ledger(ledger, found.queues))
+    if found.is_due:
+        with contextlib.suppress(WrongCall, Unavailable):
+            async with StatusReader(settings, "dueline command") as reader:
+                fuller = await reader.schedule(schedule_id, settle=True)
+            return fuller if fuller.schedule else found
+    return found
+
+
+def _not_found(schedule_id: str, rejections: list[Rejection]) -> str:
+    if rejections:
+        last = rejections[0]
+        advice = f"A command for it was rejected at {last['rejected_at']}: {plain(last['message'])}"
+    else:
+        advice = (
+            "If it was sent, look in `dueline rejected`, and in `dueline status` for commands "
+            "that wait."
+        )
+    return f"The schedule {quoted(schedule_id)} is not found. {advice}"
+
+
+def print_schedule(view: Detail) -> None:
+    hidden = {"runs", "earlier_runs", "skipped", "history", "edges", "attempts", "in_flight"}
+    print_table(
+        None,
+        [
+            (name.replace("_", " "), shorten(plain(_in_words(name, value)), 2_000))
+            for name, value in view.items()
+            if name not in hidden and value not in (None, [], {})
+        ],
+    )
+    if runs := view["runs"][: -_RUNS_SHOWN - 1 : -1] + view["earlier_runs"]:
+        columns = ("due_at", "state", "attempts", "started_at", "next_attempt_at")
+        _print_part(
+            ("run", *(name.replace("_", " ") for name in columns)),
+            [(run["id"], *map(run.get, columns)) for run in runs],
+        )
+    if moves := view.get("history"):
+        _print_part(
+            ("moved at", "from", "to", "by"),
+            [(it["at"], it["from"], it["to"], _cause(it)) for it in moves[-_RUNS_SHOWN:]],
+        )
+        edges = [] if view["ended_at"] else view["edges"]
+        _print_part(
+            ("next", "when", "due at", "to"),
+            [(it["activity"], it["when"], it["due_at"], ", ".join(it["targets"])) for it in edges],
+        )
+    _print_part(
+        ("skipped for", "from", "to", "ticks"),
+        [
+            (skip["reason"], skip["first_at"], skip["last_at"], skip["ticks"] or "many")
+            for skip in reversed(view["skipped"])
+        ],
+    )
+    if errors := [run["error"] for run in view["runs"] if run["error"]]:
+        print(f"\n{plain_lines(errors[-1])}")
+
+
+def _print_part(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        print()
+        print_table(headings, rows)
+
+
+def _cause(step: Move) -> str:
+    if step["cause"] == "failure":
+        return f"{step['activity']}, which failed"
+    return f"{step['activity']}, on {step['signal']}" if step["signal"] else step["activity"] or ""
+
+
+def _in_words(name: str, value: Any) -> object:
+    if name == "repeat":
+        return ", ".join(f"{key.replace('_', ' ')} {each}" for key, each in value.items())
+    return ", ".join(value) if name in ("next_ticks", "tags") else value
+
+
+def list_(
+    settings: ServerFlags,
+    state: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    tag: Annotated[str | None, typer.Option(help="Only those that carry it.")] = None,
+    activity: Annotated[str | None, typer.Option(help="Only those that run it.")] = None,
+    limit: Limit = 100,
+    json: Json = False,
+) -> None:
+    """List schedules: the live ones, soonest first, and then those that have ended."""
+    from dueline._ledger.read import search
+
+    for name in set(state or ()) - set(STATES):
+        raise WrongCall(f"--state is {quoted(name)}. {suggestion(name, STATES)}")
+    for flag, given in (("--tag", tag), ("--activity", activity)):
+        if given is not None:
+            check_name(given, flag)
+    wanted = Filter(states=state or (), tag=tag, activity=activity)
+    found = ask(settings, lambda ledger: search.first(ledger, wanted, limit + 1))
+    _print_list(found, _match_cells, limit, json, "No schedules.")
+
+
+def _match_cells(it: Match) -> dict[str, object]:
+    task = it["workflow"] and f"({it['workflow']}, at {it['stage'] or 'no stage yet'})"
+    return {
+        "id": it["id"],
+        "state": it["state"],
+        "due at": it["due_at"],
+        "activity": it["activity"] or task or "(a message)",
+        "repeats": it["repeat"] and (it["repeat"].get("cron") or it["repeat"]["every"]),
+        "attempts": it["attempts"],
+        "tags": ", ".join(it["tags"]),
+    }
+
+
+def rejected(settings: ServerFlags, limit: Limit = 100, json: Json = False) -> None:
+    """List rejected commands, newest first. --json has their bytes in full."""
+    from dueline._ledger.read import rejections
+
+    found = ask(settings, lambda ledger: rejections.latest(ledger, limit + 1))
+    _print_list(found, _rejection_cells, limit, json, "No rejected commands.")
+
+
+def _rejection_cells(it: Rejection) -> dict[str, object]:
+    body = shorten(" ".join(it.get("body", "(bytes)").split()), 100)
+    return {
+        "rejected at": it["rejected_at"],
+        "code": it["code"],
+        "why": it["message"],
+        "command": body,
+    }
+
+
+def _print_list(
+    found: list[T], cells: Callable[[T], dict[str, object]], limit: int, json: bool, if_empty: str
+) -> None:
+    if json:
+        print_json(found[:limit])
+    elif found:
+        print_table(list(cells(found[0])), [list(cells(it).values()) for it in found[:limit]])
+    else:
+        print(if_empty)
+    if len(found) > limit:
+        typer.echo(f"There are more than these {limit}: raise --limit.", err=True)

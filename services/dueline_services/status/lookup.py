@@ -1,0 +1,61 @@
+"""Looks up all that is shown about one id."""
+
+from dataclasses import dataclass, field
+
+from dueline._ledger import Ledger
+from dueline._ledger.dispatch import claims
+from dueline._ledger.read import rejections, schedules, workflows
+from dueline._views.reasons import Reason
+from dueline._views.rejections import Rejection
+from dueline._views.schedules import Detail, Stored
+from dueline._views.workflows import Catalog, Workflow
+from dueline_services.status.snapshot import Snapshot
+from dueline_services.status.why import why
+
+_REJECTIONS = 10
+
+
+@dataclass
+class Lookup:
+    schedule: Detail | None = None
+    live_rows: list[Stored] = field(default_factory=list)  # the oldest first
+    now_us: int = 0
+    graph: Workflow | None = None  # a task's own version, without counts
+    rejections: list[Rejection] = field(default_factory=list)  # if the id is not found
+    why: Reason | None = None
+
+    @property
+    def queues(self) -> set[str]:
+        return {row.queue for row in self.live_rows if row.queue}
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the cluster's state may be the reason why the schedule waits."""
+        return any(
+            row.state != "paused" and row.due_us <= self.now_us and (row.wake_us or row.queue)
+            for row in self.live_rows
+        )
+
+    def explain(self, snapshot: Snapshot) -> None:
+        self.why = (
+            why(self.schedule, self.live_rows, snapshot, self.now_us) if self.schedule else None
+        )
+
+
+async def read(ledger: Ledger, schedule_id: str) -> Lookup:
+    schedule, rows = await schedules.describe_with_rows(ledger, schedule_id)
+    if schedule is None:
+        rejected = await rejections.latest(
+            ledger, _REJECTIONS, schedule_id=schedule_id, most_bytes=rejections.PREVIEW_BYTES
+        )
+        return Lookup(rejections=rejected)
+    runs = {run["id"]: run for run in [*schedule["runs"], *schedule["earlier_runs"]]}
+    failures = await schedules.last_failures(ledger, [row for row in rows if row.run_id in runs])
+    for run_id, run in runs.items():
+        run.setdefault("failures", failures.get(run_id, []))
+    live_rows = sorted((row for row in rows if row.live), key=lambda row: row.serial)
+    found = Lookup(schedule, live_rows, await claims.clock(ledger))
+    if schedule["workflow"] and schedule["version"]:
+        catalog = Catalog(await workflows.versions(ledger))
+        found.graph = catalog.workflow(schedule["workflow"], schedule["version"])
+    return found

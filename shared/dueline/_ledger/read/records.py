@@ -1,0 +1,35 @@
+"""Reads rows into any record that extends `Schedule`, as `record(*row)`."""
+
+import sqlalchemy as sa
+
+from dueline._ledger import rows
+from dueline._ledger.dispatch.eligibility import first_for
+from dueline._ledger.statements import sql
+from dueline._model.schedule import Schedule
+
+_OF_TASK = (
+    "case when it.kind = 'task' then (select {} from {{ns}}.tasks t where t.serial = it.serial) end"
+)
+DERIVED = {
+    "late_us": "0",
+    "place": _OF_TASK.format("array[workflow, nullif(stage, '')]"),
+    "task": _OF_TASK.format("task"),
+    "graph": _OF_TASK.format(
+        "(select graph from {ns}.workflows where name = t.workflow and version = t.version)"
+    ),
+    "ahead": f"""case when it.parked = 'key' then (
+        select array[id, run_id] from {{ns}}.schedules where serial = {first_for("it.key")}) end""",
+}
+"""The fields that are not columns of the row `it`."""
+
+
+def select(record: type[Schedule], table: sa.Table, *more: str) -> str:
+    """The record's fields, and then the columns `more`, from `table` under the name `it`."""
+    it = table.alias("it")
+    derived = DERIVED if "parked" in it.c else DERIVED | {"ahead": "null::text[]"}
+    columns = (
+        sa.literal_column(derived[name]).label(name) if name in derived else column
+        for name in (*record.__struct_fields__, *more)
+        for column in rows.columns(it, [name])
+    )
+    return sql(sa.select(*columns))

@@ -1,0 +1,97 @@
+"""Reads schedules for people: one in full, or several in brief."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+
+from dueline._ledger.connection import Ledger
+from dueline._ledger.read import records
+from dueline._ledger.statements import array
+from dueline._ledger.tables import history, schedules
+from dueline._model.graph import decode_graph
+from dueline._model.task import Step, decode_task
+from dueline._views.schedules import Detail, Failure, Match, Stored, detail, failure, match
+from dueline._views.tasks import task_detail
+
+_EARLIER_USES = 10
+_FAILURES_OF_A_RUN = 20
+_FAILURES_OF_ALL_RUNS = 200
+_RUNS = 100
+_SKIPS = 50
+_STEPS = 1_000
+
+_LAST_FAILURES = f"""array(
+    select json_build_array(attempt, started_us, ended_us, error) from {{ns}}.failures
+    where serial = it.serial order by attempt desc limit {_FAILURES_OF_A_RUN})"""
+_LIVE, _ENDED = (records.select(Stored, it, "options", "payload") for it in (schedules, history))
+# One statement, so that a schedule cannot move between reads.
+_BY_ID = f"""
+    with found as (
+        ({_LIVE} where id = %(id)s
+         order by parent is null desc, state = 'dispatched' desc, serial limit {_RUNS})
+        union all
+        ({_ENDED} where id = %(id)s and coalesce(parent, 0) = 0
+         order by serial desc limit {_EARLIER_USES + 1})
+        union all
+        ({_ENDED} where id = %(id)s and coalesce(parent, 0) > 0
+         order by coalesce(parent, 0) desc, serial desc limit {_RUNS})
+    ), marked as (
+        select *, serial = (select max(serial) from found where parent is null) as latest from found
+    )
+    select {", ".join(Stored.__struct_fields__)},
+           case when latest then options end, case when latest then payload end,
+           case when latest then {_LAST_FAILURES} end,
+           case when latest then array(
+               select json_build_array(first_us, last_us, ticks, reason) from {{ns}}.skips
+               where series = it.serial order by first_us desc limit {_SKIPS}) end,
+           case when latest and kind = 'task' then array[
+               {records.DERIVED["task"]}, {records.DERIVED["graph"]}, array_to_json(array(
+                   select steps from {{ns}}.steps where serial = it.serial
+                   order by number desc limit {_STEPS}))::text] end
+    from marked it order by latest desc, serial desc
+"""
+_BY_SERIAL = " union all ".join(
+    f"{records.select(Stored, table)} where serial = any(%(serials)s::bigint[])"
+    for table in (schedules, history)
+)
+
+
+async def describe(ledger: Ledger, schedule_id: str) -> Detail | None:
+    """The latest use of an id."""
+    view, _ = await describe_with_rows(ledger, schedule_id)
+    return view
+
+
+async def describe_with_rows(ledger: Ledger, id: str) -> tuple[Detail | None, list[Stored]]:
+    found = await ledger.fetch(_BY_ID, id=id)
+    if not found:
+        return None, []
+    rows = [Stored(*row[:-5]) for row in found]
+    options, payload, failures, skips, of_task = found[0][-5:]
+    task = None
+    if of_task:
+        state, graph, steps = of_task
+        moves = msgspec.json.decode(steps, type=list[Step])[::-1]
+        task = task_detail(decode_task(state), graph and decode_graph(graph), moves)
+    return detail(rows[0], options, payload, failures[::-1], skips[::-1], rows[1:], task), rows
+
+
+async def last_failures(ledger: Ledger, runs: Sequence[Stored]) -> dict[str, list[Failure]]:
+    """By run id, each run's in the order of its attempts. If there are many, the newest runs'."""
+    run_ids = {run.serial: run.run_id for run in runs}
+    rows = await ledger.fetch(
+        f"""select serial, unnest({_LAST_FAILURES}) from unnest(%(serials)s::bigint[]) it (serial)
+            limit {_FAILURES_OF_ALL_RUNS}""",
+        serials=array(sorted(run_ids, reverse=True)),
+    )
+    found: dict[str, list[Failure]] = defaultdict(list)
+    for serial, row in reversed(rows):
+        found[run_ids[serial]].append(failure(*row))
+    return found
+
+
+async def matches(ledger: Ledger, serials: Sequence[int]) -> list[Match]:
+    """In the order given."""
+    found = {row[0]: Stored(*row) for row in await ledger.fetch(_BY_SERIAL, serials=array(serials))}
+    return [match(found[serial]) for serial in serials if serial in found]

@@ -1,0 +1,102 @@
+"""The cluster as people see it: in `dueline status`, and in the console's overview."""
+
+from typing import TypedDict
+
+from msgspec import Struct
+
+from dueline._protocol.messages import RunnerBeat
+
+MOST = 10_000
+"""Counting in the ledger stops above this, so a higher number means "more than this"."""
+
+
+class Problem(Struct):
+    code: str
+    message: str
+
+
+class Node(Struct):
+    id: str
+    host: str
+    pid: int
+    state: str
+    shards: list[int]
+    last_dispatch_at: str | None
+
+
+class Shard(Struct):
+    shard: int
+    owner: str | None
+    slots: int
+    retired: bool
+    unserved: bool
+
+
+class Runner(RunnerBeat, array_like=False):
+    """A runner's heartbeat, with its fields named in JSON."""
+
+
+class Recorder(Struct):
+    id: str
+    busy: bool
+
+
+class Queue(Struct):
+    """A field is None if the server that knows it did not answer."""
+
+    name: str
+    messages: int | None = None
+    runners: int | None = None
+    paused: bool | None = None
+    rate: str | None = None
+    parked: int | None = None
+    delay_s: float | None = None  # how long the oldest waiting run has been due
+
+
+class Cluster(TypedDict):
+    namespace: str
+    warnings: list[Problem]  # the gravest first
+    down: dict[str, str]  # the reason, by "PostgreSQL" or "RabbitMQ"
+    nodes: list[Node]
+    shards: list[Shard]
+    runners: list[Runner]
+    recorders: int | None  # how many are connected
+    recorder_list: list[Recorder]
+    queues: list[Queue]
+    commands_waiting: int | None
+    outcomes_waiting: int | None
+    outbox: int | None
+
+
+class Status(Cluster):
+    counts: dict[str, int] | None  # by state
+
+
+class Count(TypedDict):
+    count: int
+    more: bool  # counting stopped early
+
+
+class Minute(Struct):
+    at: str
+    succeeded: int
+    failed: int
+    missed: int
+    late_p50_ms: int | None  # upper bounds, and None if no run ended
+    late_p99_ms: int | None
+
+
+Bucket = TypedDict("Bucket", {"from": str, "until": str, "count": int, "more": bool})
+"""The runs that fall due in a stretch of time."""
+
+
+class Figures(TypedDict):
+    now: str | None
+    counts: dict[str, Count] | None  # by state
+    minutes: list[Minute]  # the oldest first
+    next_hour: list[Bucket]
+    next_day: list[Bucket]
+
+
+class Overview(Figures, Cluster):
+    pass
