@@ -44,7 +44,16 @@ def test_clients_and_runners_need_no_ledger(imports, part):
     assert not imports.chain_exists(part, "dueline._ledger", as_packages=True)
 
 
-@pytest.mark.parametrize("layer", ["_rules", "_commands", "_views", "_protocol", "_model"])
-def test_rules_are_told_the_time_and_given_their_chance(imports, layer):
-    needed = imports.find_upstream_modules(f"dueline.{layer}", as_package=True)
-    assert not needed & {"asyncio", "os", "random", "time"}
+@pytest.mark.parametrize(
+    "part",
+    [
+        *(f"dueline._{layer}" for layer in ("rules", "commands", "views", "protocol", "model")),
+        *(f"dueline_services.node.{name}" for name in ("pacer", "clock", "due_queue", "peers")),
+        *(f"dueline_services.status.{name}" for name in ("snapshot", "members", "warnings", "why")),
+        "dueline_services.alerts.digest",
+        "dueline_services.recorder.unacked",
+    ],
+)
+def test_rules_do_no_io_and_are_told_the_time(imports, part):
+    needed = imports.find_upstream_modules(part, as_package=True)
+    assert not needed & {"asyncio", "os", "random", "time", "pika", "psycopg"}

@@ -3,7 +3,7 @@
 import math
 
 from dueline._base import limits
-from dueline._ledger.dispatch.claims import Claim
+from dueline._protocol.claim import Claim
 from dueline_services.node.open_claims import OpenClaims
 from dueline_services.node.pacer import Pacer
 

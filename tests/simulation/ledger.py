@@ -10,8 +10,9 @@ from dataclasses import replace
 
 from dueline._base.durations import SECOND
 from dueline._ledger import Conflict
-from dueline._ledger.dispatch.claims import MAX_AHEAD_US, Claim, Claimed
+from dueline._ledger.dispatch.claims import MAX_AHEAD_US, Claimed
 from dueline._model.shards import MOST_SHARDS, Layout, Shard, spread
+from dueline._protocol.claim import Claim
 from dueline._protocol.messages import timer_of
 from dueline.errors import DuelineError
 

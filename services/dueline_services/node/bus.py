@@ -69,9 +69,7 @@ class BrokerBus:
     def gossip(self, message: Heartbeat | RollCall) -> None:
         if self._publisher.unconfirmed < _MOST_UNCONFIRMED:  # else the broker is not reading
             body = GOSSIP.encode(message)
-            self._publisher.publish(
-                Message(self._names.heartbeats, "", body, mandatory=False, persistent=False)
-            )
+            self._publisher.publish(Message.broadcast(self._names.heartbeats, body))
 
     async def follow(self, shards: Collection[int]) -> None:
         for shard in set(shards) - self._followed:

@@ -6,8 +6,9 @@ from typing import NoReturn
 
 from dueline._base import limits
 from dueline._base.durations import SECOND
-from dueline._ledger.dispatch.claims import Claim, DueSeries
+from dueline._ledger.dispatch.claims import DueSeries
 from dueline._ledger.dispatch.ticks import Advance
+from dueline._protocol.claim import Claim
 from dueline._protocol.messages import Timer
 from dueline_services.lifecycle import race, wait_for
 from dueline_services.monitoring import metrics

@@ -15,8 +15,8 @@ from dueline._broker import (
     connect,
 )
 from dueline._commands.typed_headers import encode_fields
-from dueline._ledger.dispatch.claims import Claim
 from dueline._model.options import Envelope
+from dueline._protocol.claim import Claim
 from dueline.errors import Unavailable
 
 _MOST_CHANNELS = 200

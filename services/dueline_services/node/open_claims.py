@@ -6,7 +6,7 @@ from collections.abc import Collection
 from operator import attrgetter
 
 from dueline._base import limits
-from dueline._ledger.dispatch.claims import Claim
+from dueline._protocol.claim import Claim
 from dueline_services.node.pacer import Pacer
 
 # Bounds on memory. At any of these three, the node stops claiming.

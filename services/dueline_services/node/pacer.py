@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from dueline._base import limits
 from dueline._base.durations import MILLISECOND, SECOND
-from dueline._ledger.dispatch.claims import Claim
+from dueline._protocol.claim import Claim
 
 # A claim is made when the first timer is this near, so that its commit adds nothing to lateness.
 _CLAIM_LEAD_US = 25 * MILLISECOND

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
 
-from dueline._ledger.dispatch.claims import Claim, Claimed
+from dueline._ledger.dispatch.claims import Claimed
 from dueline._ledger.dispatch.parking import Parked
 from dueline._ledger.dispatch.ticks import Advance, Ticked
 from dueline._model.shards import Layout
+from dueline._protocol.claim import Claim
 from dueline._protocol.messages import Heartbeat, RollCall, Timer
 
 Done = Callable[[list[Claim]], None]

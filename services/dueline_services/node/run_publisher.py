@@ -16,10 +16,10 @@ from dueline._broker import (
     topology,
 )
 from dueline._broker.publisher import Confirm
-from dueline._ledger.dispatch.claims import Claim
-from dueline._model.options import Envelope, decode_options
+from dueline._model.options import Envelope
 from dueline._model.retry import resolve
-from dueline._protocol.messages import PACK, Kind, Outcome, Pack, Ticket, Work
+from dueline._protocol.claim import Claim
+from dueline._protocol.messages import PACK, Kind, Outcome, Pack, Work
 from dueline_services.lifecycle import BackgroundTasks
 from dueline_services.node.message_publisher import MessagePublisher, message_for
 from dueline_services.node.pacer import Pacer
@@ -58,7 +58,7 @@ class RunPublisher:
     async def send(self, claims: list[Claim], now_us: int, done: Done) -> None:
         waiting: Waiting = defaultdict(deque)
         for claim in claims:
-            work = _work(claim)
+            work = claim.work()
             if claim.leased:
                 # Through the outcomes queue, behind any renewal that is waiting there.
                 self._report([claim], [Outcome(work.ticket, Kind.LAPSED)], done)
@@ -113,7 +113,7 @@ class RunPublisher:
         elif isinstance(problem, Nacked | Unroutable):
             why = f"The queue `{queue}` did not take the run. {problem}"
             self._report(
-                claims, [Outcome(_ticket(c), Kind.DEFERRED, error=why) for c in claims], done
+                claims, [Outcome(c.ticket(), Kind.DEFERRED, error=why) for c in claims], done
             )
         else:
             raise problem
@@ -128,22 +128,3 @@ class RunPublisher:
 
     def _report(self, claims: list[Claim], outcomes: list[Outcome], done: Done) -> None:
         self._reporter.report(outcomes, then=functools.partial(done, claims))
-
-
-def _ticket(claim: Claim) -> Ticket:
-    awaited = claim.has_turn or claim.kind == "edge"
-    return Ticket(claim.serial, claim.run_id, claim.dispatch, awaited)
-
-
-def _work(claim: Claim) -> Work:
-    return Work(
-        _ticket(claim),
-        claim.id,
-        claim.due_us,
-        claim.attempts + 1,
-        claim.attempts_forgiven,
-        claim.interruptions,
-        claim.tags or [],
-        decode_options(claim.options),
-        claim.payload,
-    )

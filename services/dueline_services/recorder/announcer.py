@@ -70,9 +70,7 @@ class Announcer:
     async def _tell_nodes_to_reload(self, revision: int) -> None:
         self.reload_revision = max(self.reload_revision, revision)
         body = GOSSIP.encode(RollCall(revision))
-        problem = await self._publisher.publish(
-            Message(self._names.heartbeats, "", body, mandatory=False, persistent=False)
-        )
+        problem = await self._publisher.publish(Message.broadcast(self._names.heartbeats, body))
         if problem and not isinstance(problem, Nacked):  # our heartbeat repeats the revision
             raise problem
 
@@ -87,6 +85,4 @@ class Announcer:
 
     def _message(self, key: str, change: Change) -> Message:
         # Nobody need be listening: a node loads from the ledger after it has bound.
-        return Message(
-            self._names.changes, key, CHANGE.encode(change), mandatory=False, persistent=False
-        )
+        return Message.broadcast(self._names.changes, CHANGE.encode(change), key)

@@ -116,7 +116,5 @@ async def watch_nodes(
             layout = await read_layout()
             alerts.shards = [number for number, shard in layout.shards.items() if shard.slots]
         body = GOSSIP.encode(presence(me))
-        await publisher.publish(
-            Message(names.heartbeats, "", body, mandatory=False, persistent=False)
-        )
+        await publisher.publish(Message.broadcast(names.heartbeats, body))
         await asyncio.sleep(_LOOK_EVERY_S)

@@ -21,9 +21,7 @@ async def send_heartbeats(
     publisher = await connection.publisher()
     while True:
         body = RUNNER_BEAT.encode(beat())
-        problem = await publisher.publish(
-            Message(names.runners, "", body, mandatory=False, persistent=False)
-        )
+        problem = await publisher.publish(Message.broadcast(names.runners, body))
         if isinstance(problem, ChannelClosed):
             log.warning("`dueline status` will not see this runner. %s", problem)
             await asyncio.sleep(_AFTER_REFUSAL_S)

@@ -32,6 +32,11 @@ class Message:
     persistent: bool = True
     header_fields: bytes = b""  # further headers, already encoded
 
+    @classmethod
+    def broadcast(cls, exchange: str, body: bytes, routing_key: str = "") -> "Message":
+        """A message for whoever is listening now, which may be nobody."""
+        return cls(exchange, routing_key, body, mandatory=False, persistent=False)
+
 
 class _Properties(pika.BasicProperties):
     """With encoded fields added to the headers, for the types that pika cannot write."""

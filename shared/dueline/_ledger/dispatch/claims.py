@@ -17,32 +17,10 @@ from dueline._ledger.dispatch.eligibility import TICK_COMES_FIRST, WAITS_FOR
 from dueline._ledger.dispatch.ownership import held
 from dueline._ledger.prepared import Prepared
 from dueline._ledger.statements import array
-from dueline._model.schedule import RowKind
+from dueline._protocol.claim import Claim
 from dueline._protocol.messages import Timer
 
 MAX_AHEAD_US = 50 * MILLISECOND
-
-
-class Claim(msgspec.Struct, gc=False):
-    serial: int
-    version: int
-    wake_us: int
-    shard: int
-    leased: bool  # if so, only report that the lease has lapsed, and send no run
-    run_id: str
-    dispatch: int
-    id: str
-    due_us: int
-    attempts: int
-    attempts_forgiven: int
-    interruptions: int
-    activity: str | None
-    queue: str | None
-    tags: list[str] | None
-    options: str
-    payload: bytes
-    has_turn: bool = False
-    kind: RowKind = "one_off"
 
 
 _CLAIM_COLUMNS = ", ".join(f"claimed.{name}" for name in Claim.__struct_fields__)

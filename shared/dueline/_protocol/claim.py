@@ -1,0 +1,45 @@
+"""A run that a node has claimed, and what the node sends for it."""
+
+import msgspec
+
+from dueline._model.options import decode_options
+from dueline._model.schedule import RowKind
+from dueline._protocol.messages import Ticket, Work
+
+
+class Claim(msgspec.Struct, gc=False):
+    serial: int
+    version: int
+    wake_us: int
+    shard: int
+    leased: bool  # if so, only report that the lease has lapsed, and send no run
+    run_id: str
+    dispatch: int
+    id: str
+    due_us: int
+    attempts: int
+    attempts_forgiven: int
+    interruptions: int
+    activity: str | None
+    queue: str | None
+    tags: list[str] | None
+    options: str
+    payload: bytes
+    has_turn: bool = False
+    kind: RowKind = "one_off"
+
+    def ticket(self) -> Ticket:
+        return Ticket(self.serial, self.run_id, self.dispatch, self.has_turn or self.kind == "edge")
+
+    def work(self) -> Work:
+        return Work(
+            self.ticket(),
+            self.id,
+            self.due_us,
+            self.attempts + 1,
+            self.attempts_forgiven,
+            self.interruptions,
+            self.tags or [],
+            decode_options(self.options),
+            self.payload,
+        )
