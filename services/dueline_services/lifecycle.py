@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import logging
 import random
 import selectors
 import signal
@@ -11,12 +10,11 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
+from dueline._base.log import log
 from dueline._broker.deep_headers import tolerate_deep_headers
 from dueline.errors import DuelineError, SetupError
 from dueline_services.monitoring import metrics
 from dueline_services.monitoring.options import MonitorOptions
-
-log = logging.getLogger("dueline")
 
 AnyCoroutine = Coroutine[Any, Any, object]
 Session = Callable[["Lifecycle"], AnyCoroutine]

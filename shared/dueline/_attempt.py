@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import functools
 import inspect
-import logging
 import sys
 import threading
 import time
@@ -20,6 +19,7 @@ from typing import Any
 import msgspec
 
 from dueline._base.durations import LONGEST, SECOND, format_duration
+from dueline._base.log import log
 from dueline._base.text import storable
 from dueline._base.times import to_datetime
 from dueline._model.retry import resolve
@@ -30,8 +30,6 @@ from dueline.client import Client
 from dueline.client.route import wall_clock_us
 from dueline.move import BadMove, read_move
 from dueline.run import Fail, RetryAfter, Run, Signal
-
-log = logging.getLogger("dueline")
 
 # Cached, because the runs of a burst share their due time and retry policy.
 _due_at = functools.lru_cache(maxsize=16)(to_datetime)

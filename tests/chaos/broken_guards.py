@@ -11,10 +11,8 @@ from dueline_services.node.run_publisher import RunPublisher
 
 def unconfirmed_claims():
     """A new owner does not send again what the old one had claimed."""
-    render, guard = Ledger._render, "coalesce(s.epoch, 0) < mine.epoch"
-    Ledger._render = lambda self, sql, given: render(
-        self, sql.replace(guard, "s.epoch is null"), given
-    )
+    fill_in, guard = Ledger._fill_in, "coalesce(s.epoch, 0) < mine.epoch"
+    Ledger._fill_in = lambda self, sql: fill_in(self, sql.replace(guard, "s.epoch is null"))
 
 
 def due_time():

@@ -29,4 +29,4 @@ def test_a_node_that_freezes_is_missed(cluster, crew):
         node.freeze()
         cluster.client.schedule("quick", id="late", wait=True)
         wait_for_warnings(reader, "no_node")
-        assert reader.schedule("late")["why"]["code"] == "no_node"
+        assert reader.schedule("late").why.code == "no_node"

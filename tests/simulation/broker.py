@@ -1,4 +1,4 @@
-"""A model of the broker, and the ports `Bus` and `RunSender` in front of it."""
+"""A model of the broker, and stand-ins for the node's `Bus` and `RunPublisher` in front of it."""
 
 
 class Broker:
@@ -52,7 +52,7 @@ class Bus:
             await self.receiving.ask(bind)
 
 
-class RunSender:
+class RunPublisher:
     def __init__(self, world, broker, sending, checker):
         self._world = world
         self._broker = broker

@@ -21,7 +21,7 @@ from dueline._ledger.locks import SHARE_RECORDING
 from dueline._ledger.migrate import migrate
 from dueline._ledger.statements import array
 from dueline._model.schedule import SLOTS, Schedule
-from dueline_services.node.ledger import PostgresLedger
+from dueline_services.node.ledger import NodeLedger
 from tests.simulation.ledger import OPTIONS, ModelLedger
 
 START_US = 1_800_000_000 * SECOND
@@ -63,7 +63,7 @@ class Postgres:
 
     def __getattr__(self, name):
         """The operations of a node."""
-        operation = getattr(PostgresLedger(self._node, self._node), name)
+        operation = getattr(NodeLedger(self._node, self._node), name)
         return lambda *args: self._run(operation(*args))
 
     def add(self, count):

@@ -7,7 +7,7 @@ from dueline_services.lifecycle import race, wait_for
 from dueline_services.node.dispatcher import Dispatcher
 from dueline_services.node.pacer import Pacer
 from dueline_services.node.shard_balancer import ShardBalancer
-from tests.simulation.broker import Bus, RunSender
+from tests.simulation.broker import Bus, RunPublisher
 from tests.simulation.network import Connection, Route
 from tests.simulation.node_ledger import NodeLedger
 from tests.simulation.world import Loop
@@ -82,7 +82,7 @@ class Node:
         for connection in self._connections:
             await connection.ask(lambda answer: answer(None))
         bus = Bus(cluster.broker, sending, receiving)
-        sender = RunSender(world, cluster.broker, sending, cluster.checker)
+        sender = RunPublisher(world, cluster.broker, sending, cluster.checker)
         dispatcher = Dispatcher(ledger, sender, Pacer(), cluster.options.memory_cap)
         balancer = ShardBalancer(self.name, cluster.options, ledger, bus, dispatcher)
         self._queue = dispatcher._queue

@@ -1,4 +1,4 @@
-"""The port `NodeLedger`, in front of the model of the ledger."""
+"""A stand-in for the node's `NodeLedger`, in front of the model of the ledger."""
 
 import asyncio
 

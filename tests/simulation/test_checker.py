@@ -7,7 +7,7 @@ from dueline_services.node.dispatcher import Dispatcher
 from dueline_services.node.due_queue import DueQueue
 from dueline_services.node.peers import Peers
 from dueline_services.node.shard_balancer import ShardBalancer
-from tests.simulation.broker import RunSender
+from tests.simulation.broker import RunPublisher
 from tests.simulation.scenario import simulate
 from tests.simulation.world import Violation
 
@@ -39,13 +39,13 @@ def test_publishing_without_waiting_is_early(monkeypatch):
 
 
 def test_marking_before_the_confirm_loses_runs(monkeypatch):
-    send = RunSender.send
+    send = RunPublisher.send
 
     async def hasty(self, claims, now_us, done):
         done(claims)
         await send(self, claims, now_us, lambda claims: None)
 
-    monkeypatch.setattr(RunSender, "send", hasty)
+    monkeypatch.setattr(RunPublisher, "send", hasty)
     assert_caught(STORMY, "lost")
 
 

@@ -3,5 +3,3 @@
 from dueline_services.alerts.alerter import Alerter
 from dueline_services.alerts.digest import Topic
 from dueline_services.alerts.options import AlertOptions
-
-__all__ = ["AlertOptions", "Alerter", "Topic"]

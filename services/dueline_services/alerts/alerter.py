@@ -1,15 +1,13 @@
 """Sends alerts to the log and the webhook, as often as the digest allows."""
 
 import asyncio
-import logging
 import math
 
+from dueline._base.log import log
 from dueline._base.names import Names
 from dueline_services.alerts.digest import Digest, Topic
 from dueline_services.alerts.options import AlertOptions
 from dueline_services.alerts.webhook import Webhook
-
-log = logging.getLogger("dueline")
 
 _LAST_POSTS_S = 2
 

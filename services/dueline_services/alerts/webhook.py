@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import json
-import logging
 import queue
 import re
 import threading
@@ -11,7 +10,7 @@ import time
 import urllib.error
 import urllib.request
 
-log = logging.getLogger("dueline")
+from dueline._base.log import log
 
 _TIMEOUT_S = 10
 _TRIES = 3

@@ -1,5 +1,3 @@
 """The command line: the only place that wires roles together."""
 
 from dueline_services.cli.main import main
-
-__all__ = ["main"]

@@ -30,8 +30,7 @@ def ask(settings: Settings, question: "Callable[[Ledger], Awaitable[T]]") -> T:
     from dueline._ledger import schema
 
     async def connected() -> T:
-        url = settings.database_url
-        async with await schema.open_checked(url, settings.names, "dueline command") as ledger:
+        async with await schema.open_checked(settings, "dueline command") as ledger:
             return await question(ledger)
 
     return asyncio.run(connected())

@@ -1,6 +1,5 @@
 """Makes responses: pages, JSON, and errors in either form."""
 
-import logging
 from datetime import UTC, datetime
 from typing import TypeVar
 from urllib.parse import quote, unquote
@@ -13,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from dueline._base.log import log
 from dueline.errors import DuelineError, NoAnswer, NotSent, Rejected, Unconfirmed, WrongCall
 from dueline_services.console import drawing, formatting
 from dueline_services.console.guards import Refusal
@@ -20,7 +20,6 @@ from dueline_services.console.options import ConsoleOptions
 
 T = TypeVar("T")
 
-log = logging.getLogger("dueline")
 
 _NOTICE = "dueline_notice"
 _NOTICE_CHARACTERS = 400  # a cookie holds 4 KB

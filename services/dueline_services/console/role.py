@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 
 from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -10,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
 
 from dueline import AsyncClient
+from dueline._base.log import log
 from dueline._base.settings import Settings
 from dueline_services.console import actions, api, login, openapi, pages, server
 from dueline_services.console.access import Access
@@ -21,8 +21,6 @@ from dueline_services.lifecycle import race
 from dueline_services.monitoring import metrics
 from dueline_services.status.ledger_pool import unless_down
 from dueline_services.status.reader import StatusReader
-
-log = logging.getLogger("dueline")
 
 _RETRY_S = 2
 

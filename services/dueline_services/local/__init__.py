@@ -4,5 +4,3 @@ from dueline_services.local.installer import CURRENT, OLDEST, install, install_p
 from dueline_services.local.postgres import Postgres
 from dueline_services.local.rabbitmq import RabbitMQ
 from dueline_services.local.servers import Servers
-
-__all__ = ["CURRENT", "OLDEST", "Postgres", "RabbitMQ", "Servers", "install", "install_program"]

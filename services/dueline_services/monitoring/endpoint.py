@@ -5,7 +5,6 @@ Threads serve them, so that a stuck event loop can be reported and a slow client
 
 import asyncio
 import contextlib
-import logging
 import socket
 import socketserver
 import sys
@@ -15,11 +14,10 @@ from concurrent.futures import Future
 from http.server import BaseHTTPRequestHandler
 from typing import Any, TypeVar
 
+from dueline._base.log import log
 from dueline.errors import SetupError
 from dueline_services.monitoring import exposition, metrics
 from dueline_services.monitoring.instruments import Instrument
-
-log = logging.getLogger("dueline")
 
 T = TypeVar("T")
 

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import logging
 import secrets
 from collections.abc import Callable, Collection
 
+from dueline._base.log import log
 from dueline._base.names import Names
 from dueline._broker import Channel, Delivery, Message, Nacked, Publisher, topology
 from dueline._broker.topology import shard_key
@@ -20,15 +20,13 @@ from dueline._protocol.messages import (
 )
 from dueline_services.lifecycle import race, wait_for
 
-log = logging.getLogger("dueline")
-
 _BARRIER_PATIENCE_S = 5
 _STANDBY_ROUNDS = 4  # enough for a standby to replace a frozen recorder
 _FULL_PAUSE_S = 0.1
 _MOST_UNCONFIRMED = 20
 
 
-class BrokerBus:
+class Bus:
     def __init__(self, channel: Channel, publisher: Publisher, names: Names) -> None:
         self._channel = channel
         self._publisher = publisher
@@ -72,6 +70,7 @@ class BrokerBus:
             self._publisher.publish(Message.broadcast(self._names.heartbeats, body))
 
     async def follow(self, shards: Collection[int]) -> None:
+        """Receive the changes of these shards, and of no others."""
         for shard in set(shards) - self._followed:
             await self._bind(shard_key(shard))
         for shard in self._followed - set(shards):

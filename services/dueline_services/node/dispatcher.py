@@ -15,10 +15,11 @@ from dueline_services.monitoring import metrics
 from dueline_services.node import ticker
 from dueline_services.node.clock import LedgerClock
 from dueline_services.node.due_queue import DueQueue
+from dueline_services.node.ledger import NodeLedger
 from dueline_services.node.open_claims import OpenClaims
 from dueline_services.node.pacer import Pacer
-from dueline_services.node.ports import NodeLedger, RunSender
 from dueline_services.node.queue_wakeups import QueueWakeups
+from dueline_services.node.run_publisher import RunPublisher
 
 _MOST_CLAIM_BYTES = 4 * limits.MIB
 _LOCKED_PAUSE_S = 0.01
@@ -27,7 +28,7 @@ _CLOCK_AGE_S = 0.5
 
 class Dispatcher:
     def __init__(
-        self, ledger: NodeLedger, sender: RunSender, pacer: Pacer, memory_cap: int
+        self, ledger: NodeLedger, sender: RunPublisher, pacer: Pacer, memory_cap: int
     ) -> None:
         self._ledger = ledger
         self._sender = sender

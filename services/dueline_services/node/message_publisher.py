@@ -5,17 +5,10 @@ import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from dueline._broker import (
-    ChannelClosed,
-    Connection,
-    Message,
-    Nacked,
-    Publisher,
-    Unroutable,
-    connect,
-)
+from dueline._broker import ChannelClosed, Connection, Message, Nacked, Publisher, Unroutable
+from dueline._broker.connection import connect
 from dueline._commands.typed_headers import encode_fields
-from dueline._model.options import Envelope
+from dueline._model.options import Envelope, added_headers
 from dueline._protocol.claim import Claim
 from dueline.errors import Unavailable
 
@@ -112,9 +105,7 @@ class MessagePublisher:
 
 
 def message_for(claim: Claim, envelope: Envelope, command_headers: dict[str, str]) -> Message:
-    ours: dict[str, object] = {"x-dueline-id": claim.id, "x-dueline-run-id": claim.run_id}
-    if claim.tags:
-        ours["x-dueline-tags"] = claim.tags
+    ours = added_headers(claim.id, claim.run_id, claim.tags)
     typed = {name: value for name, value in envelope.typed_headers.items() if name not in ours}
     plain = {name: value for name, value in command_headers.items() if name not in typed}
     properties = {

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
-import logging
+import functools
 import os
 import secrets
 import socket
 import time
 from typing import NoReturn
 
+from dueline._base.log import log
 from dueline._base.settings import Settings
 from dueline._broker import Connection, connect, topology
 from dueline._ledger import Ledger, schema
@@ -18,9 +19,9 @@ from dueline_services.alerts import Alerter, AlertOptions
 from dueline_services.lifecycle import BackgroundTasks, Lifecycle, race
 from dueline_services.monitoring import metrics
 from dueline_services.node.admission import Admission
-from dueline_services.node.bus import BrokerBus
+from dueline_services.node.bus import Bus
 from dueline_services.node.dispatcher import Dispatcher
-from dueline_services.node.ledger import PostgresLedger
+from dueline_services.node.ledger import NodeLedger
 from dueline_services.node.message_publisher import MessagePublisher
 from dueline_services.node.options import NodeOptions
 from dueline_services.node.pacer import Pacer
@@ -28,8 +29,6 @@ from dueline_services.node.queue_watch import watch_queues
 from dueline_services.node.run_publisher import RunPublisher
 from dueline_services.node.shard_balancer import ShardBalancer
 from dueline_services.reporter import Reporter
-
-log = logging.getLogger("dueline")
 
 
 class Node:
@@ -46,9 +45,10 @@ class Node:
 
     async def _session(self, lifecycle: Lifecycle) -> None:
         names, urls = self._settings.names, self._settings.amqp_urls
+        open_ledger = functools.partial(schema.open_checked, self._settings, "dueline node")
         async with contextlib.AsyncExitStack() as stack:
-            claiming = await stack.enter_async_context(await self._ledger())
-            general = await stack.enter_async_context(await self._ledger())
+            claiming = await stack.enter_async_context(await open_ledger())
+            general = await stack.enter_async_context(await open_ledger())
             # Two, because in an alarm the broker stops reading a connection that publishes.
             sending = await stack.enter_async_context(await connect(urls, "dueline node out"))
             receiving = await stack.enter_async_context(await connect(urls, "dueline node in"))
@@ -60,8 +60,8 @@ class Node:
 
             listening, gossiping = await receiving.channel(), await sending.publisher()
             working, reporting = await sending.publisher(), await sending.publisher()
-            ledger, reporter = PostgresLedger(claiming, general), Reporter(names, min_batch=16)
-            bus = BrokerBus(listening, gossiping, names)
+            ledger, reporter = NodeLedger(claiming, general), Reporter(names, min_batch=16)
+            bus = Bus(listening, gossiping, names)
             pacer, tasks = Pacer(), BackgroundTasks()
             stack.callback(tasks.cancel)
             runs = RunPublisher(sending, working, messages, reporter, pacer, names, tasks)
@@ -95,11 +95,6 @@ class Node:
                 watch_queues(runs.used_queues, receiving, names, self._alerter),
                 *(each.watch() for each in (listening, gossiping, working, claiming, general)),
             )
-
-    async def _ledger(self) -> Ledger:
-        return await schema.open_checked(
-            self._settings.database_url, self._settings.names, "dueline node"
-        )
 
 
 async def _check_generation(connection: Connection, ledger: Ledger) -> None:

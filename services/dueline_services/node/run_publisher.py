@@ -4,18 +4,12 @@ import asyncio
 import functools
 import time
 from collections import Counter, defaultdict, deque
+from collections.abc import Callable
 
 from dueline._base.names import Names
-from dueline._broker import (
-    ChannelClosed,
-    Connection,
-    Message,
-    Nacked,
-    Publisher,
-    Unroutable,
-    topology,
-)
+from dueline._broker import ChannelClosed, Connection, Message, Nacked, Publisher, Unroutable
 from dueline._broker.publisher import Confirm
+from dueline._broker.topology import declare_work_queue
 from dueline._model.options import Envelope
 from dueline._model.retry import resolve
 from dueline._protocol.claim import Claim
@@ -23,9 +17,9 @@ from dueline._protocol.messages import PACK, Kind, Outcome, Pack, Work
 from dueline_services.lifecycle import BackgroundTasks
 from dueline_services.node.message_publisher import MessagePublisher, message_for
 from dueline_services.node.pacer import Pacer
-from dueline_services.node.ports import Done
 from dueline_services.reporter import Reporter
 
+Done = Callable[[list[Claim]], None]
 Waiting = dict[tuple[str, str], deque[tuple[Claim, Work]]]
 """Runs that are due and not yet published, by queue and activity."""
 
@@ -56,6 +50,7 @@ class RunPublisher:
         self.used_queues: set[str] = set()
 
     async def send(self, claims: list[Claim], now_us: int, done: Done) -> None:
+        """Publish, and call `done` with each claim once the broker has confirmed it."""
         waiting: Waiting = defaultdict(deque)
         for claim in claims:
             work = claim.work()
@@ -102,7 +97,7 @@ class RunPublisher:
             try:
                 async with self._declaring:
                     if self._declarations[queue] == declarations:  # else another message did it
-                        await topology.declare_work_queue(self._connection, self._names, queue)
+                        await declare_work_queue(self._connection, self._names, queue)
                         self._declarations[queue] += 1
                 problem = await self._publisher.publish(message)
             except ChannelClosed as error:

@@ -4,7 +4,6 @@ Safety does not depend on the balancer: the ledger refuses a claim made under an
 """
 
 import asyncio
-import logging
 import os
 import socket
 from collections import defaultdict
@@ -12,17 +11,17 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from dueline._base.durations import SECOND
+from dueline._base.log import log
 from dueline._ledger import Conflict
 from dueline._model.shards import Layout, Shard, deal
 from dueline._protocol.messages import Heartbeat, NodeState, RollCall
 from dueline_services.lifecycle import wait_for
 from dueline_services.monitoring import metrics
+from dueline_services.node.bus import Bus
 from dueline_services.node.dispatcher import Dispatcher
+from dueline_services.node.ledger import NodeLedger
 from dueline_services.node.options import NodeOptions
 from dueline_services.node.peers import Peers
-from dueline_services.node.ports import Bus, NodeLedger
-
-log = logging.getLogger("dueline")
 
 # A shard dispatches nothing while its last claims are marked, so this wait is short.
 _SETTLE_PATIENCE_S = 0.5

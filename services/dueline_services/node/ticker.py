@@ -1,16 +1,14 @@
 """Turns the repeating schedules that have fallen due into runs, which are then claimed as usual."""
 
 import asyncio
-import logging
 import time
 
+from dueline._base.log import log
 from dueline._ledger.dispatch.claims import MAX_AHEAD_US, DueSeries
 from dueline._ledger.dispatch.ticks import Advance, NewRun
 from dueline._model.schedule import run_id_within
 from dueline._model.series import decode_series
 from dueline._rules.ticks import advance
-
-log = logging.getLogger("dueline")
 
 _MOST_RUNS = 2_000
 _BETWEEN_PAUSES_S = 0.005

@@ -1,16 +1,21 @@
 """A recorder's metrics. A batch is counted once it is committed."""
 
+import asyncio
 import collections
+from collections.abc import Sequence
 from typing import NoReturn
 
 from dueline._base.names import Names
-from dueline._broker import Connection
+from dueline._broker import Connection, topology
 from dueline._ledger.record.rejections import Rejection
+from dueline._ledger.record.successes import Succeeded
 from dueline._model.schedule import ENDED_STATES, Schedule
-from dueline._protocol.messages import Kind, Outcome
+from dueline._protocol.messages import Kind
 from dueline._rules.answers import Answer
 from dueline_services.monitoring import metrics
-from dueline_services.monitoring.depths import watch_depths
+from dueline_services.monitoring.instruments import Labels
+
+_LOOK_EVERY_S = 5
 
 
 def begin() -> None:
@@ -23,33 +28,36 @@ def begin() -> None:
         metrics.RUNS.expect(state)
 
 
-def commands(answers: list[Answer], rejections: list[Rejection]) -> None:
+def commands(answers: list[Answer], refused: list[Rejection]) -> None:
     for outcome, count in collections.Counter([each["outcome"] for each in answers]).items():
         metrics.COMMANDS.add(outcome, count=count)
-    _rejections(rejections)
+    rejections(refused)
 
 
-def outcomes(received: list[Outcome], changed: list[Schedule], refused: list[Rejection]) -> None:
-    for kind, count in collections.Counter([each.kind for each in received]).items():
-        metrics.OUTCOMES.add(kind.value, count=count)
+def outcomes(kinds: list[Kind]) -> None:
+    for kind in Kind:
+        metrics.OUTCOMES.add(kind.value, count=kinds.count(kind))
+
+
+def runs(changed: Sequence[Schedule | Succeeded]) -> None:
     states = [each.state for each in changed if not each.has_runs]
     for state in ENDED_STATES:
         metrics.RUNS.add(state, count=states.count(state))
     metrics.LATENESS.observe([each.late_us for each in changed if each.late_us])
-    _rejections(refused)
-
-
-def successes(count: int, lates_us: list[int]) -> None:
-    metrics.OUTCOMES.add(Kind.SUCCEEDED.value, count=count)
-    metrics.RUNS.add("succeeded", count=count)
-    metrics.LATENESS.observe(lates_us)
 
 
 async def watch_intake(connection: Connection, names: Names) -> NoReturn:
+    """Poll the depth of the recorder's queues, so that a scrape need not ask the broker."""
     queues = {"commands": names.commands, "outcomes": names.outcomes}
-    await watch_depths(metrics.INTAKE_DEPTH, queues, connection)
+    depths: dict[Labels, float] = {}
+    with metrics.INTAKE_DEPTH.reading(lambda: depths):
+        while True:
+            for label, queue in queues.items() if metrics.INTAKE_DEPTH.is_served else ():
+                depth = await topology.queue_depth(connection, queue)
+                depths[label,] = depth.messages if depth else 0
+            await asyncio.sleep(_LOOK_EVERY_S)
 
 
-def _rejections(rejections: list[Rejection]) -> None:
-    for each in rejections:
+def rejections(refused: list[Rejection]) -> None:
+    for each in refused:
         metrics.REJECTIONS.add(each.code)

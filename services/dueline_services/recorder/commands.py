@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import logging
 
+from dueline._base.log import log
 from dueline._ledger import Conflict, Ledger, Refused
 from dueline._ledger.record import receipts
 from dueline._ledger.record.receipts import StoredAnswer
@@ -20,8 +20,6 @@ from dueline_services.recorder.parsing import Parser
 from dueline_services.recorder.poison import bugs_as_refusals
 from dueline_services.recorder.replies import Replies
 from dueline_services.recorder.unacked import Forget, when_to_forget
-
-log = logging.getLogger("dueline")
 
 _BATCH_WEIGHT = 4_000
 _SLOW_TO_COMMIT = 200  # commands

@@ -1,14 +1,11 @@
 """The recorder's part in users' exchanges: looking them up, and declaring the delayed ones."""
 
-import logging
-
+from dueline._base.log import log
 from dueline._broker import Connection, topology
 from dueline._commands.exchanges import Exchanges
 from dueline._ledger import Ledger
 from dueline._ledger.record import exchanges
 from dueline.errors import SetupError
-
-log = logging.getLogger("dueline")
 
 
 class ExchangeCache:

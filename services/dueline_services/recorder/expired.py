@@ -1,20 +1,18 @@
 """Puts back the messages whose AMQP `expiration` passed: they were accepted, so they are kept."""
 
 import asyncio
-import logging
 from typing import Any
 
 import msgspec
 
 from dueline._base import limits
+from dueline._base.log import log
 from dueline._base.names import Names
 from dueline._base.text import too_large
 from dueline._broker import Delivery, Message, Nacked, Publisher
 from dueline._commands.delayed import DelayedMessage
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.incoming import ORIGIN
-
-log = logging.getLogger("dueline")
 
 _ORIGIN_BYTES = 96 * limits.KIB  # all headers must fit in one frame, of 128 KiB
 _FULL_PAUSE_S = 0.1

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NoReturn
 
 from dueline._base.durations import SECOND
 from dueline._ledger import Conflict, Ledger
 from dueline._ledger.record import pruning, tallies
+from dueline._ledger.record.successes import Succeeded
 from dueline._model.schedule import ENDED_STATES, Schedule
 from dueline._views.tallies import Tally
 from dueline_services.lifecycle import wait_for
@@ -30,13 +31,8 @@ class Housekeeper:
         self._places: dict[str, pruning.Place] = {}
         self._pruned_at = self._pass_began_at = -math.inf
 
-    def note_write(self, settled: Iterable[Schedule] = ()) -> None:
-        self._tally.add(settled)
-        self._written.set()
-
-    def note_successes(self, count: int, lates_us: list[int]) -> None:
-        self._tally.succeeded += count
-        self._tally.add_lates(lates_us)
+    def note_write(self, changed: Sequence[Schedule | Succeeded] = ()) -> None:
+        self._tally.add([it.state for it in changed], [it.late_us for it in changed if it.late_us])
         self._written.set()
 
     async def run(self) -> NoReturn:

@@ -1,14 +1,14 @@
 """The outcomes queue, which all recorders share. An outcome is harmless twice, or out of order."""
 
 import asyncio
-import logging
 import math
 import random
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from dueline._base.durations import SECOND
+from dueline._base.log import log
 from dueline._base.text import storable
 from dueline._broker import Delivery
 from dueline._ledger import Conflict, Ledger, Refused
@@ -18,7 +18,7 @@ from dueline._ledger.record.rejections import Rejection
 from dueline._ledger.record.store import LedgerStore
 from dueline._ledger.record.successes import Succeeded
 from dueline._model.schedule import Schedule
-from dueline._protocol.messages import REPORT, Outcome, Report, Unreadable, any_awaited
+from dueline._protocol.messages import REPORT, Kind, Outcome, Report, Unreadable, any_awaited
 from dueline._rules.apply.outcomes import apply_outcomes
 from dueline_services.alerts import Alerter, Topic
 from dueline_services.recorder import batch_metrics
@@ -27,8 +27,6 @@ from dueline_services.recorder.batch import tokens
 from dueline_services.recorder.housekeeper import Housekeeper
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.poison import bugs_as_refusals
-
-log = logging.getLogger("dueline")
 
 _BATCH_BYTES = 256 * 1024
 # Outcomes that nothing waits for are gathered into batches, which leaves the cores to the runs.
@@ -110,7 +108,8 @@ class OutcomeIntake:
         outcomes = [it for _, read in batch if isinstance(read, Report) for it in read.outcomes]
         refused = [_refusal(each, read) for each, read in batch if isinstance(read, Unreadable)]
         succeeded, left = await successes.end_plain(self._ledger, outcomes)
-        self._note_succeeded(succeeded)
+        batch_metrics.outcomes([Kind.SUCCEEDED] * len(succeeded))
+        self._account_for(succeeded)
         try:
             if left or refused:
                 await self._commit(left, refused)
@@ -137,32 +136,24 @@ class OutcomeIntake:
                     rejections.add(self._ledger, refused, now_us)
             except Conflict:
                 continue
-            batch_metrics.outcomes(outcomes, changed, refused)
-            self._raise_alerts(changed)
-            self._housekeeper.note_write(changed)
+            batch_metrics.outcomes([outcome.kind for outcome in outcomes])
+            batch_metrics.rejections(refused)
+            self._account_for(changed)
             await self._announcer.announce(store, self._recording)
             return
 
-    def _note_succeeded(self, runs: list[Succeeded]) -> None:
-        lates_us = [run.late_us for run in runs if run.late_us]
-        batch_metrics.successes(len(runs), lates_us)
-        self._housekeeper.note_successes(len(runs), lates_us)
-        self._alert_if_late(runs)
-
-    def _raise_alerts(self, changed: list[Schedule]) -> None:
-        for schedule in changed:
-            if schedule.state == "failed":
-                cause = (schedule.error or "").strip().rpartition("\n")[2]
-                self._alerter.alert(Topic.FAILED, f"{schedule.id!r} ({cause})")
-            elif schedule.state == "missed":
-                self._alerter.alert(Topic.MISSED, repr(schedule.id))
-        self._alert_if_late(changed)
-
-    def _alert_if_late(self, runs: Iterable[Schedule | Succeeded]) -> None:
-        limit_us = self._alerter.options.late_s * SECOND
-        for run in runs:
-            if run.late_us > limit_us:
-                self._alerter.alert(Topic.LATE, f"{run.id!r} by {run.late_us / SECOND:,.1f} s")
+    def _account_for(self, changed: Sequence[Schedule | Succeeded]) -> None:
+        self._housekeeper.note_write(changed)
+        batch_metrics.runs(changed)
+        late_us = self._alerter.options.late_s * SECOND
+        for row in changed:
+            if row.state == "failed":
+                cause = (row.error or "").strip().rpartition("\n")[2]
+                self._alerter.alert(Topic.FAILED, f"{row.id!r} ({cause})")
+            elif row.state == "missed":
+                self._alerter.alert(Topic.MISSED, repr(row.id))
+            if row.late_us > late_us:
+                self._alerter.alert(Topic.LATE, f"{row.id!r} by {row.late_us / SECOND:,.1f} s")
 
 
 def _refusal(delivery: Delivery, error: Exception) -> Rejection:

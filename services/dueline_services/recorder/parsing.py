@@ -4,16 +4,14 @@ Parsing depends on nothing in the ledger, so it can be done while the previous b
 """
 
 import asyncio
-import logging
 import time
 
+from dueline._base.log import log
 from dueline._base.names import Names
 from dueline._broker import Delivery
 from dueline._commands import Command, parse_command, split_message
 from dueline.errors import Rejected
 from dueline_services.recorder.inbox import Inbox
-
-log = logging.getLogger("dueline")
 
 _BETWEEN_PAUSES_S = 0.001
 

@@ -1,13 +1,11 @@
 """An input that trips a bug must be set aside, or it would stop its queue for ever."""
 
 import contextlib
-import logging
 from collections.abc import Iterator
 
+from dueline._base.log import log
 from dueline._ledger import Refused
 from dueline.errors import DuelineError
-
-log = logging.getLogger("dueline")
 
 
 @contextlib.contextmanager

@@ -1,12 +1,10 @@
 """Sends answers. It has a connection of its own, since whoever sends a command picks `reply_to`."""
 
-import logging
 from collections.abc import Sequence
 
+from dueline._base.log import log
 from dueline._broker import Connection, Message, Publisher, connect
 from dueline.errors import Unavailable
-
-log = logging.getLogger("dueline")
 
 _MOST_UNCONFIRMED = 1_000
 

@@ -42,11 +42,12 @@ class Recorder:
 
     async def _session(self, lifecycle: Lifecycle) -> None:
         names, urls = self.settings.names, self.settings.amqp_urls
+        listen_url = self.options.listen_url
         async with contextlib.AsyncExitStack() as stack:
             # The ledger first. While it is down, commands wait in the broker, in order.
             command_ledger = await stack.enter_async_context(await self._ledger())
             outcome_ledger = await stack.enter_async_context(await self._ledger())
-            outbox_ledger = await stack.enter_async_context(await self._outbox_ledger())
+            outbox_ledger = await stack.enter_async_context(await self._ledger(listen_url))
             upkeep_ledger = await stack.enter_async_context(await self._ledger())
             housekeeper = Housekeeper(upkeep_ledger, self.options)
             sending = await stack.enter_async_context(await connect(urls, "dueline recorder out"))
@@ -59,7 +60,7 @@ class Recorder:
             outbox_listener = await listener.start(
                 outbox_ledger,
                 outcome_ledger,
-                trusted=bool(self.options.listen_url),
+                trusted=bool(listen_url),
                 reconcile_s=self.options.reconcile_s,
             )
             relay = Relay(outbox_ledger, outbox_listener, sending)
@@ -118,18 +119,11 @@ class Recorder:
                 upkeep_ledger.watch(),
             )
 
-    async def _outbox_ledger(self) -> Ledger:
-        if not self.options.listen_url:
-            return await self._ledger()
+    async def _ledger(self, listen_url: str | None = None) -> Ledger:
         try:
-            return await schema.open_checked(
-                self.options.listen_url, self.settings.names, "dueline recorder"
-            )
+            return await schema.open_checked(self.settings, "dueline recorder", listen_url)
         except DuelineError as error:
+            if not listen_url:
+                raise
             cause = str(error).replace("DUELINE_DATABASE_URL", "that URL")
             raise type(error)(f"DUELINE_LISTEN_URL cannot be used: {cause}") from None
-
-    async def _ledger(self) -> Ledger:
-        return await schema.open_checked(
-            self.settings.database_url, self.settings.names, "dueline recorder"
-        )

@@ -2,18 +2,16 @@
 
 import asyncio
 import functools
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from dueline._base.log import log
 from dueline._base.names import Names
 from dueline._broker import Channel, ChannelClosed, Connection, Delivery, topology
 from dueline._protocol.messages import PACK, Unreadable
 from dueline_services.lifecycle import wait_for
 from dueline_services.reporter import Reporter
 from dueline_services.runner.jobs import Jobs
-
-log = logging.getLogger("dueline")
 
 _CHECK_EVERY_S = 0.25
 

@@ -1,15 +1,13 @@
 """A runner's heartbeat lists its queues and activities for `dueline status` and the console."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from typing import NoReturn
 
+from dueline._base.log import log
 from dueline._base.names import Names
 from dueline._broker import ChannelClosed, Connection, Message
 from dueline._protocol.messages import RUNNER_BEAT, RunnerBeat
-
-log = logging.getLogger("dueline")
 
 _EVERY_S = 1
 _AFTER_REFUSAL_S = 60

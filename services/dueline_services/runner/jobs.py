@@ -6,7 +6,6 @@ outcomes. A job that lasts long is acked early, and a lease in the ledger covers
 
 import asyncio
 import itertools
-import logging
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from typing import NoReturn
 
 from dueline._attempt import timed_out
 from dueline._base.durations import SECOND
+from dueline._base.log import log
 from dueline._base.text import storable
 from dueline._model.retry import resolve
 from dueline._protocol.messages import Kind, Outcome, Pace, Pack, Work
@@ -23,8 +23,6 @@ from dueline_services.runner import activity_metrics, protocol
 from dueline_services.runner.options import RunnerOptions
 from dueline_services.runner.pool import Pool
 from dueline_services.runner.worker_process import WorkerProcess
-
-log = logging.getLogger("dueline")
 
 # When to recall a pack's unstarted runs: at 30 ms if one attempt has taken 25 ms, else at 100 ms.
 _RECALLS = (0.03, 0.025), (0.1, 0)

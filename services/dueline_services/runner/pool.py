@@ -1,18 +1,16 @@
 """A runner's worker processes. A worker is replaced if it dies or if a run hangs in it."""
 
 import asyncio
-import logging
 from collections.abc import Mapping
 from typing import Protocol
 
+from dueline._base.log import log
 from dueline.errors import SetupError, WrongCall
 from dueline_services.lifecycle import wait_for
 from dueline_services.monitoring import metrics
 from dueline_services.runner import activity_metrics, protocol
 from dueline_services.runner.options import RunnerOptions
 from dueline_services.runner.worker_process import WorkerProcess
-
-log = logging.getLogger("dueline")
 
 _MAX_ISOLATED = 4
 _MAX_RETIRING_PER_PROCESS = 4

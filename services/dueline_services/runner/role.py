@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 import secrets
 import socket
 
+from dueline._base.log import log
 from dueline._base.settings import Settings
 from dueline._broker import Message, Publisher, connect, topology
 from dueline._protocol.messages import RunnerBeat
@@ -19,8 +19,6 @@ from dueline_services.runner.heartbeat import send_heartbeats
 from dueline_services.runner.jobs import Jobs
 from dueline_services.runner.options import RunnerOptions
 from dueline_services.runner.pool import Pool
-
-log = logging.getLogger("dueline")
 
 _LAST_REPORTS_S = 10
 

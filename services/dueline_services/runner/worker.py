@@ -19,13 +19,12 @@ from typing import NoReturn
 from dueline import App, Client
 from dueline._attempt import Execution, ExecutionContext, missed, unknown_activity
 from dueline._base.durations import SECOND
+from dueline._base.log import log
 from dueline._protocol.messages import Kind, Outcome, Pace, Pack, Work
 from dueline.errors import SetupError, WrongCall
 from dueline_services import logs
 from dueline_services.runner import protocol, signals
 from dueline_services.runner.app_loader import describe_error, load_app
-
-log = logging.getLogger("dueline")
 
 _ERROR_HOOK_TIMEOUT_S = 2
 _ATEXIT_TIMEOUT_S = 3

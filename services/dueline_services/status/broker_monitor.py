@@ -85,7 +85,7 @@ class BrokerMonitor:
     async def _probe(self, connection: Connection) -> NoReturn:
         """The broker reports an alarm only to connections that publish."""
         body = GOSSIP.encode(RollCall())
-        message = Message(self._names.heartbeats, "", body, mandatory=False, persistent=False)
+        message = Message.broadcast(self._names.heartbeats, body)
         publisher = await connection.publisher()
         while True:
             began = time.monotonic()

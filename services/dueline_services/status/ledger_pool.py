@@ -25,7 +25,7 @@ async def unless_down(answer: Awaitable[T]) -> T | None:
 class LedgerPool:
     def __init__(self, settings: Settings, application: str, patience_s: float) -> None:
         self.problem: DuelineError | None = None  # why the last question got no answer
-        self._url, self._names = settings.database_url, settings.names
+        self._settings, self._url = settings, settings.database_url  # a missing URL raises now
         self._application = application
         self._patience_s = patience_s
         self._idle: list[Ledger] = []
@@ -83,7 +83,7 @@ class LedgerPool:
         return answer
 
     async def _open(self) -> Ledger:
-        return await schema.open_checked(self._url, self._names, self._application)
+        return await schema.open_checked(self._settings, self._application, self._url)
 
     async def _await_return(self) -> None:
         """All callers share one attempt to reconnect, which goes on after they stop waiting."""

@@ -3,16 +3,3 @@
 from dueline._broker.channel import Channel, ChannelClosed, Delivery
 from dueline._broker.connection import Connection, check_urls, connect
 from dueline._broker.publisher import Message, Nacked, Publisher, Unroutable
-
-__all__ = [
-    "Channel",
-    "ChannelClosed",
-    "Connection",
-    "Delivery",
-    "Message",
-    "Nacked",
-    "Publisher",
-    "Unroutable",
-    "check_urls",
-    "connect",
-]

@@ -8,17 +8,17 @@ from typing import Any
 import msgspec
 
 from dueline._base import limits
-from dueline._base.durations import format_duration
 from dueline._base.times import format_time
 from dueline._commands import wire
 from dueline._commands.message import to_wire
 from dueline._commands.repeat import repeat_to_wire
 from dueline._commands.workflow import position_to_wire
 from dueline._model.graph import decode_graph
-from dueline._model.options import RunOptions, decode_options
+from dueline._model.options import decode_options
 from dueline._model.schedule import Schedule
 from dueline._model.series import decode_series
 from dueline._model.task import Task, decode_task
+from dueline._views.schedules import option_fields
 
 
 class Live(Schedule, gc=False):
@@ -50,7 +50,9 @@ def to_commands(row: Live) -> list[dict[str, Any]]:
         fields |= {"activity": row.activity, "queue": row.queue}
         if row.payload != b"null":
             fields["payload"] = msgspec.Raw(row.payload)
-    fields |= {"key": row.key, "tags": row.tags or None, **_options(options)}
+    shown = option_fields(options)
+    fields |= {"key": row.key, "tags": row.tags or None, **shown}
+    fields |= {"headers": options.headers or None, "retry": _given(shown["retry"] or {}) or None}
     if row.has_started:  # it started in time, and the copy would now be missed
         del fields["expires"]
     pause = {"v": wire.VERSION, "op": "pause", "id": schedule_id}
@@ -83,24 +85,6 @@ def _own_id(row: Live) -> str:
     """An id for a run that does not hold its id: a series' run, or a replaced one."""
     suffix = f"~{row.run_id}"
     return row.id.encode()[: limits.NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
-
-
-def _options(options: RunOptions) -> dict[str, Any]:
-    retry = options.retry and {
-        "attempts": options.retry.attempts,
-        "backoff": _span(options.retry.backoff_us),
-        "max_backoff": _span(options.retry.max_backoff_us),
-    }
-    return {
-        "headers": options.headers or None,
-        "retry": _given(retry) if retry else None,
-        "timeout": _span(options.timeout_us),
-        "expires": _span(options.expires_us),
-    }
-
-
-def _span(micros: int | None) -> str | None:
-    return None if micros is None else format_duration(micros)
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,3 @@
 """PostgreSQL. This is the only package with SQL: one named statement for each transition."""
 
 from dueline._ledger.connection import Conflict, Ledger, Refused
-
-__all__ = ["Conflict", "Ledger", "Refused"]

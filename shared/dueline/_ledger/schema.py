@@ -5,6 +5,7 @@ be restarted one at a time after it. What is no longer used is removed a release
 """
 
 from dueline._base.names import Names
+from dueline._base.settings import Settings
 from dueline._ledger.connection import Ledger, no_schema
 from dueline.errors import SetupError
 
@@ -35,8 +36,8 @@ async def check(ledger: Ledger) -> None:
         check_newer(found, await ledger.fetch_value(WORKS_FROM, version=found), ledger.names)
 
 
-async def open_checked(url: str, names: Names, application: str) -> Ledger:
-    ledger = await Ledger.connect(url, names, application)
+async def open_checked(settings: Settings, application: str, url: str | None = None) -> Ledger:
+    ledger = await Ledger.connect(url or settings.database_url, settings.names, application)
     try:
         await check(ledger)
         await ledger.allow_preparing()

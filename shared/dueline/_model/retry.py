@@ -26,14 +26,9 @@ DEFAULT_POLICY = Policy()
 
 def resolve(*sources: Retry | None) -> Policy:
     """Take each field from the first source that has it, else from the default."""
-    given = [source for source in sources if source]
-    if not given:
-        return DEFAULT_POLICY
-    attempts = next((s.attempts for s in given if s.attempts is not None), DEFAULT_POLICY.attempts)
-    backoff = next((s.backoff_us for s in given if s.backoff_us is not None), None)
-    cap = next((s.max_backoff_us for s in given if s.max_backoff_us is not None), None)
-    if backoff is None:
-        backoff = DEFAULT_POLICY.backoff_us
-    if cap is None:  # the default cap must not cut short a backoff that was asked for
-        cap = max(DEFAULT_POLICY.max_backoff_us, backoff)
-    return Policy(attempts, backoff, cap)
+    given: dict[str, int] = {}
+    for source in filter(None, reversed(sources)):
+        given |= msgspec.to_builtins(source)  # which leaves out the fields that are None
+    # The default cap must not cut short a backoff that was asked for.
+    cap_us = max(DEFAULT_POLICY.max_backoff_us, given.get("backoff_us", 0))
+    return Policy(**{"max_backoff_us": cap_us} | given)

@@ -9,9 +9,8 @@ from msgspec.structs import asdict
 
 from dueline._base.durations import format_duration
 from dueline._base.times import LATEST, format_time
-from dueline._model.options import decode_options
+from dueline._model.options import RunOptions, decode_options
 from dueline._model.recurrence import Repeat, Ticks
-from dueline._model.retry import Retry
 from dueline._model.schedule import Schedule, State
 from dueline._model.series import decode_series
 from dueline._views.tasks import TaskDetail
@@ -99,13 +98,16 @@ class Skip(TypedDict):
     ticks: int | None
 
 
-class Detail(Summary, TaskDetail):
-    payload: msgspec.Raw | None  # exactly as it was sent
-    message: dict[str, Any] | None
+class OptionFields(TypedDict):
     headers: dict[str, str]
     retry: dict[str, Any] | None
     timeout: str | None
     expires: str | None
+
+
+class Detail(Summary, OptionFields, TaskDetail):
+    payload: msgspec.Raw | None  # exactly as it was sent
+    message: dict[str, Any] | None
     in_flight: bool
     runs: list[Run]
     earlier_runs: list[Run]
@@ -168,10 +170,7 @@ def detail(
         **summary(stored),
         "payload": None if message else msgspec.Raw(payload),
         "message": {**asdict(message), **body_fields(payload)} if message else None,
-        "headers": options.headers,
-        "retry": _retry(options.retry) if options.retry else None,
-        "timeout": _span(options.timeout_us),
-        "expires": _span(options.expires_us),
+        **option_fields(options),
         "in_flight": any(row.in_flight for row in [stored, *others]),
         "runs": runs,
         "earlier_runs": [_run(row) for row in earlier[:_EARLIER_RUNS]],
@@ -184,9 +183,13 @@ def detail(
     }
 
 
-def _retry(retry: Retry) -> dict[str, Any]:
-    backoff, max_backoff = _span(retry.backoff_us), _span(retry.max_backoff_us)
-    return {"attempts": retry.attempts, "backoff": backoff, "max_backoff": max_backoff}
+def option_fields(options: RunOptions) -> OptionFields:
+    retry = None
+    if given := options.retry:
+        waits = {"backoff": _span(given.backoff_us), "max_backoff": _span(given.max_backoff_us)}
+        retry = {"attempts": given.attempts, **waits}
+    timeout, expires = _span(options.timeout_us), _span(options.expires_us)
+    return OptionFields(headers=options.headers, retry=retry, timeout=timeout, expires=expires)
 
 
 def _repeat(repeat: Repeat) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from dueline._base.durations import MILLISECOND
-from dueline._model.schedule import Schedule
 
 # The ledger stores a count for each bound, so they can never change. One more counts later runs.
 LATE_BOUNDS_US = tuple(
@@ -22,15 +21,10 @@ class Tally:
     missed: int = 0
     late: list[int] = field(default_factory=lambda: [0] * (len(LATE_BOUNDS_US) + 1))
 
-    def add(self, settled: Iterable[Schedule]) -> None:
-        for run in settled:
-            self.succeeded += run.state == "succeeded"
-            self.failed += run.state == "failed"
-            self.missed += run.state == "missed"
-            if run.late_us:
-                self.add_lates([run.late_us])
-
-    def add_lates(self, lates_us: Iterable[int]) -> None:
+    def add(self, states: list[str], lates_us: Iterable[int]) -> None:
+        self.succeeded += states.count("succeeded")
+        self.failed += states.count("failed")
+        self.missed += states.count("missed")
         for late_us in lates_us:
             self.late[bisect.bisect_left(LATE_BOUNDS_US, late_us)] += 1
 

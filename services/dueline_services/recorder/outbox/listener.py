@@ -1,14 +1,12 @@
 """Tells the relay when the outbox may hold something new."""
 
 import asyncio
-import logging
 from typing import Protocol
 
+from dueline._base.log import log
 from dueline._ledger import Ledger
 from dueline._ledger.record import outbox
 from dueline.errors import SetupError
-
-log = logging.getLogger("dueline")
 
 _TRIAL_S = 5
 _POLL_S = 1

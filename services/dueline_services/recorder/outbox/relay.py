@@ -5,9 +5,9 @@ nothing. So the order holds however many relays overlap. They take turns only to
 """
 
 import asyncio
-import logging
 import time
 
+from dueline._base.log import log
 from dueline._broker import ChannelClosed, Connection, Message, Nacked, Publisher
 from dueline._ledger import Ledger
 from dueline._ledger.record import outbox
@@ -15,8 +15,6 @@ from dueline._ledger.record.outbox import Entry
 from dueline.errors import Unavailable
 from dueline_services.lifecycle import race
 from dueline_services.recorder.outbox.listener import Listener
-
-log = logging.getLogger("dueline")
 
 _TURN_S = 2  # the ledger ends a transaction that is silent for much longer
 _FULL_PAUSE_S = 0.1

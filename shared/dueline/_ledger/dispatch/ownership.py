@@ -58,5 +58,4 @@ async def set_owner(ledger: Ledger, epochs: Mapping[int, int], owner: str | None
 
 async def ask_for_reload(ledger: Ledger) -> int:
     """Return a revision that makes each node that hears of it load its timers again."""
-    [(revision,)] = await ledger.fetch(NEXT_RELOAD + "select revision from {ns}.cluster")
-    return int(revision)
+    return int(await ledger.fetch_value(NEXT_RELOAD + "select revision from {ns}.cluster"))

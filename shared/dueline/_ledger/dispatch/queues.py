@@ -6,14 +6,16 @@ is what makes a limit hold across the cluster.
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
 
 from dueline._base.durations import MILLISECOND, SECOND
 from dueline._commands import ControlQueue
 from dueline._ledger.connection import Ledger
 from dueline._ledger.dispatch.claims import MAX_AHEAD_US
-from dueline._ledger.dispatch.ownership import HELD_SLOTS, NEXT_RELOAD, held
+from dueline._ledger.dispatch.ownership import HELD_SLOTS, ask_for_reload, held
 from dueline._ledger.statements import as_json, sql
 from dueline._ledger.tables import queues
 from dueline._model.schedule import was_tried
@@ -46,22 +48,15 @@ class Admitted:
 
 async def control(ledger: Ledger, command: ControlQueue) -> int:
     """Return the revision at which the nodes must look at their queues again."""
-    change = "paused = %(paused)s"
+    new: dict[str, Any] = {"paused": command.paused}
     if command.paused is None:
+        rate, gap_us = (command.rate.text, command.rate.gap_us) if command.rate else (None, 0)
         # The last run that was let through counts against the new limit as it did against the old.
-        change = "rate = %(rate)s, gap_us = %(gap_us)s, free_us = free_us - gap_us + %(gap_us)s"
-    [(revision,)] = await ledger.fetch(
-        f"""
-        insert into {{ns}}.queues (queue) values (%(queue)s) on conflict do nothing;
-        update {{ns}}.queues set {change} where queue = %(queue)s;
-        {NEXT_RELOAD} select revision from {{ns}}.cluster
-        """,
-        queue=command.queue,
-        paused=command.paused,
-        rate=command.rate and command.rate.text,
-        gap_us=command.rate.gap_us if command.rate else 0,
-    )
-    return int(revision)
+        free_us = queues.c.free_us - queues.c.gap_us + gap_us
+        new = {"rate": rate, "gap_us": gap_us, "free_us": free_us}
+    ledger.write(insert(queues).values(queue=command.queue).on_conflict_do_nothing())
+    ledger.write(sa.update(queues).filter_by(queue=command.queue).values(new))
+    return await ask_for_reload(ledger)
 
 
 async def controls(ledger: Ledger) -> dict[str, Control]:

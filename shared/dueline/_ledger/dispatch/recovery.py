@@ -4,6 +4,7 @@ from dueline._ledger.connection import Ledger
 from dueline._ledger.dispatch.ownership import NEXT_RELOAD
 from dueline._ledger.locks import STOP_RECORDING
 
+_BEGIN = f"{STOP_RECORDING} set local enable_seqscan = on;"
 # A lease that is still running needs no help: its runner has the run, or else it will lapse.
 _SEND_AGAIN = """
     update {ns}.schedules
@@ -15,8 +16,7 @@ _SEND_AGAIN = """
 
 
 async def generation(ledger: Ledger) -> int:
-    [(current,)] = await ledger.fetch("select generation from {ns}.cluster")
-    return int(current)
+    return int(await ledger.fetch_value("select generation from {ns}.cluster"))
 
 
 async def next_generation(ledger: Ledger, current: int) -> int:
@@ -24,35 +24,24 @@ async def next_generation(ledger: Ledger, current: int) -> int:
 
     No marker 0 is ever made, so the first node of all comes here too, with nothing to look for.
     """
-    [(count,)] = await ledger.fetch(
-        f"""
-        {STOP_RECORDING}
-        set local enable_seqscan = on;
+    statement = f"""
+        {_BEGIN}
         with switched as (
             update {{ns}}.cluster set generation = generation + 1
             where generation = %(current)s returning generation
         ), again as (
             {_SEND_AGAIN} and %(current)s > 0 and generation < (select generation from switched)
             returning 1)
-        select count(*) from again
-        """,
-        current=current,
-    )
-    return int(count)
+        select count(*) from again"""
+    return int(await ledger.fetch_value(statement, current=current))
 
 
 async def recover(ledger: Ledger, queue: str | None = None) -> int:
     """Send again every run that the broker confirmed and that has no outcome. Count them."""
-    [(count,)] = await ledger.fetch(
-        f"""
-        {STOP_RECORDING}
-        set local enable_seqscan = on;
-        {NEXT_RELOAD}
+    statement = f"""
+        {_BEGIN} {NEXT_RELOAD}
         with again as (
             {_SEND_AGAIN} and wake_us is null and (%(queue)s::text is null or queue = %(queue)s)
             returning 1)
-        select count(*) from again
-        """,
-        queue=queue,
-    )
-    return int(count)
+        select count(*) from again"""
+    return int(await ledger.fetch_value(statement, queue=queue))

@@ -2,21 +2,17 @@
 
 import time
 from collections.abc import Collection, Iterable
+from functools import partial
 
-from dueline._commands import ControlQueue, Declare
+from dueline._commands import ControlQueue
 from dueline._ledger.dispatch import parking, queues
 from dueline._ledger.read.schedules import describe
 from dueline._ledger.record import declarations, locking, schedules, tasks
 from dueline._ledger.record.recording import Recording
-from dueline._model.graph import Graph
 from dueline._model.schedule import Schedule
-from dueline._model.task import Workflows
-from dueline._protocol.messages import Outcome, Timer, timer_of
+from dueline._protocol.messages import Timer, timer_of
 from dueline._rules.changes import Changes
-from dueline._rules.commands.declare import Declared
 from dueline._rules.eligibility import waits_for
-from dueline._rules.outcomes import Failure
-from dueline._views.schedules import Detail
 
 _LONGEST_SILENCE_S = 0.05
 # To keep memory bounded. A timer that a node should have dropped costs only an empty claim.
@@ -25,7 +21,7 @@ _MOST_TIMERS_TO_DROP = 10_000
 
 class LedgerStore:
     def __init__(self, recording: Recording) -> None:
-        self._ledger = recording.ledger
+        self._ledger = ledger = recording.ledger
         self._now_us = recording.now_us
         self._controlled = set(recording.controlled_queues)
         self._spoke_at = time.monotonic()
@@ -37,6 +33,24 @@ class LedgerStore:
         """By queue: the earliest of the runs that were parked for it."""
         self.reload_revision = 0
 
+        # These statements tell the nodes nothing.
+        self.live_by_id = partial(locking.lock_by_id, ledger)
+        self.live_by_serial = partial(locking.lock_by_serial, ledger)
+        self.live_with_holders = partial(locking.lock_with_holders, ledger)
+        self.serials_with_tag = partial(locking.serials_with_tag, ledger)
+        self.latest_ended = partial(locking.latest_ended, ledger)
+        self.ended_run = partial(locking.ended_run, ledger)
+        self.last_failed_run = partial(locking.last_failed_run, ledger)
+        self.describe = partial(describe, ledger)
+        self.add_failures = partial(schedules.add_failures, ledger, now_us=self._now_us)
+        self.correct_missed = partial(schedules.correct_missed, ledger)
+        self.highest_version = partial(declarations.highest_version, ledger)
+        self.declared = partial(declarations.known, ledger)
+        self.save_declared = partial(declarations.save, ledger)
+        self.workflows = partial(tasks.load, ledger)
+        self.register = partial(tasks.register, ledger)
+        self.awaiting_graph = partial(tasks.awaiting_graph, ledger)
+
     async def finish(self) -> None:
         """Call this last: it settles who is next for each key."""
         for slot, timer in await parking.pass_turns(self._ledger, self._keys_to_pass_on):
@@ -47,30 +61,6 @@ class LedgerStore:
                 self.timers.pop(serial, None)
             for queue, wake_us in parked.first_us.items():
                 self._note_parked(queue, wake_us)
-
-    async def live_by_id(self, ids: Collection[str]) -> list[Schedule]:
-        return await locking.lock_by_id(self._ledger, ids)
-
-    async def live_by_serial(self, serials: Collection[int]) -> list[Schedule]:
-        return await locking.lock_by_serial(self._ledger, serials)
-
-    async def live_with_holders(self, serials: Collection[int]) -> list[Schedule]:
-        return await locking.lock_with_holders(self._ledger, serials)
-
-    async def serials_with_tag(self, tag: str) -> list[int]:
-        return await locking.serials_with_tag(self._ledger, tag)
-
-    async def latest_ended(self, ids: Collection[str]) -> list[Schedule]:
-        return await locking.latest_ended(self._ledger, ids)
-
-    async def ended_run(self, schedule_id: str, run_id: str) -> Schedule | None:
-        return await locking.ended_run(self._ledger, schedule_id, run_id)
-
-    async def last_failed_run(self, series: Schedule) -> Schedule | None:
-        return await locking.last_failed_run(self._ledger, series)
-
-    async def describe(self, schedule_id: str) -> Detail | None:
-        return await describe(self._ledger, schedule_id)
 
     async def reserve_serials(self, count: int) -> list[int]:
         self._spoke_at = time.monotonic()
@@ -123,33 +113,9 @@ class LedgerStore:
         schedules.save(self._ledger, changed, self._now_us)
         self._note_changed(changed)
 
-    def add_failures(self, failures: list[Failure]) -> None:
-        schedules.add_failures(self._ledger, failures, self._now_us)
-
-    def correct_missed(self, successes: list[Outcome]) -> None:
-        schedules.correct_missed(self._ledger, successes)
-
-    async def highest_version(self, app: str | None) -> str | None:
-        return await declarations.highest_version(self._ledger, app)
-
-    async def declared(self, command: Declare) -> dict[str, Declared]:
-        return await declarations.known(self._ledger, command)
-
-    def save_declared(self, command: Declare, gone: list[str]) -> None:
-        declarations.save(self._ledger, command, gone)
-
     async def control_queue(self, command: ControlQueue) -> None:
         self.reload_revision = await queues.control(self._ledger, command)
         self._controlled.add(command.queue)  # if it is open, nodes admit its runs at once
-
-    async def workflows(self, serials: Collection[int], names: Collection[str]) -> Workflows:
-        return await tasks.load(self._ledger, serials, names)
-
-    async def register(self, graph: Graph, *, as_current: bool) -> int:
-        return await tasks.register(self._ledger, graph, as_current=as_current)
-
-    async def awaiting_graph(self, workflow: str, limit: int) -> list[int]:
-        return await tasks.awaiting_graph(self._ledger, workflow, limit)
 
     def _note_changed(self, rows: Collection[Schedule]) -> None:
         self._keys_to_pass_on.update(row.key for row in rows if row.key and not row.has_turn)

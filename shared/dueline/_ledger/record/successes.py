@@ -18,9 +18,14 @@ from dueline._protocol.messages import Kind, Outcome
 
 
 class Succeeded(msgspec.Struct, gc=False):
+    """What the metrics, the tallies and the alerts read of a `Schedule`."""
+
     serial: int
     id: str
     late_us: int  # of a first attempt, and else 0
+    state: str = "succeeded"
+    error: None = None
+    has_runs: bool = False
 
 
 def _end() -> sa.ClauseElement:

@@ -2,5 +2,3 @@
 
 from dueline._model.recurrence.repeat import Repeat
 from dueline._model.recurrence.ticks import Ticks
-
-__all__ = ["Repeat", "Ticks"]

@@ -1,11 +1,11 @@
 """Applies commands in order."""
 
-import logging
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from dueline._base import limits
+from dueline._base.log import log
 from dueline._commands import (
     ById,
     Cancel,
@@ -29,8 +29,6 @@ from dueline._rules.commands.retry import retry_run, retry_task
 from dueline._rules.store import Store
 from dueline._rules.tasks import TaskMoves
 from dueline.errors import Rejected
-
-log = logging.getLogger("dueline")
 
 Result = Answer | Rejected
 
