@@ -22,7 +22,7 @@ from dueline._base.durations import LONGEST, SECOND, format_duration
 from dueline._base.log import log
 from dueline._base.text import storable
 from dueline._base.times import to_datetime
-from dueline._model.retry import resolve
+from dueline._model.retry_policy import resolve
 from dueline._protocol.messages import Kind, Moved, Outcome, Work
 from dueline.activity import Activity
 from dueline.app import Hooks

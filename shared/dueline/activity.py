@@ -12,7 +12,7 @@ from dueline._base.durations import Duration, optional_span
 from dueline._base.text import check_name
 from dueline._commands import payloads, wire
 from dueline._commands.fields import check_queue, parse_retry
-from dueline._model.retry import Retry
+from dueline._model.retry_policy import Retry
 from dueline.errors import Rejected, SetupError
 from dueline.run import Run
 

@@ -7,7 +7,7 @@ from dueline._ledger.record import successes
 from dueline._ledger.record.recording import Recording
 from dueline._ledger.record.store import LedgerStore
 from dueline._protocol.messages import Kind, Outcome, Ticket
-from dueline._rules.apply.outcomes import apply_outcomes
+from dueline._rules.apply.outcome_batch import apply_outcomes
 from tests.support.claiming import claim, mark_sent, take_all
 
 STARTED_US = 4 * 10**15

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from dueline import App, Rejected, RetryAfter, Run, SetupError
-from dueline._model.retry import Retry
+from dueline._model.retry_policy import Retry
 
 
 @dataclass

@@ -20,7 +20,7 @@ from dueline._commands import (
     wire,
 )
 from dueline._model.options import decode_options, encode_options
-from dueline._model.retry import Retry
+from dueline._model.retry_policy import Retry
 
 NOW = 1_800_000_000 * 10**6
 MIB = 1024 * 1024

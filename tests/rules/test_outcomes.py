@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from dueline._base.durations import SECOND
-from dueline._model.retry import Policy
+from dueline._model.retry_policy import Policy
 from dueline._model.schedule import Schedule
 from dueline._protocol.messages import Kind, Outcome, Pace, Ticket
 from dueline._protocol.packs import pack_sizes

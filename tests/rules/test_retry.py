@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dueline._base.durations import HOUR, SECOND
-from dueline._model.retry import Policy, Retry, resolve
+from dueline._model.retry_policy import Policy, Retry, resolve
 from dueline._rules.backoff import wait_us
 
 chances = st.floats(0, 1, exclude_max=True)

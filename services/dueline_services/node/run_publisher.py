@@ -11,7 +11,7 @@ from dueline._broker import ChannelClosed, Connection, Message, Nacked, Publishe
 from dueline._broker.publisher import Confirm
 from dueline._broker.topology import declare_work_queue
 from dueline._model.options import Envelope
-from dueline._model.retry import resolve
+from dueline._model.retry_policy import resolve
 from dueline._protocol.claim import Claim
 from dueline._protocol.messages import PACK, Kind, Outcome, Pack, Work
 from dueline_services.lifecycle import BackgroundTasks

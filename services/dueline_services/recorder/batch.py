@@ -13,7 +13,7 @@ from dueline._ledger.record.recording import Recording
 from dueline._ledger.record.rejections import Rejection
 from dueline._ledger.record.store import LedgerStore
 from dueline._rules.answers import Answer, rejected
-from dueline._rules.apply.commands import CommandApplier, Result
+from dueline._rules.apply.command_batch import CommandApplier, Result
 from dueline.errors import Rejected
 from dueline_services.recorder.incoming import Incoming
 
@@ -67,8 +67,8 @@ class BatchApplier:
         if not ids:
             return commands
         rows = await self.store.live_by_id(ids)
-        in_flight = [row.serial for row in rows if row.holds_id and row.is_dispatched]
-        published = await exchanges.ids_of_messages(self._ledger, in_flight)
+        dispatched = [row.serial for row in rows if row.holds_id and row.is_dispatched]
+        published = await exchanges.ids_of_messages(self._ledger, dispatched)
         for message, its in zip(batch, commands, strict=True):
             for position, it in enumerate(its):
                 if (

@@ -35,8 +35,8 @@ def commands(answers: list[Answer], refused: list[Rejection]) -> None:
 
 
 def outcomes(kinds: list[Kind]) -> None:
-    for kind in Kind:
-        metrics.OUTCOMES.add(kind.value, count=kinds.count(kind))
+    for kind, count in collections.Counter(kinds).items():
+        metrics.OUTCOMES.add(kind.value, count=count)
 
 
 def runs(changed: Sequence[Schedule | Succeeded]) -> None:

@@ -19,7 +19,7 @@ from dueline._ledger.record.store import LedgerStore
 from dueline._ledger.record.successes import Succeeded
 from dueline._model.schedule import Schedule
 from dueline._protocol.messages import REPORT, Kind, Outcome, Report, Unreadable, any_awaited
-from dueline._rules.apply.outcomes import apply_outcomes
+from dueline._rules.apply.outcome_batch import apply_outcomes
 from dueline_services.alerts import Alerter, Topic
 from dueline_services.recorder import batch_metrics
 from dueline_services.recorder.announcer import Announcer

@@ -15,7 +15,7 @@ from dueline._attempt import timed_out
 from dueline._base.durations import SECOND
 from dueline._base.log import log
 from dueline._base.text import storable
-from dueline._model.retry import resolve
+from dueline._model.retry_policy import resolve
 from dueline._protocol.messages import Kind, Outcome, Pace, Pack, Work
 from dueline._rules.outcomes import ALONE_AFTER_INTERRUPTIONS
 from dueline_services.reporter import Reporter

@@ -4,7 +4,7 @@ import struct
 
 import msgspec
 
-from dueline._model.retry import Retry
+from dueline._model.retry_policy import Retry
 from dueline._protocol.messages import Outcome, Pace, Pack, Work
 
 LENGTH = struct.Struct("!I")

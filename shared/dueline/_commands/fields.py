@@ -4,7 +4,7 @@ from dueline._base import limits
 from dueline._base.durations import MILLISECOND, optional_span, parse_span
 from dueline._base.text import check_name, check_one_line, quoted
 from dueline._commands import wire
-from dueline._model.retry import Retry
+from dueline._model.retry_policy import Retry
 from dueline.errors import Rejected
 
 

@@ -13,7 +13,7 @@ from dueline._commands.model import Position, SendSignal
 from dueline._commands.values import check_payload
 from dueline._model.graph import Edge, Graph
 from dueline._model.graph_checks import check_graph, check_room
-from dueline._model.retry import Retry
+from dueline._model.retry_policy import Retry
 from dueline._model.task import SentSignal, Task
 from dueline.errors import Rejected
 

@@ -13,15 +13,13 @@ PARENT_OR_0 = sa.func.coalesce(history.c.parent, sa.literal_column("0"))
 """As the history's index on ids has it."""
 
 
-def columns(table: sa.FromClause, names: Iterable[str]) -> list[sa.ColumnElement[Any]]:
+def column(table: sa.FromClause, name: str) -> sa.ColumnElement[Any]:
     """From either table. A column that only the other table has reads as null, false or 0."""
-    return [table.c[name] if name in table.c else _blank(name).label(name) for name in names]
-
-
-def _blank(name: str) -> sa.ColumnElement[Any]:
-    column = schedules.c.get(name, history.c.ended_us)
-    is_null = column.nullable or name not in schedules.c
-    return sa.cast(sa.null() if is_null else sa.literal_column("0"), column.type)
+    if name in table.c:
+        return table.c[name]
+    other = schedules.c.get(name, history.c.ended_us)
+    is_null = other.nullable or name not in schedules.c
+    return sa.cast(sa.null() if is_null else sa.literal_column("0"), other.type).label(name)
 
 
 def insert_runs(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from dueline._base.durations import format_duration
-from dueline._model.retry import Retry
+from dueline._model.retry_policy import Retry
 
 
 class Edge(msgspec.Struct, frozen=True, omit_defaults=True):

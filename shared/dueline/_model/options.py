@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from dueline._model.retry import Retry
+from dueline._model.retry_policy import Retry
 
 
 class Envelope(msgspec.Struct, frozen=True, omit_defaults=True):

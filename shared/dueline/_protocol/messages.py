@@ -10,7 +10,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 import msgspec
 
 from dueline._model.options import RunOptions
-from dueline._model.retry import DEFAULT_POLICY, Policy
+from dueline._model.retry_policy import DEFAULT_POLICY, Policy
 from dueline._model.schedule import Schedule, was_tried
 
 VERSION = 1

@@ -1,7 +1,7 @@
 """When a run is tried again. `chance`, in [0, 1), is the jitter of the wait."""
 
 from dueline._base.durations import SECOND
-from dueline._model.retry import Policy
+from dueline._model.retry_policy import Policy
 from dueline._protocol.messages import Outcome
 
 _DEFERRAL = Policy(backoff_us=SECOND // 2, max_backoff_us=15 * SECOND)

@@ -17,8 +17,8 @@ from dueline._model.schedule import Schedule
 from dueline._model.series import decode_series
 from dueline._protocol.messages import Kind, Outcome, Ticket, Work
 from dueline._rules.answers import rejected
-from dueline._rules.apply.commands import CommandApplier
-from dueline._rules.apply.outcomes import apply_outcomes
+from dueline._rules.apply.command_batch import CommandApplier
+from dueline._rules.apply.outcome_batch import apply_outcomes
 from dueline._rules.ticks import advance
 from dueline._views import schedules
 from dueline.errors import Rejected

@@ -28,8 +28,7 @@ def select(record: type[Schedule], table: sa.Table, *more: str) -> str:
     it = table.alias("it")
     derived = DERIVED if "parked" in it.c else DERIVED | {"ahead": "null::text[]"}
     columns = (
-        sa.literal_column(derived[name]).label(name) if name in derived else column
+        sa.literal_column(derived[name]).label(name) if name in derived else rows.column(it, name)
         for name in (*record.__struct_fields__, *more)
-        for column in rows.columns(it, [name])
     )
     return sql(sa.select(*columns))

@@ -12,18 +12,24 @@ from dueline._ledger.statements import Statement, among, array, sql, unindexed
 from dueline._ledger.tables import history, schedules
 from dueline._model.schedule import Schedule
 
-_FIELDS = Schedule.__struct_fields__[: Schedule.__struct_fields__.index("late_us")]
 _live, _ended = schedules.c, history.c
+
+
+def _select(table: sa.Table) -> sa.Select[Any]:
+    """Every field of `Schedule`. The error is left out, since it can be long."""
+    blank = {"late_us": sa.literal_column("0"), "error": sa.null()}
+    fields = Schedule.__struct_fields__
+    return sa.select(*(blank.get(name, rows.column(table, name)) for name in fields))
 
 
 def _lock(condition: Any) -> Prepared:
     # Always in the order of serials, so that two recorders seldom deadlock.
-    found = sa.select(*rows.columns(schedules, _FIELDS)).where(condition)
+    found = _select(schedules).where(condition)
     return Prepared(sql(found.order_by(unindexed(_live.serial)).with_for_update()))
 
 
 def _lock_ended(*conditions: Any) -> sa.Select[Any]:
-    return sa.select(*rows.columns(history, _FIELDS)).where(*conditions).with_for_update(read=True)
+    return _select(history).where(*conditions).with_for_update(read=True)
 
 
 _BY_SERIAL, _BY_ID = _lock(among(_live.serial, "serials")), _lock(among(_live.id, "ids"))

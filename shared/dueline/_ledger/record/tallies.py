@@ -1,24 +1,24 @@
 """The tally of each minute."""
 
-from dataclasses import asdict
+from dataclasses import fields
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import insert
 
 from dueline._base.durations import MINUTE
 from dueline._ledger.connection import Ledger
-from dueline._ledger.statements import NOW, with_values
+from dueline._ledger.statements import NOW, as_json, insert_records, sql
 from dueline._ledger.tables import tallies
 from dueline._views.tallies import Tally
 
-_LATE = "array(select old + new from unnest(tallies.late, excluded.late) pairs (old, new))"
+_COUNTS = [field.name for field in fields(Tally)]
+_new = insert_records(tallies, _COUNTS, minute_us=NOW // MINUTE * MINUTE)
+_sums = {name: tallies.c[name] + _new.excluded[name] for name in _COUNTS} | {
+    "late": sa.text("array(select a + b from unnest(tallies.late, excluded.late) pairs (a, b))")
+}
+_ADD = "set local synchronous_commit = off;" + sql(
+    _new.on_conflict_do_update(index_elements=["minute_us"], set_=_sums)
+)
 
 
 async def add(ledger: Ledger, tally: Tally) -> None:
-    counts = asdict(tally)
-    new = insert(tallies).values(minute_us=NOW // MINUTE * MINUTE, **counts)
-    sums = {name: tallies.c[name] + new.excluded[name] for name in counts} | {
-        "late": sa.text(_LATE)
-    }
-    text, values = with_values(new.on_conflict_do_update(index_elements=["minute_us"], set_=sums))
-    await ledger.fetch(f"set local synchronous_commit = off; {text}", **values)
+    await ledger.fetch(_ADD, rows=as_json([tally]))

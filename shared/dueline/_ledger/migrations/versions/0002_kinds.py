@@ -1,7 +1,7 @@
 """Each row says what kind it is, and whose run it is.
 
-The first release cannot work with this schema. Every statement with which it would change a row
-names a column that is renamed here, so a role that was left running stops, and loses nothing.
+The first release cannot work with this schema. It cannot claim a run, or load a row to change
+it, without naming a column that is renamed here. So a role that was left running loses nothing.
 """
 
 from pathlib import Path
