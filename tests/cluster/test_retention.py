@@ -95,7 +95,7 @@ def test_runs_are_tallied_by_the_minute(cluster):
 
     def totals():
         minutes = cluster.ask_ledger(lambda ledger: stats.tallies_since(ledger, 0)).values()
-        each = [(it.succeeded, it.failed, it.missed, sum(it.late)) for it in minutes]
+        each = [(it.succeeded, it.failed, it.missed, sum(it.late.values())) for it in minutes]
         return [sum(column) for column in zip(*each, strict=True)]
 
     wait_until(lambda: totals() == [20, 1, 1, 21], what=totals)

@@ -1,11 +1,20 @@
 """What the reader says of a real cluster, healthy or not."""
 
 import time
+from collections import Counter
+from unittest import mock
 
+import psycopg
 import pytest
 
 from dueline._base.settings import Settings
+from dueline._ledger.read import stats
+from dueline._ledger.record import tallies
 from dueline._views.filters import Filter
+from dueline._views.tallies import Tally
+from dueline_services.status import reader as reader_module
+from dueline_services.status import warnings as warnings_module
+from tests.support.cluster import APP
 from tests.support.proxy import Proxy
 from tests.support.status import status_reader
 from tests.support.waiting import wait_until
@@ -65,6 +74,7 @@ def test_it_tells_why_each_waits(running, reader):
     assert "is retried at" in wait_for_why(reader, "series", "overlap")
     assert "`nowhere`" in wait_for_why(reader, "task", "unregistered_workflow")
     assert "`held`" in wait_for_why(reader, "held", "queue_paused")
+    assert "`held`" in wait_until(lambda: reader.warnings().get("queue_paused"))
     wait_until(lambda: any(it.parked and it.delay_s for it in reader.cluster()["queues"]))
     [run] = reader.schedule("series").schedule["runs"]
     assert "Traceback" in run["failures"][0]["error"]
@@ -91,6 +101,85 @@ def test_each_failed_run_of_a_series_is_retried_by_its_id(running, reader):
     runs = running.wait_for_state("twice")["runs"]
     commands = reader.targets(Filter(id="twice", states=["failed"]), "retry")
     assert [it["run_id"] for it in commands] == [run["id"] for run in runs]
+    for wanted in (Filter(id="twice"), Filter(prefix="twi", activity="flaky")):
+        assert reader.targets(wanted, "retry") == commands
+    assert reader.targets(Filter(id="twice", states=["succeeded"]), "retry") == []
+
+
+def test_a_failed_run_is_reached_behind_any_number_of_later_runs(running, reader):
+    running.client.schedule("flaky", 1, id="old", every="100ms", times=1, retry=1)
+    [failed] = running.wait_for_state("old")["runs"]
+    running.sql(
+        """insert into {ns}.history
+           select (jsonb_populate_record(h, jsonb_build_object(
+               'serial', nextval('{ns}.serials'), 'run_id', n::text, 'state', 'succeeded'))).*
+           from {ns}.history h, generate_series(1, 12000) n where run_id = %s""",
+        failed["id"],
+    )
+    with mock.patch.object(reader_module, "_SEARCHING_S", 0):
+        page = reader.search(Filter(id="old", states=["failed"]))
+    assert failed["id"] in [it["run_id"] for it in page["schedules"]]
+    assert "Traceback" in reader.schedule("old", failed["id"]).run["failures"][0]["error"]
+    assert failed["id"] in running.cli("list", "--state=failed").stdout
+
+    with mock.patch.object(reader_module, "_COUNTING_S", 0):
+        assert reader.count(Filter(states=["succeeded"])) == {"count": 10_000, "more": True}
+    assert reader.overview()["counts"]["succeeded"] == {"count": 10_000, "more": True}
+
+
+def test_the_due_charts_count_every_tick(running, reader):
+    def due():
+        view = reader.overview()
+        return [sum(it["count"] for it in view[chart]) for chart in ("next_hour", "next_day")]
+
+    running.client.schedule("quick", id="often", every="1m", delay="150s", times=700, wait=True)
+    with_series = due()
+    running.client.pause("often")
+    hour, day = (a - b for a, b in zip(with_series, due(), strict=True))
+    assert (hour, day) == (58, 700)
+
+
+def test_tallies_of_one_minute_add_up(cluster):
+    async def add_all(ledger):
+        for late in ({76_000: 2}, {}, {76_000: 1, 3: 1}):
+            await tallies.add(ledger, Tally(late=late))
+        return await stats.tallies_since(ledger, 0)
+
+    minutes = cluster.ask_ledger(add_all).values()
+    assert sum((Counter(it.late) for it in minutes), Counter()) == {76_000: 3, 3: 1}
+
+
+def test_a_locked_table_is_named_with_its_holder(running, reader):
+    with psycopg.connect(running.database_url, application_name="backup") as holder:
+        pid = holder.info.backend_pid
+        holder.execute(f"lock table {running.namespace}.schedules in share mode")
+        assert f"process {pid} " in wait_until(lambda: reader.warnings().get("ledger_locked"))
+        assert not reader.cluster()["down"]
+
+        holder.execute(f"lock table {running.namespace}.schedules")
+        began = time.monotonic()
+        with status_reader(running.settings, patience_s=60) as fresh:
+            warnings = {it.code: it.message for it in fresh.status()["warnings"]}
+        assert time.monotonic() - began < 15
+        assert "postgresql_down" not in warnings
+        assert all(it in warnings["ledger_locked"] for it in ("`schedules`", "backup", str(pid)))
+    wait_until(lambda: "ledger_locked" not in reader.warnings())
+
+
+def test_a_queue_behind_its_one_busy_runner_says_so_everywhere(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(warnings_module, "_BEHIND_S", 1)
+    client = cluster.up(APP, "--threads=2", DUELINE_ALERT_LATE="1s").client
+    gated = {"activity": "gated", "payload": {"gate": str(tmp_path / "gate")}}
+    with status_reader(cluster.settings) as reader:
+        client.schedule_many([gated] * 30)
+        cluster.serve.wait_for_log("have work waiting for busy runners: 'default'")
+        assert "its one runner is busy" in wait_until(lambda: reader.warnings().get("queue_behind"))
+        assert list(reader.warnings()) == ["queue_behind"]
+        assert [it.runners for it in reader.cluster()["queues"]] == [1]
+        assert "and 1 runner(s)" in cluster.serve.log
+        assert "no runner" not in cluster.serve.log
+        (tmp_path / "gate").touch()
+        wait_until(lambda: not reader.warnings())
 
 
 def test_rejections_are_paged_cut_short_and_found_by_id(running, reader):

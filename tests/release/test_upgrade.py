@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from dueline import Client
+from dueline._ledger.read import stats
 from tests.release import recording, scenario
 from tests.release.app import QUEUES
 from tests.release.remote import Remote, is_in_history, unpack
@@ -57,6 +58,8 @@ def test_what_the_release_recorded_is_taken_over(cluster, today, tmp_path):
     left = tmp_path / "left"
     recording.restore(cluster, left)
     upgrade(cluster, today, left)
+    [tally] = cluster.ask_ledger(lambda ledger: stats.tallies_since(ledger, 0)).values()
+    assert (tally.succeeded, tally.late) == (9, {32: 10, 71: 9, 140: 8})
     carry_on(cluster, today, left, QUEUES)
     # Their runner died with the recording, so they start again when their leases lapse.
     check_each_run_happened_once(cluster, today, started_twice=LEASED)

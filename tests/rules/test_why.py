@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from dueline._model.shards import Layout, Shard
-from dueline._protocol.messages import Heartbeat, Presence
+from dueline._protocol.messages import Heartbeat, Presence, RunnerBeat
 from dueline._views.cluster import Queue
 from dueline._views.schedules import Stored
 from dueline_services.console.formatting import sentence
@@ -125,9 +125,48 @@ def test_only_a_series_that_forbids_overlap_waits_for_its_run(overlap, code):
         (snapshot([beat(state="stuck")]), ["silent_owner"]),
         (snapshot(recorders=0, commands_waiting=5_000), ["no_recorder", "commands_piling_up"]),
         (snapshot(queue={"messages": 1, "runners": 0}), ["no_runner"]),
+        (snapshot(queue={"messages": 1, "runners": None}), []),  # a busy one may yet be heard
+        (snapshot(queue={"messages": 1}, sent_s={"q": 59}), ["queue_behind"]),
+        (snapshot(queue={"messages": 1, "delay_s": 59}, sent_s={"q": 1}), []),  # it is limited
+        (snapshot(sent_s={"q": 59}), []),  # a long run, with nothing behind it
+        (snapshot(queue={"paused": True, "parked": 2}), ["queue_paused"]),
+        (snapshot(queue={"paused": True, "parked": 0}), []),
+        (snapshot(lock="Locked."), ["ledger_locked"]),
+        (snapshot(lock="Locked.", down={"PostgreSQL": "Locked."}), ["ledger_locked"]),
         (snapshot([], alarm=True), ["broker_alarm"]),
         (snapshot([], recorders=0, down={"PostgreSQL": "Gone."}), ["postgresql_down"]),
     ],
 )
 def test_warnings(seen, codes):
     assert [it.code for it in warnings.of(seen)] == codes
+
+
+@pytest.mark.parametrize(
+    "trouble", [{"runners": 0}, {"runners": 1}, {"paused": True, "parked": 1}], ids=str
+)
+def test_alike_warnings_are_one_that_names_them_all(trouble):
+    names = [f"q{n}" for n in range(15)]
+    seen = snapshot(sent_s=dict.fromkeys(names, 59))
+    seen.queues = [Queue(name, messages=1, **trouble) for name in names]
+    [warning] = warnings.of(seen)
+    assert "14 more" in warning.message
+    assert all(f"`{name}`" in warning.message for name in names)
+
+
+@pytest.mark.parametrize(
+    ("beats", "consumers", "listened_s", "runners"),
+    [(1, 8, 9, 1), (1, 0, 9, 1), (2, 1, 9, 2), (0, 1, 9, 1), (0, 0, 9, 0), (0, 0, 0.5, None)],
+)
+def test_a_busy_runner_counts_once_whatever_its_consumers(beats, consumers, listened_s, runners):
+    members = Members(0)
+    for id, queue in enumerate(["other", *["q"] * beats]):
+        members.hear(RunnerBeat(str(id), "host", 1, "app", [queue], [], 8), listened_s)
+    assert members.live(listened_s).count_runners("q", consumers) == runners
+
+
+@pytest.mark.parametrize(("recorded", "was_past"), [("00:59:00", False), ("01:06:00", True)])
+def test_a_missed_run_has_its_reason(recorded, was_past):
+    times = {"due_at": "1970-01-01T01:00:00Z", "created_at": f"1970-01-01T{recorded}Z"}
+    said = why(PLAIN | {"state": "missed", "expires": "5m"} | times, [], snapshot(), NOW).message
+    assert "did not start within 5m (its `expires`) of 1970-01-01T01:00:00Z" in said
+    assert ("already passed when it was recorded" in said) == was_past

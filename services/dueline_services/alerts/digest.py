@@ -15,6 +15,7 @@ class Topic(enum.Enum):
     TOO_MANY_SHARDS = "node(s) hold too many shards"
     UNOWNED = "shard(s) have no owner"
     NO_RUNNER = "queue(s) have late runs and no runner"
+    BEHIND = "queue(s) have work waiting for busy runners"
     LATE = "run(s) started late"
     FAILED = "run(s) failed"
     MISSED = "run(s) missed"

@@ -24,13 +24,18 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _RUNS_SHOWN = 20
+_LOCK_WAIT_S = 10
 
 
 def ask(settings: Settings, question: "Callable[[Ledger], Awaitable[T]]") -> T:
     from dueline._ledger import schema
+    from dueline._ledger.read.locks import naming_locks
 
     async def connected() -> T:
-        async with await schema.open_checked(settings, "dueline command") as ledger:
+        async with (
+            await schema.open_checked(settings, "dueline command") as ledger,
+            naming_locks(ledger, _LOCK_WAIT_S),
+        ):
             return await question(ledger)
 
     return asyncio.run(connected())
@@ -95,6 +100,8 @@ def print_schedule(view: Detail) -> None:
             ("run", *(name.replace("_", " ") for name in columns)),
             [(run["id"], *map(run.get, columns)) for run in runs],
         )
+        if view["repeat"] and any(run["state"] == "missed" for run in view["runs"]):
+            print(f"\nA missed run did not start within its `expires`, {view['expires']}.")
     if moves := view.get("history"):
         _print_part(
             ("moved at", "from", "to", "by"),
@@ -152,7 +159,8 @@ def list_(
             check_name(given, flag)
     wanted = Filter(states=state or (), tag=tag, activity=activity)
     found = ask(settings, lambda ledger: search.first(ledger, wanted, limit + 1))
-    _print_list(found, _match_cells, limit, json, "No schedules.")
+    cells = _run_cells if any(it["run_of"] for it in found) else _match_cells
+    _print_list(found, cells, limit, json, "No schedules.")
 
 
 def _match_cells(it: Match) -> dict[str, object]:
@@ -166,6 +174,11 @@ def _match_cells(it: Match) -> dict[str, object]:
         "attempts": it["attempts"],
         "tags": ", ".join(it["tags"]),
     }
+
+
+def _run_cells(it: Match) -> dict[str, object]:
+    """The runs of a series share its id, so `dueline retry` needs the run's id too."""
+    return _match_cells(it) | {"run": it["run_id"]}
 
 
 def rejected(settings: ServerFlags, limit: Limit = 100, json: Json = False) -> None:

@@ -60,7 +60,8 @@ def show(
 
 
 def _print_workflow(view: Workflow) -> None:
-    print(f"{plain(view.name)}, version {view.version}\n")
+    counted = ", with the tasks of every version" if len(view.versions) > 1 else ""
+    print(f"{plain(view.name)}, version {view.version}{counted}\n")
     print_table(("stage", *_STATES), [(it.name, *_counts(it)) for it in view.stages])
     print()
     print_table(

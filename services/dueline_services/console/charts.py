@@ -23,6 +23,9 @@ class Chart(NamedTuple):
     def is_empty(self) -> bool:
         return not any(height for column in self.columns for _, height in column.bars)
 
+    def uses(self, style: str) -> bool:
+        return any(style == it for column in self.columns for it, _ in column.bars)
+
 
 def of_overview(view: Figures) -> dict[str, Chart]:
     return {
@@ -51,7 +54,8 @@ def _late(minute: Minute) -> Column:
 
 def _due(bucket: Bucket) -> Column:
     hint = f"{formatting.count(bucket)} due by {bucket['until'][11:16]}"
-    return Column(bucket["from"][11:16], hint, [("info", bucket["count"])])
+    style = "info faint" if bucket["more"] else "info"
+    return Column(bucket["from"][11:16], hint, [(style, bucket["count"])])
 
 
 def _milliseconds(value: float) -> str:

@@ -35,10 +35,20 @@ def from_form(op: str, form: Mapping[str, str]) -> dict[str, Any]:
 def notice(op: str, receipt: Receipt, subject: str) -> str:
     if op == "cancel" and receipt.outcome == "too_late" and receipt.in_flight:
         return f"Too late to stop `{subject}`: its run is out. It will not be tried again."
+    if op == "signal" and receipt.outcome in DID_NOTHING:
+        return f"The signal was not taken: `{subject}` {_why_not_signalled(receipt)}."
     if reason := DID_NOTHING.get(receipt.outcome):
         return f"Nothing was done to `{subject}`: {reason}."
     note = " A run is still out, and will finish." if op == "cancel" and receipt.in_flight else ""
     return f"{receipt.outcome.replace('_', ' ').capitalize()}: `{subject}`.{note}"
+
+
+def _why_not_signalled(receipt: Receipt) -> str:
+    if receipt.outcome == "not_found":
+        return "is not a task"
+    if receipt.state in ("succeeded", "cancelled"):
+        return "has ended"
+    return "has passed, or is leaving, every stage that takes it"
 
 
 def _json(text: str | None) -> msgspec.Raw | None:

@@ -46,11 +46,12 @@ def routes(reader: StatusReader, renderer: Renderer) -> APIRouter:
         return page(request, "schedules", total=total, **form, **found)
 
     @router.get("/schedule")
-    async def schedule(request: Request, id: str) -> Response:
-        found = await unless_down(reader.schedule(id))
+    async def schedule(request: Request, id: str, run_id: str = "") -> Response:
+        found = await unless_down(reader.schedule(id, run_id))
         if not (found and found.schedule):
             return page(request, "unknown", 404 if found else 503, id=id, found=found)
-        return page(request, "schedule", it=found.schedule, why=found.why, graph=found.graph)
+        shown = {"why": found.why, "graph": found.graph, "chosen": found.run}
+        return page(request, "schedule", it=found.schedule, **shown)
 
     @router.get("/workflows")
     async def workflows(request: Request) -> Response:
@@ -59,7 +60,7 @@ def routes(reader: StatusReader, renderer: Renderer) -> APIRouter:
 
     @router.get("/workflow")
     async def workflow(request: Request, name: str, version: Serial = None) -> Response:
-        found = (await reader.workflows()).workflow(name, version)
+        found = (await reader.workflows()).version(name, version)
         return page(request, "workflow", workflow=require(found, "workflow"))
 
     @router.get("/cluster")

@@ -25,6 +25,7 @@ class Search:
     queue: Annotated[str, Query(description="The work queue.")] = ""
     workflow: Annotated[str, Query(description="Tasks of this workflow.")] = ""
     stage: Annotated[str, Query(description="Tasks at this stage; needs `workflow`.")] = ""
+    version: Annotated[str, Query(description="Tasks on this version; needs `workflow`.")] = ""
     state: Annotated[str, Query(description="One state, or several with commas.")] = ""
     due_from: Annotated[str, Query(description=f"Due at or after this: {_TIME}")] = ""
     due_until: Annotated[str, Query(description=f"Due at or before this: {_TIME}")] = ""
@@ -38,7 +39,21 @@ class Search:
         states = given.pop("state").split(",") if self.state else ()
         due_from_us = _time(given.pop("due_from", ""), "due_from")
         due_until_us = _time(given.pop("due_until", ""), "due_until")
-        return Filter(**given, states=states, due_from_us=due_from_us, due_until_us=due_until_us)
+        version = _version(given.pop("version")) if self.version else None
+        return Filter(
+            **given,
+            version=version,
+            states=states,
+            due_from_us=due_from_us,
+            due_until_us=due_until_us,
+        )
+
+
+def _version(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise WrongCall(f"`version` is {quoted(text)}. Give a whole number.") from None
 
 
 def _time(text: str, field: str) -> int | None:

@@ -1,9 +1,12 @@
 """Every metric. Label values must come from a small set, never straight from a user's input."""
 
 from dueline._base.durations import MILLISECOND
-from dueline._views.tallies import LATE_BOUNDS_US
 from dueline_services.monitoring.instruments import Counter, Gauge, Histogram, Instrument
 
+_LATE_BOUNDS_US = tuple(
+    ms * MILLISECOND
+    for ms in (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 60_000, 600_000)
+)
 _DURATION_BOUNDS_US = tuple(
     ms * MILLISECOND
     for ms in (1, 5, 25, 100, 250, 1000, 2500, 10_000, 30_000, 120_000, 600_000, 3_600_000)
@@ -19,7 +22,7 @@ REJECTIONS = Counter("dueline_rejections_total", "Rejections recorded.", ("code"
 OUTCOMES = Counter("dueline_outcomes_total", "Outcomes received, repeats included.", ("kind",))
 RUNS = Counter("dueline_runs_total", "Runs that an outcome ended.", ("state",))
 LATENESS = Histogram(
-    "dueline_lateness_seconds", "From a run's due time to its first start.", (), LATE_BOUNDS_US
+    "dueline_lateness_seconds", "From a run's due time to its first start.", (), _LATE_BOUNDS_US
 )
 INTAKE_DEPTH = Gauge(
     "dueline_intake_queue_messages", "Messages that wait for a recorder.", ("queue",)

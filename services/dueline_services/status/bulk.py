@@ -1,6 +1,7 @@
 """Turns a filter into commands, a batch at a time."""
 
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Any
 
 from dueline._base.text import quoted, suggestion
@@ -19,6 +20,8 @@ _SEARCHING_S = 0.2
 async def commands(pool: LedgerPool, wanted: Filter, op: str, mark: int | None) -> Batches:
     if op not in targets.OPS:
         raise WrongCall(f"The action is {quoted(op)}. {suggestion(op, targets.OPS)}")
+    if op == "retry" and not wanted.states:  # naming the state brings in the runs of series
+        wanted = replace(wanted, states=["failed"])
     until = await pool.ask(targets.newest) if mark is None else mark
     async for serials in _matches(pool, wanted, until):
         for start in range(0, len(serials), _BATCH):

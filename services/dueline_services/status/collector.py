@@ -7,7 +7,7 @@ from dueline._base.durations import SECOND
 from dueline._base.names import Names
 from dueline._ledger import Ledger
 from dueline._ledger.dispatch import claims, ownership, queues
-from dueline._ledger.read import stats, workflows
+from dueline._ledger.read import locks, stats, workflows
 from dueline._views.cluster import MOST, Queue
 from dueline_services.status.broker_monitor import BrokerMonitor
 from dueline_services.status.ledger_pool import LedgerPool, unless_down
@@ -33,13 +33,17 @@ async def collect(
         commands, outcomes = inboxes
         snapshot.commands_waiting = commands.messages
         snapshot.outcomes_waiting, snapshot.recorders = outcomes.messages, outcomes.consumers
-    if depths := await unless_down(broker.depths([names.work(it.name) for it in snapshot.queues])):
+    depths = await unless_down(broker.depths([names.work(it.name) for it in snapshot.queues]))
+    snapshot.members, snapshot.alarm = broker.live_members(), broker.in_alarm
+    if depths:
         for queue, depth in zip(snapshot.queues, depths, strict=True):
-            queue.messages, queue.runners = depth.messages, depth.consumers
+            queue.messages, snapshot.consumers[queue.name] = depth.messages, depth.consumers
+            queue.runners = snapshot.members.count_runners(queue.name, depth.consumers)
             if not depth.messages:  # then the runs that were sent are running, not waiting
                 queue.delay_s = snapshot.parked_s.get(queue.name)
-    snapshot.members, snapshot.alarm = broker.live_members(), broker.in_alarm
     snapshot.down = down(ledger, broker)
+    if isinstance(ledger.problem, locks.Locked):
+        snapshot.lock = str(ledger.problem)
     return snapshot
 
 
@@ -50,6 +54,7 @@ async def read_ledger(ledger: Ledger, also: Collection[str]) -> Snapshot:
         layout=await ownership.read(ledger),
         outbox=await stats.outbox(ledger, MOST + 1),
         deferred=await stats.deferred(ledger),
+        lock=await locks.describe(ledger),
     )
     controls = await queues.controls(ledger)
     others = {
@@ -66,8 +71,8 @@ async def read_ledger(ledger: Ledger, also: Collection[str]) -> Snapshot:
 
     for name in names:
         control, (sent_us, parked_us, parked) = controls.get(name, queues.OPEN), waits[name]
-        snapshot.parked_s[name] = waited_s(parked_us)
-        delay_s = max(waited_s(parked_us), waited_s(sent_us))
+        snapshot.parked_s[name], snapshot.sent_s[name] = waited_s(parked_us), waited_s(sent_us)
+        delay_s = max(snapshot.parked_s[name], snapshot.sent_s[name])
         snapshot.queues.append(
             Queue(name, paused=control.paused, rate=control.rate, parked=parked, delay_s=delay_s)
         )

@@ -6,6 +6,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from dueline._base.settings import Settings
 from dueline._ledger import Ledger, schema
+from dueline._ledger.read.locks import Locked, naming_locks
 from dueline.errors import DuelineError, SetupError, Unavailable, WrongCall
 
 P = ParamSpec("P")
@@ -13,6 +14,7 @@ T = TypeVar("T")
 
 _CONNECTIONS = 4
 _WHILE_DOWN_S = 0.2
+_LOCK_WAIT_S = 1
 
 
 async def unless_down(answer: Awaitable[T]) -> T | None:
@@ -69,13 +71,16 @@ class LedgerPool:
         if self._idle:
             try:
                 return await self._use(self._idle.pop(), question)
+            except Locked:
+                raise
             except Unavailable:  # the server may have restarted since the last question
                 await self._close_idle()
         return await self._use(await self._open(), question)
 
     async def _use(self, ledger: Ledger, question: Callable[[Ledger], Awaitable[T]]) -> T:
         try:
-            answer = await question(ledger)
+            async with naming_locks(ledger, _LOCK_WAIT_S):
+                answer = await question(ledger)
         except BaseException:
             await ledger.close()
             raise

@@ -7,7 +7,7 @@ from dueline._ledger.dispatch import claims
 from dueline._ledger.read import rejections, schedules, workflows
 from dueline._views.reasons import Reason
 from dueline._views.rejections import Rejection
-from dueline._views.schedules import Detail, Stored
+from dueline._views.schedules import Detail, Run, Stored, run_fields
 from dueline._views.workflows import Catalog, Workflow
 from dueline_services.status.snapshot import Snapshot
 from dueline_services.status.why import why
@@ -23,6 +23,7 @@ class Lookup:
     graph: Workflow | None = None  # a task's own version, without counts
     rejections: list[Rejection] = field(default_factory=list)  # if the id is not found
     why: Reason | None = None
+    run: Run | None = None  # the ended run that was asked for
 
     @property
     def queues(self) -> set[str]:
@@ -42,7 +43,7 @@ class Lookup:
         )
 
 
-async def read(ledger: Ledger, schedule_id: str) -> Lookup:
+async def read(ledger: Ledger, schedule_id: str, run_id: str | None = None) -> Lookup:
     schedule, rows = await schedules.describe_with_rows(ledger, schedule_id)
     if schedule is None:
         rejected = await rejections.latest(
@@ -51,10 +52,13 @@ async def read(ledger: Ledger, schedule_id: str) -> Lookup:
         return Lookup(rejections=rejected)
     runs = {run["id"]: run for run in [*schedule["runs"], *schedule["earlier_runs"]]}
     failures = await schedules.last_failures(ledger, [row for row in rows if row.run_id in runs])
-    for run_id, run in runs.items():
-        run.setdefault("failures", failures.get(run_id, []))
+    for run in runs.values():
+        run.setdefault("failures", failures.get(run["id"], []))
     live_rows = sorted((row for row in rows if row.live), key=lambda row: row.serial)
     found = Lookup(schedule, live_rows, await claims.clock(ledger))
+    if run_id and (row := await schedules.ended_run(ledger, schedule_id, run_id)):
+        found.run = run_fields(row)
+        found.run["failures"] = (await schedules.last_failures(ledger, [row])).get(run_id, [])
     if schedule["workflow"] and schedule["version"]:
         catalog = Catalog(await workflows.versions(ledger))
         found.graph = catalog.workflow(schedule["workflow"], schedule["version"])

@@ -6,6 +6,7 @@ from dueline._protocol.messages import Heartbeat, Presence, RunnerBeat
 
 ROLL_CALL_S = 0.4  # every node answers a roll call within this
 SILENCE_S = 3.0
+_RUNNERS_S = 1.5  # every runner sends a heartbeat within this
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,21 @@ class LiveMembers:
     def is_complete(self) -> bool:
         """Whether we have listened for so long that a role with no heartbeat must be absent."""
         return self.listened_s >= SILENCE_S
+
+    @property
+    def has_heard_runners(self) -> bool:
+        return self.listened_s >= _RUNNERS_S
+
+    def serving(self, queue: str) -> list[RunnerBeat]:
+        return [it for it in self.runners if queue in it.queues]
+
+    def count_runners(self, queue: str, consumers: int) -> int | None:
+        """None if it is too soon to say that there are none.
+
+        RabbitMQ's consumers are only a fallback, for runners that may not send heartbeats. A busy
+        runner has none, or several: a cancelled consumer counts until its messages are acked.
+        """
+        return len(self.serving(queue)) or consumers or (0 if self.has_heard_runners else None)
 
     def is_working(self, node: str | None) -> bool:
         return any(beat.node == node and beat.state != "stuck" for beat in self.nodes)

@@ -1,17 +1,16 @@
 """The counts and charts of the overview."""
 
-from dueline._base.durations import HOUR, MILLISECOND, MINUTE
+from dueline._base.durations import HOUR, MINUTE
 from dueline._base.times import format_time
 from dueline._ledger import Ledger
 from dueline._ledger.dispatch import claims
-from dueline._ledger.read import search, stats
-from dueline._views.cluster import Bucket, Figures, Minute
+from dueline._ledger.read import ONE_INSTANT, search, stats
+from dueline._views.cluster import MOST, Bucket, Figures, Minute
 from dueline._views.filters import STATES
 from dueline._views.tallies import Tally
+from dueline_services.status import forecast
 
 NO_FIGURES = Figures(now=None, counts=None, minutes=[], next_hour=[], next_day=[])
-# Counting stops here for each state and each bucket, since each row may cost a page read.
-_MOST_OF_EACH = 5_000
 
 
 async def read(ledger: Ledger, minutes: int) -> Figures:
@@ -20,7 +19,7 @@ async def read(ledger: Ledger, minutes: int) -> Figures:
     tallied = await stats.tallies_since(ledger, first_us)
     return {
         "now": format_time(now_us),
-        "counts": {it: await search.count_state(ledger, it, _MOST_OF_EACH) for it in STATES},
+        "counts": {it: await search.count_state(ledger, it, MOST) for it in STATES},
         "minutes": [
             _minute(at_us, tallied.get(at_us, Tally()))
             for at_us in range(first_us, now_us + 1, MINUTE)
@@ -31,18 +30,12 @@ async def read(ledger: Ledger, minutes: int) -> Figures:
 
 
 def _minute(at_us: int, tally: Tally) -> Minute:
-    p50, p99 = (late_us and late_us // MILLISECOND for late_us in map(tally.late_us, (0.5, 0.99)))
+    p50, p99 = tally.late_ms(0.5), tally.late_ms(0.99)
     return Minute(format_time(at_us), tally.succeeded, tally.failed, tally.missed, p50, p99)
 
 
 async def _buckets(ledger: Ledger, edges_us: range) -> list[Bucket]:
-    counts = await stats.falling_due(ledger, edges_us, _MOST_OF_EACH + 1)
-    return [
-        {
-            "from": format_time(from_us),
-            "until": format_time(from_us + edges_us.step),
-            "count": min(due, _MOST_OF_EACH),
-            "more": due > _MOST_OF_EACH,
-        }
-        for from_us, due in zip(edges_us, counts, strict=False)
-    ]
+    async with ledger.transaction(ONE_INSTANT):
+        rows = await stats.falling_due(ledger, edges_us, MOST + 1)
+        series = await stats.series_due(ledger, edges_us[-1], MOST + 1)
+    return forecast.buckets(edges_us, rows, series)

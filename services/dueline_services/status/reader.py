@@ -66,6 +66,8 @@ class StatusReader:
             if isinstance(server.problem, SetupError):
                 raise server.problem
         cluster = self._view(await self._settled(snapshot))
+        if "PostgreSQL" in cluster["down"]:  # asking again would only double the wait
+            return {**cluster, "counts": None}
         return {**cluster, "counts": await unless_down(self._ledger.ask(stats.counts))}
 
     async def search(self, wanted: Filter, after: str | None = None, limit: int = 50) -> SearchPage:
@@ -91,10 +93,14 @@ class StatusReader:
         """
         return bulk.commands(self._ledger, wanted, op, mark)
 
-    async def schedule(self, schedule_id: str, *, settle: bool = False) -> lookup.Lookup:
+    async def schedule(
+        self, schedule_id: str, run_id: str | None = None, *, settle: bool = False
+    ) -> lookup.Lookup:
         """With `settle` it waits for heartbeats as `status` does, if they matter."""
         check_search_term(schedule_id, "id")
-        found = await self._ledger.ask(lookup.read, schedule_id)
+        if run_id:
+            check_search_term(run_id, "run_id")
+        found = await self._ledger.ask(lookup.read, schedule_id, run_id)
         snapshot = await self._snapshot(found.queues) if found.live_rows else Snapshot()
         if settle and found.is_due:
             snapshot = await self._settled(snapshot, found.queues)

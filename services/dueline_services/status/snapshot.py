@@ -17,12 +17,15 @@ class Snapshot:
     down: dict[str, str] = field(default_factory=dict)  # why, by server
     members: LiveMembers = field(default_factory=LiveMembers)
     alarm: bool = False
+    lock: str | None = None  # who has locked a table of the ledger
     recorders: int | None = None
     commands_waiting: int | None = None
     outcomes_waiting: int | None = None
     outbox: int | None = None
     queues: list[Queue] = field(default_factory=list)
     parked_s: dict[str, float] = field(default_factory=dict)  # each queue's longest parked wait
+    sent_s: dict[str, float] = field(default_factory=dict)  # and that of the runs sent to it
+    consumers: dict[str, int] = field(default_factory=dict)  # by queue, as RabbitMQ counts them
     layout: Layout | None = None
     workflows: Catalog = field(default_factory=Catalog)
     deferred: list[tuple[str, str]] = field(default_factory=list)  # activities, with their queues
@@ -47,7 +50,10 @@ class Snapshot:
             return False
         has_nodes = not self.unserved if self.layout else bool(self.members.nodes)
         has_recorders = bool(self.members.recorders) or not self.recorders
-        has_runners = all(map(self.knows_runners, self.queues))
+        # A busy runner may have no consumer, so only time shows that none is left to hear from.
+        has_runners = all(map(self.knows_runners, self.queues)) and (
+            self.members.has_heard_runners or not any(it.messages for it in self.queues)
+        )
         return (has_nodes or self.has_no_node) and has_recorders and has_runners
 
     @property
@@ -61,8 +67,8 @@ class Snapshot:
 
     def knows_runners(self, queue: Queue) -> bool:
         """Whether a heartbeat has come from each of the queue's consumers."""
-        heard = sum(queue.name in runner.queues for runner in self.members.runners)
-        return queue.runners is not None and heard >= queue.runners
+        heard = len(self.members.serving(queue.name))
+        return queue.runners is not None and heard >= self.consumers.get(queue.name, queue.runners)
 
     def unserved_shard(self, slot: int) -> int | None:
         """The slot's shard, if it is certain that no working node holds it."""

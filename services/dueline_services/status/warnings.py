@@ -1,45 +1,73 @@
 """What is wrong with a cluster, in plain words. It does no I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from dueline._base.durations import SECOND, format_duration
 from dueline._views.cluster import MOST, Problem
 from dueline_services.status.snapshot import Snapshot
 
 _PILE = 1_000
+_BEHIND_S = 10
+_MOST_NAMED = 20
 _MEANWHILE = {
     "PostgreSQL": "Commands wait in RabbitMQ, and nothing is dispatched until it is back.",
     "RabbitMQ": "No command is taken, and nothing is dispatched until it is back.",
 }
 
-Problems = Iterator[tuple[str, str]]
+
+class Finding(NamedTuple):
+    code: str
+    message: str
+    subject: str = ""  # tells it from other findings with the same code
+
+
+Findings = Iterator[Finding]
 
 
 def of(snapshot: Snapshot) -> list[Problem]:
-    """The gravest first. What cannot be known while a server is down is not guessed at."""
+    """One for each code, the gravest first. It does not guess at what a lost server knows."""
     found = [*_of_servers(snapshot)]
     if "RabbitMQ" not in snapshot.down:
         # Without the ledger, nodes and recorders are away too, and come back with it.
         if "PostgreSQL" not in snapshot.down and not snapshot.alarm:
             found += [*_of_nodes(snapshot), *_of_recorders(snapshot)]
         found += _of_runners(snapshot)
-    found += _of_workflows(snapshot)
-    return [Problem(code, message) for code, message in found]
+    found += [*_of_workflows(snapshot), *_of_pauses(snapshot)]
+    by_code: dict[str, list[Finding]] = {}
+    for finding in found:
+        by_code.setdefault(finding.code, []).append(finding)
+    return [_as_one(alike) for alike in by_code.values()]
 
 
-def _of_servers(snapshot: Snapshot) -> Problems:
+def _as_one(alike: Sequence[Finding]) -> Problem:
+    first, *others = alike
+    if not others:
+        return Problem(first.code, first.message)
+    named = ", ".join(it.subject for it in others[:_MOST_NAMED])
+    among = ", among them" if len(others) > _MOST_NAMED else ":"
+    return Problem(first.code, f"{first.message} Likewise for {len(others):,} more{among} {named}.")
+
+
+def _of_servers(snapshot: Snapshot) -> Findings:
+    if snapshot.lock:
+        yield Finding("ledger_locked", f"{snapshot.lock} Whatever needs the table waits meanwhile.")
     for server, why in snapshot.down.items():
-        yield f"{server.lower()}_down", f"{why} {_MEANWHILE[server]}"
+        if why != snapshot.lock:
+            yield Finding(f"{server.lower()}_down", f"{why} {_MEANWHILE[server]}")
     if snapshot.alarm:
-        yield (
+        yield Finding(
             "broker_alarm",
             "RabbitMQ has a memory or disk alarm and takes no messages, so nothing is recorded or "
             "dispatched. Free memory or disk there: `rabbitmq-diagnostics alarms` says which.",
         )
 
 
-def _of_nodes(snapshot: Snapshot) -> Problems:
+def _of_nodes(snapshot: Snapshot) -> Findings:
     if snapshot.has_no_node:
-        yield "no_node", "No node is running, so nothing will be dispatched. Start `dueline node`."
+        yield Finding(
+            "no_node", "No node is running, so nothing will be dispatched. Start `dueline node`."
+        )
     elif snapshot.members.is_complete:
         by_owner: dict[str | None, list[str]] = {}
         for shard, owner in snapshot.unserved.items():
@@ -47,67 +75,95 @@ def _of_nodes(snapshot: Snapshot) -> Problems:
         for owner, shards in by_owner.items():
             these = f"Nothing is dispatched for shard(s) {', '.join(shards)}"
             if owner is None:
-                yield "unowned_shard", f"{these}, which no node owns. See the nodes' logs."
+                yield Finding("unowned_shard", f"{these}, which no node owns. See the nodes' logs.")
             else:
-                yield (
+                yield Finding(
                     "silent_owner",
                     f"{these}: their owner, {owner}, is silent or stuck. Restart it, and see in "
                     "the other nodes' logs why they have not taken over.",
+                    owner,
                 )
 
 
-def _of_recorders(snapshot: Snapshot) -> Problems:
+def _of_recorders(snapshot: Snapshot) -> Findings:
     if snapshot.recorders == 0:
-        yield (
+        yield Finding(
             "no_recorder",
             "No recorder is running, so commands and outcomes wait in RabbitMQ. "
             "Start `dueline recorder`.",
         )
     elif snapshot.members.is_complete and not snapshot.members.recorders:
-        yield "silent_recorder", "A recorder is connected, but has gone silent. Restart it."
+        yield Finding(
+            "silent_recorder", "A recorder is connected, but has gone silent. Restart it."
+        )
     for code, count, what in (
         ("commands_piling_up", snapshot.commands_waiting, "command messages wait in RabbitMQ"),
         ("outcomes_piling_up", snapshot.outcomes_waiting, "outcome messages wait in RabbitMQ"),
         ("outbox_piling_up", snapshot.outbox, "commands wait in the outbox"),
     ):
         if count and count >= _PILE:
-            yield (
+            yield Finding(
                 code,
                 f"{_about(count)} {what}. If that number does not fall, see the recorders' logs "
                 "and the load on PostgreSQL.",
             )
 
 
-def _of_runners(snapshot: Snapshot) -> Problems:
+def _of_runners(snapshot: Snapshot) -> Findings:
     for queue in snapshot.queues:
-        if queue.messages and not queue.runners:
-            yield (
+        behind_s = snapshot.sent_s.get(queue.name, 0)
+        if queue.messages and queue.runners == 0:
+            yield Finding(
                 "no_runner",
                 f"The queue `{queue.name}` has work waiting and no runner. "
                 f"Start `dueline runner MODULE:APP --queue {queue.name}`.",
+                f"`{queue.name}`",
+            )
+        elif queue.messages and queue.runners and behind_s >= _BEHIND_S:
+            behind = format_duration(round(behind_s) * SECOND)
+            runners = "one runner is" if queue.runners == 1 else f"{queue.runners:,} runners are"
+            yield Finding(
+                "queue_behind",
+                f"The queue `{queue.name}` is {behind} behind: {queue.messages:,} message(s) wait, "
+                f"and its {runners} busy. Add runners or threads, or look for a run that hangs.",
+                f"`{queue.name}` ({behind})",
             )
     for activity, name in snapshot.deferred:
         if snapshot.lacks(activity, name):
-            yield (
+            yield Finding(
                 "unknown_activity",
                 f"Runs wait for the activity `{activity}`, which no runner of the queue `{name}` "
                 "has. Start one that has it, or cancel them.",
+                f"`{activity}` on `{name}`",
             )
 
 
-def _of_workflows(snapshot: Snapshot) -> Problems:
+def _of_workflows(snapshot: Snapshot) -> Findings:
     for workflow, tasks in sorted(snapshot.workflows.unregistered().items()):
-        yield (
+        yield Finding(
             "unregistered_workflow",
             f"{_about(tasks)} task(s) wait for the workflow `{workflow}`, which no runner has "
             "registered. Start a runner whose app defines it, or cancel them.",
+            f"`{workflow}`",
         )
     for (workflow, activity, queue), tasks in sorted(snapshot.workflows.needs().items()):
         if snapshot.lacks(activity, queue):
-            yield (
+            yield Finding(
                 "missing_activity",
                 f"{_about(tasks)} live task(s) of `{workflow}` may need the activity "
                 f"`{activity}`, which no runner of the queue `{queue}` has. Start one that has it.",
+                f"`{activity}` of `{workflow}` on `{queue}`",
+            )
+
+
+def _of_pauses(snapshot: Snapshot) -> Findings:
+    for queue in snapshot.queues:
+        if queue.paused and queue.parked:
+            yield Finding(
+                "queue_paused",
+                f"{_about(queue.parked)} due run(s) wait for the queue `{queue.name}`, which is "
+                f"paused. To let them go: `dueline queue resume {queue.name}`.",
+                f"`{queue.name}`",
             )
 
 

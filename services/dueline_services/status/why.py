@@ -1,10 +1,11 @@
-"""Works out the one reason why a schedule is waiting. It does no I/O."""
+"""Works out the one reason why a schedule is waiting, or was missed. It does no I/O."""
 
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from dueline._base.durations import SECOND
+from dueline._base.durations import SECOND, parse_duration
 from dueline._base.times import format_time
 from dueline._rules.eligibility import waits_for
 from dueline._views.cluster import Queue
@@ -19,7 +20,7 @@ Cause = tuple[str, str]
 
 
 def why(schedule: Detail, rows: Sequence[Stored], snapshot: Snapshot, now_us: int) -> Reason | None:
-    """`schedule` is the id's latest use and `rows` are its live rows. None if nothing waits."""
+    """`schedule` is the id's latest use and `rows` are its live rows. None if all is well."""
     holder = next((row for row in rows if row.holds_id), None)
     runs = [row for row in rows if not row.holds_id]
     begun = [run for run in runs if run.due_us <= now_us or run.in_flight]
@@ -41,7 +42,16 @@ def why(schedule: Detail, rows: Sequence[Stored], snapshot: Snapshot, now_us: in
     if schedule["workflow"] and schedule["state"] == "failed":
         wording = "It failed at the stage `{stage}`, and waits for a retry or a cancel."
         return Reason("failed_task", wording, stage=schedule["stage"])
-    return None
+    return _of_missed(schedule) if schedule["state"] == "missed" else None
+
+
+def _of_missed(schedule: Detail) -> Reason:
+    due_at, expires = schedule["due_at"], schedule["expires"]
+    due, created = map(datetime.fromisoformat, (due_at, schedule["created_at"]))
+    wording = "It was missed: it did not start within {expires} (its `expires`) of {due_at}."
+    if created - due > timedelta(microseconds=parse_duration(expires, "expires")):
+        wording += " That much time had already passed when it was recorded."
+    return Reason("missed", wording, expires=expires, due_at=due_at)
 
 
 def _of_task(task: Detail, runs: Sequence[Stored]) -> Reason:
@@ -153,13 +163,13 @@ def _of_sent(queue: Queue, snapshot: Snapshot) -> Cause:
     sent = "was sent to the queue `{queue.name}`, "
     if queue.messages is None:
         return "sent", sent + "and no outcome has been recorded"
-    if queue.messages and not queue.runners:
+    if queue.messages and queue.runners == 0:
         return "no_runner", sent + "which has no runner"
     if snapshot.recorders == 0:
         return "no_recorder", sent + "and no recorder is running to record its outcome"
     if queue.messages:
         return "queued", sent + "and is running or among the {queue.messages:,} messages there"
-    if not queue.runners:
+    if queue.runners == 0:
         advice = "if no outcome comes, `dueline recover` sends it again"
         return "lost", sent + "which is empty and has no runner: " + advice
     return "running", sent + "which has no backlog, so a runner should have it now"

@@ -74,6 +74,7 @@ class Ledger:
         self._connection = connection
         self._cursor = psycopg.AsyncClientCursor(connection)
         self._timeout_s = timeout_s
+        self._settings = _SETTINGS
         self._unsent: list[str] = []
         self._prepared: PreparedStatements | None = None
         self._turn = asyncio.Lock()
@@ -98,6 +99,11 @@ class Ledger:
         if not await self.is_pooled():
             self._prepared = PreparedStatements()
 
+    def limit_lock_waits(self, seconds: float) -> None:
+        """A longer wait raises `Conflict`. Preparing stops, because it would wait with no limit."""
+        setting = f"set local lock_timeout = '{seconds:g}s';"
+        self._settings, self._prepared = self._settings.removesuffix(setting) + setting, None
+
     @property
     def busy_s(self) -> float:
         """How long the statement in progress has been waiting, if there is one."""
@@ -109,7 +115,7 @@ class Ledger:
         Tasks may share a ledger on which nobody begins a transaction. They take turns.
         """
         async with self._turn:
-            prefix = "" if self._in_transaction else _SETTINGS
+            prefix = "" if self._in_transaction else self._settings
             return await self._run(statement, parameters, prefix)
 
     async def fetch_value(self, statement: Statement, **parameters: Any) -> Any:
@@ -127,7 +133,7 @@ class Ledger:
         """Yield the rows of `first`, which shares the round trip that begins the transaction."""
         self._in_transaction = True
         try:
-            yield await self._run(first, parameters, f"begin; {_SETTINGS}")
+            yield await self._run(first, parameters, f"begin; {self._settings}")
             await self._run("commit", {})
         except Exception:
             self._unsent.clear()

@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import ARRAY, BigInteger, Boolean, Integer, LargeBinary, SmallInteger, Text
+from sqlalchemy.dialects.postgresql import JSONB
 
 # The connection puts the namespace's schema in the place of `{ns}`.
 metadata = sa.MetaData(schema=sa.quoted_name("{ns}", quote=False))
@@ -114,6 +115,7 @@ schedules = _table(
     ),
     _index("schedules_put_off", "due_us, serial", "wake_us <> due_us and parked is null"),
     _index("schedules_paused", "due_us, serial", "is_paused"),
+    _index("series_by_due", "due_us", "kind = 'series' and not is_paused"),
     _index("schedules_of_tasks", "due_us, serial", "kind = 'task' and not is_paused"),
 )
 
@@ -280,7 +282,7 @@ tallies = _table(
     "tallies",
     _key("minute_us", BigInteger),
     *(_required(name, BigInteger) for name in ("succeeded", "failed", "missed")),
-    _required("late", ARRAY(BigInteger)),
+    _required("late", JSONB),
 )
 
 # Commands that were written in an application's own transaction, until RabbitMQ has them.

@@ -82,7 +82,7 @@ class Minute(Struct):
     succeeded: int
     failed: int
     missed: int
-    late_p50_ms: int | None  # upper bounds, and None if no run ended
+    late_p50_ms: int | None  # to two digits, and None if no run ended
     late_p99_ms: int | None
 
 

@@ -25,6 +25,7 @@ class Filter:
     activity: str | None = None
     workflow: str | None = None
     stage: str | None = None
+    version: int | None = None  # of the workflow
     queue: str | None = None
     states: Sequence[str] = ()
     due_from_us: int | None = None
@@ -37,8 +38,9 @@ class Filter:
         for state in self.states:
             if state not in STATES:
                 raise WrongCall(f"The state is {quoted(state)}. {suggestion(state, STATES)}")
-        if self.stage and not self.workflow:
-            raise WrongCall("A stage belongs to a workflow. Name the workflow too.")
+        for name in ("stage", "version"):
+            if getattr(self, name) is not None and not self.workflow:
+                raise WrongCall(f"A {name} belongs to a workflow. Name the workflow too.")
 
     def among(self, states: Sequence[str]) -> list[str]:
         """The given states that the filter allows."""

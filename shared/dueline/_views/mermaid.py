@@ -11,8 +11,10 @@ def flowchart(workflow: Workflow) -> str:
     lines = ["flowchart LR"]
     for stage in workflow.stages:
         count = stage.succeeded if stage.final else stage.live
-        failed = f", {stage.failed:,} failed" if stage.failed else ""
-        label = _quoted(f"{stage.name} ({count:,}{failed})")
+        # A stage may be final in only some of the versions that are counted.
+        others = {"live": stage.live} if stage.final else {"ended": stage.succeeded}
+        more = [f", {n:,} {word}" for word, n in (others | {"failed": stage.failed}).items() if n]
+        label = _quoted(f"{stage.name} ({count:,}{''.join(more)})")
         lines.append(nodes[stage.name] + (f"([{label}])" if stage.final else f"[{label}]"))
     for edge in workflow.edges:
         source, activity = nodes[edge.source], edge.activity

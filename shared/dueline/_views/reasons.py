@@ -23,6 +23,7 @@ class Reason(msgspec.Struct, frozen=True):
     workflow: str | None = None
     stage: str | None = None
     signals: Sequence[str] = ()
+    expires: str | None = None
     due_at: str | None = None
     wake_at: str | None = None  # when a node next acts on the run
     tick_at: str | None = None  # of the series that the run holds up

@@ -160,9 +160,9 @@ def detail(
     task: TaskDetail | None,
 ) -> Detail:
     """`stored` is the id's latest use, and `others` are the id's other rows, newest first."""
-    runs = [_run(row) for row in reversed(others) if row.parent == stored.serial]
+    runs = [run_fields(row) for row in reversed(others) if row.parent == stored.serial]
     if stored.dispatch:
-        runs = [{**_run(stored), "failures": [failure(*row) for row in failures]}]
+        runs = [{**run_fields(stored), "failures": [failure(*row) for row in failures]}]
     earlier = [row for row in others if row.dispatch and row.parent != stored.serial]
     options = decode_options(options_text)
     message = options.message
@@ -173,7 +173,7 @@ def detail(
         **option_fields(options),
         "in_flight": any(row.in_flight for row in [stored, *others]),
         "runs": runs,
-        "earlier_runs": [_run(row) for row in earlier[:_EARLIER_RUNS]],
+        "earlier_runs": [run_fields(row) for row in earlier[:_EARLIER_RUNS]],
         "next_ticks": _next_ticks(stored),
         "skipped": [
             Skip(reason=reason, first_at=format_time(first), last_at=format_time(last), ticks=ticks)
@@ -235,7 +235,7 @@ def body_fields(body: bytes) -> Body:
         return {"body_base64": base64.b64encode(body).decode()}
 
 
-def _run(stored: Stored) -> Run:
+def run_fields(stored: Stored) -> Run:
     return {
         "id": stored.run_id,
         "activity": stored.activity,

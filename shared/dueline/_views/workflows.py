@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dueline._base.times import format_time
 from dueline._model.graph import Graph
@@ -94,8 +95,11 @@ class Catalog(NamedTuple):
         shown = next((it for it in own if it.is_current), own[-1])
         graph = shown.graph
         counts = [it for it in self.counts if it.workflow == name and number in (None, it.version)]
+        # A stage that the shown graph has dropped is as the last version that had it.
+        graphs = [*(it.graph for it in own), graph]
+        is_final = {stage: not it.leaving(stage) for it in graphs for stage in it.stages}
         stages = [
-            Stage(it, it in graph.stages and not graph.leaving(it), **_totals(counts, stage=it))
+            Stage(it, is_final[it], **_totals(counts, stage=it))
             for it in dict.fromkeys([*graph.stages, *(it.stage for it in counts if it.stage)])
         ]
         edges = [
@@ -108,6 +112,12 @@ class Catalog(NamedTuple):
             for version, current, at_us, _ in own
         ]
         return Workflow(name, shown.number, graph.start, stages, edges, versions)
+
+    def version(self, name: str, number: int | None = None) -> Workflow | None:
+        """One version (by default the current) with only its tasks, and a list of all versions."""
+        every = self.workflow(name)
+        one = every and self.workflow(name, every.version if number is None else number)
+        return replace(one, versions=every.versions) if one and every else None
 
     def unregistered(self) -> Counter[str]:
         """How many live tasks wait for each workflow to be registered."""

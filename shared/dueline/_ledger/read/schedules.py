@@ -91,6 +91,13 @@ async def last_failures(ledger: Ledger, runs: Sequence[Stored]) -> dict[str, lis
     return found
 
 
+async def ended_run(ledger: Ledger, schedule_id: str, run_id: str) -> Stored | None:
+    """However many runs of the id have come since."""
+    query = f"{records.select(Stored, history)} where id = %(id)s and run_id = %(run_id)s"
+    rows = await ledger.fetch(f"{query} and dispatch > 0 limit 1", id=schedule_id, run_id=run_id)
+    return Stored(*rows[0]) if rows else None
+
+
 async def matches(ledger: Ledger, serials: Sequence[int]) -> list[Match]:
     """In the order given."""
     found = {row[0]: Stored(*row) for row in await ledger.fetch(_BY_SERIAL, serials=array(serials))}

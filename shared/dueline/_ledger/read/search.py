@@ -100,16 +100,15 @@ async def count_state(ledger: Ledger, state: str, most: int) -> Count:
 
 async def _plan(ledger: Ledger, wanted: Filter, table: str, after: Place | None) -> list[Section]:
     """The sections to read. A later page uses the same sections as the first page did."""
-    if not (wanted.id or wanted.prefix):
-        for section, rows in sections.shortcuts(wanted, table, _MOST_SORTED):
-            if after:
-                if after[0] == section.name:
-                    return [section]
-                continue
-            counting = f"select count(*) from ({rows}) few"
-            count = await ledger.fetch_value(counting, **sections.parameters(wanted))
-            if count <= _MOST_SORTED:
-                return [section] if count else []
+    for section, rows in sections.shortcuts(wanted, table, _MOST_SORTED):
+        if after:
+            if after[0] == section.name:
+                return [section]
+            continue
+        counting = f"select count(*) from ({rows}) few"
+        count = await ledger.fetch_value(counting, **sections.parameters(wanted))
+        if count <= _MOST_SORTED:
+            return [section] if count else []
     return sections.sections(wanted, table)
 
 
@@ -141,8 +140,8 @@ async def _step(
                    (select json_build_array({", ".join(names)}) from kept
                     where n = %(rows)s or nth = %(most)s)
             """,
-            # Each step sorts such a section anew, so one step must be enough.
-            rows=_ROWS_A_STEP if section.is_sorted else max(_ROWS_A_STEP, most),
+            # If every row matches, one step is enough, however slow the ledger is.
+            rows=max(_ROWS_A_STEP, most),
             most=most,
             **dict(zip(names, after, strict=False)),
             **sections.parameters(wanted),

@@ -12,7 +12,8 @@ TIMERS = "wake_us is not null and parked is null"
 
 _BY_DUE = ("due_us", "serial")
 _BY_END = ("ended_us", "serial")
-_STAGED = "workflow = %(workflow)s and (%(stage)s::text is null or stage = %(stage)s)"
+_STAGED = """workflow = %(workflow)s and (%(stage)s::text is null or stage = %(stage)s)
+    and (%(version)s::numeric is null or version = %(version)s)"""
 _CONDITIONS = {
     "id": "id = %(id)s",
     "prefix": "id >= %(prefix)s and id < %(prefix)s || repeat(chr(1114111), 51)",
@@ -64,7 +65,13 @@ def shortcuts(wanted: Filter, table: str, most: int) -> list[tuple[Section, str]
     """Sections that pay if their rows are few enough to sort, each with a query for those rows."""
     key, backwards = (_BY_DUE, False) if table == "schedules" else (_BY_END, True)
     found = []
-    if wanted.tag:
+    is_by_id = wanted.id or wanted.prefix
+    if wanted.id and table == "history" and not wanted.among(["succeeded"]):
+        # A series' few failures may lie behind a million successes.
+        states = wanted.among(ENDED_STATES)
+        rows = f"select serial from {{ns}}.history where state in ({_listed(states)})"
+        found.append(("unsuccessful", f"serial = any(array({rows}))", f"{rows} limit {most + 1}"))
+    if wanted.tag and not is_by_id:
         tagged = _CONDITIONS["tag"]
         # A tag's index is read whole, whatever the limit. So a sample rules out a common tag first.
         sample = f"select count(*) from {{ns}}.{table} tablesample system (0.1) where {tagged}"
@@ -72,7 +79,7 @@ def shortcuts(wanted: Filter, table: str, most: int) -> list[tuple[Section, str]
             select from generate_series(0, {most}) where ({sample}) > {most // 200}
             union all select from {{ns}}.{table} where {tagged} limit {most + 1}"""
         found.append(("tagged", tagged, rows))
-    if wanted.workflow:
+    if wanted.workflow and not is_by_id:
         states = wanted.among(LIVE_STATES if table == "schedules" else ENDED_STATES)
         rows = f"""
             select serial from {{ns}}.tasks where {_STAGED} and state in ({_listed(states)})

@@ -37,11 +37,14 @@ async def counts(ledger: Ledger) -> dict[str, int]:
 async def tallies_since(ledger: Ledger, since_us: int) -> dict[int, Tally]:
     """By the start of each minute in which a run ended."""
     query = sa.select(tables.tallies).where(tables.tallies.c.minute_us >= since_us)
-    return {row[0]: Tally(*row[1:]) for row in await ledger.fetch(query)}
+    return {
+        minute_us: Tally(succeeded, failed, missed, {int(ms): runs for ms, runs in late.items()})
+        for minute_us, succeeded, failed, missed, late in await ledger.fetch(query)
+    }
 
 
 async def falling_due(ledger: Ledger, edges_us: Sequence[int], most: int) -> list[int]:
-    """How many runs fall due between each edge and the next, unless they wait for their key."""
+    """How many rows fall due between each edge and the next, unless they wait for their key."""
     rows = await ledger.fetch(
         f"""
         set local enable_bitmapscan = off;
@@ -60,6 +63,20 @@ async def falling_due(ledger: Ledger, edges_us: Sequence[int], most: int) -> lis
         most=most,
     )
     return [count for (count,) in rows]
+
+
+async def series_due(ledger: Ledger, until_us: int, most: int) -> list[tuple[int, str]]:
+    """The timer and the `repeat` of the series that tick first, unless they are paused."""
+    return await ledger.fetch(
+        """
+        set local enable_bitmapscan = off;
+        select wake_us, repeat from {ns}.schedules
+        where kind = 'series' and not is_paused and due_us < %(until_us)s
+        order by due_us limit %(most)s
+        """,
+        until_us=until_us,
+        most=most,
+    )
 
 
 async def queue_names(ledger: Ledger) -> list[str]:

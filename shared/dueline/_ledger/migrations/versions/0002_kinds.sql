@@ -53,6 +53,18 @@ alter table history add constraint fits_its_kind check (case
     else false end);
 create index history_by_id on history (id, coalesce(parent, 0), serial);
 
+create index series_by_due on schedules (due_us) where kind = 'series' and not is_paused;
+
+-- Lateness was counted in 16 wide buckets. Each count goes to the middle of its bucket.
+alter table tallies rename late to buckets;
+alter table tallies add late jsonb;
+update tallies set late = (
+    select coalesce(jsonb_object_agg(late_ms, runs), '{}')
+    from unnest(buckets, array[1, 2, 3, 7, 14, 32, 71, 140, 320, 710, 1400, 3200, 7100, 24000,
+                               190000, 600000]) counts (runs, late_ms)
+    where runs > 0);
+alter table tallies drop buckets, alter late set not null;
+
 create table schema_support (
     version    text primary key,
     works_from text not null
