@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks.loads.beside import FIRST_DISPATCH, MEMORY
+from benchmarks.loads.beside import COMMAND_WAIT, FIRST_DISPATCH, MEMORY
 from benchmarks.loads.figures import ACCEPTED, LAST, P99
 from benchmarks.loads.flows import FOUR_RUNNERS, GROWTH, ONE_RUNNER
 from benchmarks.loads.resting import QUERIES, ROLES, SHARE
@@ -53,6 +53,8 @@ TARGETS = [
     Target("ten-million", MEMORY, "under", fixed(200)),
     Target("ten-million", FIRST_DISPATCH, "at most", fixed(2)),
     Target("import", P99, "under", fixed(100)),
+    Target("cancel", P99, "under", fixed(250)),
+    Target("cancel", COMMAND_WAIT, "under", fixed(1)),
     Target("snapshot", P99, "under", fixed(100)),
     Target("cron", LAST, "at most", fixed(10)),
     Target("spread", FOUR_RUNNERS, "at most", times(1 / 3, "spread", ONE_RUNNER, "1/3 of 1's")),

@@ -24,6 +24,7 @@ LOADS = {
     "sustained": Load("5,000 a second for a minute", flows.sustained),
     "million": Load("a million pending", beside.million),
     "import": Load("beside an import of a million", beside.bulk_import),
+    "cancel": Load("beside a cancel of a million", beside.mass_cancel),
     "snapshot": Load("beside an open snapshot", beside.snapshot),
     "cron": Load("100,000 cron schedules", flows.cron),
     "spread": Load("400 slow runs after 10,000 quick", flows.spread),

@@ -2,6 +2,7 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import psycopg
 
@@ -10,10 +11,12 @@ from benchmarks.loads.compared import all_at_once, two_hundred_a_second
 from benchmarks.loads.figures import at_once, paced, percentiles
 from benchmarks.pages import NOW_US
 from benchmarks.system import wait_for
+from dueline import Client
 from tests.support.waiting import sleep_until
 
 MEMORY, FIRST_DISPATCH = "node's peak memory (MB)", "node's start to first run (s)"
-_LONGEST_IMPORT_S = 100
+COMMAND_WAIT = "longest wait of another command (s)"
+_LONGEST_IMPORT_S = _LONGEST_CANCEL_S = 100
 
 
 def million(dueline, rows=1_000_000):
@@ -65,6 +68,33 @@ def bulk_import(dueline):
     return percentiles(late) | {"imported": imported, "import took (s)": ended - began}
 
 
+def mass_cancel(dueline):
+    """Those runs count that fall due before the cancel is answered."""
+    rows = dueline.scaled(1_000_000)
+    dueline.start(roles=())
+    _fill(dueline.cluster, rows, tags="'{doomed}'")
+    dueline.add("recorder", "node", "runner")
+    count = max(dueline.scaled(200 * _LONGEST_CANCEL_S), 2000)
+    runs = paced(dueline.soonest(count), count)
+    dueline.schedule_ahead(runs)
+    began, waits_s = runs[0][1], []
+    sleep_until(began)
+    with ThreadPoolExecutor() as pool, _patient_client(dueline.cluster) as client:
+        cancel = pool.submit(client.cancel, tag="doomed")
+        while not wait([cancel], timeout=0.25).done:
+            asked = time.monotonic()
+            dueline.wait_for_commits()
+            waits_s.append(time.monotonic() - asked)
+    ended = time.time()
+    assert cancel.result().count == rows, cancel.result()
+    late = dueline.collect([(number, due) for number, due in runs if due <= ended])
+    return percentiles(late) | {"cancel took (s)": ended - began, COMMAND_WAIT: max([0, *waits_s])}
+
+
+def _patient_client(cluster):
+    return Client(cluster.amqp_url, namespace=cluster.namespace, deadline=2 * _LONGEST_CANCEL_S)
+
+
 def snapshot(dueline):
     """10,000 runs come first, so that there are dead rows which the snapshot keeps from vacuum."""
     dueline.start()
@@ -80,7 +110,7 @@ def _delay_s(number):
     return 3600 + number * 7919 % 604_800
 
 
-def _fill(cluster, rows):
+def _fill(cluster, rows, tags="null"):
     """Rows like the recorder's, due in no order over a week from an hour on."""
     indexes = cluster.sql(
         "select indexname, indexdef from pg_indexes "
@@ -93,9 +123,9 @@ def _fill(cluster, rows):
         set maintenance_work_mem = '512MB';
         {"".join(f"drop index {{ns}}.{name};" for name, _ in indexes)}
         insert into {{ns}}.schedules (serial, id, slot, run_id, due_us, wake_us, created_us,
-                                      activity, queue, options, payload)
+                                      activity, queue, options, payload, tags)
         select n, 'later-' || n, mod(n, 1024), md5(n::text), due_us, due_us, {NOW_US},
-               'tick', 'default', '{{}}', 'null'
+               'tick', 'default', '{{}}', 'null', {tags}
         from generate_series(1, {rows}) n,
              lateral (select {NOW_US} + 3600000000 + mod(n * 7919::bigint, {rows})
                              * (604800000000 / {rows})) due (due_us);

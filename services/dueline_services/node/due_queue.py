@@ -57,7 +57,7 @@ class DueQueue:
                 if known[2] >= version:
                     continue
                 self._timers.remove(self._by_serial.pop(serial))
-            if wake_us == NEVER or (wake_us, serial) > self._horizon:
+            if wake_us == NEVER or not version or (wake_us, serial) > self._horizon:
                 continue
             self._timers.add(timer)
             self._by_serial[serial] = timer

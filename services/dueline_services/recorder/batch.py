@@ -2,18 +2,19 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from dueline._commands import Command, Create, split_message
+from dueline._commands import ById, Command, Create, RetryRun, split_message
 from dueline._ledger.record import exchanges, receipts, rejections
 from dueline._ledger.record.receipts import StoredAnswer
 from dueline._ledger.record.recording import Recording
 from dueline._ledger.record.rejections import Rejection
 from dueline._ledger.record.store import LedgerStore
+from dueline._model import revision
 from dueline._rules.answers import Answer, rejected
-from dueline._rules.apply.command_batch import CommandApplier, Result
+from dueline._rules.apply.command_batch import CommandApplier, IfUnchanged, Result
 from dueline.errors import Rejected
 from dueline_services.recorder.incoming import Incoming
 
@@ -37,7 +38,7 @@ class BatchApplier:
                 fresh.append(message)
                 if message.has_id:
                     seen.add(message.key)
-        commands = await self._commands(fresh)
+        commands = list(map(_as_expected, fresh, await self._commands(fresh)))
         results = await CommandApplier(self.store, self._now_us, tokens()).apply(commands)
         await self.store.finish()
 
@@ -102,6 +103,15 @@ class BatchApplier:
     def _reject(self, rejection: Rejection) -> Answer:
         self.rejections.append(rejection)
         return rejected(rejection.id, rejection.code, rejection.message)
+
+
+def _as_expected(message: Incoming, commands: list[Command]) -> Sequence[Command | IfUnchanged]:
+    expected = message.delivery.headers.get(revision.HEADER)
+    if expected is None or message.delayed:
+        return commands
+    return [
+        IfUnchanged(str(expected), it) if isinstance(it, ById | RetryRun) else it for it in commands
+    ]
 
 
 def tokens() -> Iterator[str]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 from dueline._base.log import log
+from dueline._broker import Message
 from dueline._ledger import Conflict, Ledger, Refused
 from dueline._ledger.record import receipts
 from dueline._ledger.record.receipts import StoredAnswer
@@ -19,6 +20,7 @@ from dueline_services.recorder.incoming import Incoming, digest_of, key_of, read
 from dueline_services.recorder.parsing import Parser
 from dueline_services.recorder.poison import bugs_as_refusals
 from dueline_services.recorder.replies import Replies
+from dueline_services.recorder.sweeper import Sweeper
 from dueline_services.recorder.unacked import Forget, when_to_forget
 
 _BATCH_WEIGHT = 4_000
@@ -34,6 +36,7 @@ class CommandIntake:
         announcer: Announcer,
         replies: Replies,
         housekeeper: Housekeeper,
+        sweeper: Sweeper,
     ) -> None:
         self.is_busy = False
         self._inbox = inbox
@@ -43,6 +46,7 @@ class CommandIntake:
         self._announcer = announcer
         self._replies = replies
         self._housekeeper = housekeeper
+        self._sweeper = sweeper
         self._epoch: int | None = None
         self._unacked_is_kept = False
         self._ack_is_in_doubt = False
@@ -98,7 +102,7 @@ class CommandIntake:
 
     async def _record(self, batch: list[Incoming], *, last_resort: bool = False) -> None:
         try:
-            applier, made = await self._commit(batch)
+            applier, replies = await self._commit(batch)
         except Refused as error:
             if last_resort:
                 raise
@@ -116,15 +120,14 @@ class CommandIntake:
                 first.message,
             )
         barriers = [message.barrier for message in batch if message.barrier]
-        replies = (message.reply(its.answer) for message, its in zip(batch, made, strict=True))
         async with asyncio.TaskGroup() as group:
             group.create_task(self._announcer.announce(applier.store, self._recording, barriers))
-            group.create_task(self._replies.send([reply for reply in replies if reply]))
+            group.create_task(self._replies.send(replies))
         await self._ack(batch)
         if not all(message.only_reads for message in batch):
             self._housekeeper.note_write()
 
-    async def _commit(self, batch: list[Incoming]) -> tuple[BatchApplier, list[StoredAnswer]]:
+    async def _commit(self, batch: list[Incoming]) -> tuple[BatchApplier, list[Message]]:
         keep = not all(message.has_id or message.only_reads for message in batch)
         if self._ack_is_in_doubt and keep:
             await self._see_ack_arrive()
@@ -134,6 +137,9 @@ class CommandIntake:
                     applier = BatchApplier(self._recording)
                     with bugs_as_refusals():
                         made = await applier.apply(batch)
+                    asked = (it.reply(its.answer) for it, its in zip(batch, made, strict=True))
+                    replies = [reply for reply in asked if reply]
+                    at_once = [it for it in replies if not self._sweeper.hold(self._ledger, it)]
                     if keep or self._unacked_is_kept:
                         receipts.set_unacked(self._ledger, made if keep else [])
                     if len(applier.answers) >= _SLOW_TO_COMMIT:
@@ -142,7 +148,9 @@ class CommandIntake:
             except Conflict:
                 continue
             self._unacked_is_kept = keep
-            return applier, made
+            if len(at_once) < len(replies) or applier.store.sweeps.reload_revision:
+                self._sweeper.wake()
+            return applier, at_once
 
     async def _ack(self, batch: list[Incoming]) -> None:
         keys = [message.digest for message in batch]

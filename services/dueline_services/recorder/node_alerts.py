@@ -33,8 +33,8 @@ class NodeAlerts:
         self._tell_at: dict[tuple[Topic, object], float] = {}
 
     def hear(self, message: Heartbeat | Presence, now: float) -> None:
+        self.revision = max(self.revision, message.revision)
         if isinstance(message, Heartbeat):
-            self.revision = max(self.revision, message.revision)
             if message.state != "stuck":
                 self._nodes[message.node] = now, message
             return

@@ -8,6 +8,7 @@ from dueline._base.settings import Settings
 from dueline._broker import connect, topology
 from dueline._ledger import Ledger, schema
 from dueline._ledger.dispatch import ownership
+from dueline._model.shards import Layout
 from dueline._protocol.messages import Presence
 from dueline.errors import DuelineError
 from dueline_services.alerts import Alerter, AlertOptions
@@ -24,6 +25,7 @@ from dueline_services.recorder.outbox import listener
 from dueline_services.recorder.outbox.relay import Relay
 from dueline_services.recorder.outcomes import OutcomeIntake
 from dueline_services.recorder.replies import Replies
+from dueline_services.recorder.sweeper import Sweeper
 
 # Short, because a standby takes over from a frozen recorder only when its heartbeat times out.
 _HEARTBEAT_S = 4
@@ -49,6 +51,7 @@ class Recorder:
             outcome_ledger = await stack.enter_async_context(await self._ledger())
             outbox_ledger = await stack.enter_async_context(await self._ledger(listen_url))
             upkeep_ledger = await stack.enter_async_context(await self._ledger())
+            sweeping_ledger = await stack.enter_async_context(await self._ledger())
             housekeeper = Housekeeper(upkeep_ledger, self.options)
             sending = await stack.enter_async_context(await connect(urls, "dueline recorder out"))
             await topology.declare(sending, names)
@@ -71,7 +74,10 @@ class Recorder:
             commands = await Inbox.open(receiving, names.commands, prefetch=128)
             outcomes = await Inbox.open(receiving, names.outcomes, prefetch=128)
             expired = await Inbox.open(receiving, names.expired, prefetch=128)
-            intake = CommandIntake(commands, command_ledger, announcer, replies, housekeeper)
+            sweeper = Sweeper(sweeping_ledger, announcer, replies)
+            intake = CommandIntake(
+                commands, command_ledger, announcer, replies, housekeeper, sweeper
+            )
             settling = OutcomeIntake(
                 outcomes, outcome_ledger, announcer, self._alerter, housekeeper
             )
@@ -79,6 +85,10 @@ class Recorder:
             def presence(me: str) -> Presence:
                 is_busy = intake.is_busy or not relay.caught_up.is_set()
                 return Presence(me, is_busy, announcer.reload_revision)
+
+            async def read_layout() -> Layout:
+                sweeper.wake()  # the start of a sweep raises the layout's revision
+                return await ownership.read(upkeep_ledger)
 
             async def record_commands() -> None:
                 await relay.caught_up.wait()  # a node's barrier relies on this
@@ -105,12 +115,13 @@ class Recorder:
                 watch_nodes(
                     watching,
                     publisher,
-                    lambda: ownership.read(upkeep_ledger),
+                    read_layout,
                     presence,
                     names,
                     self._alerter,
                 ),
                 housekeeper.run(),
+                sweeper.run(),
                 batch_metrics.watch_intake(receiving, names),
                 watching.watch(),
                 publisher.watch(),

@@ -9,9 +9,6 @@ from sqlalchemy.dialects import postgresql
 from dueline._ledger.statements import insert_from, named
 from dueline._ledger.tables import INHERITED, history, schedules
 
-PARENT_OR_0 = sa.func.coalesce(history.c.parent, sa.literal_column("0"))
-"""As the history's index on ids has it."""
-
 
 def column(table: sa.FromClause, name: str) -> sa.ColumnElement[Any]:
     """From either table. A column that only the other table has reads as null, false or 0."""

@@ -106,7 +106,13 @@ schedules = _table(
         "queue, (due_us + expires_us)",
         "parked = 'queue' and expires_us is not null",
     ),
-    _index("schedules_by_tag", "tags", "tags is not null", postgresql_using="gin"),
+    _index(
+        "schedules_by_tag",
+        "tags",
+        "tags is not null",
+        postgresql_using="gin",
+        postgresql_with={"fastupdate": "off"},
+    ),
     # For searches. A row that only waits for its due time is in none of these.
     _index(
         "schedules_sent",
@@ -233,6 +239,32 @@ slots = _table(
     sa.Column("shard", sa.ForeignKey(shards.c.shard), nullable=False),
     sa.Column("moving_to", sa.ForeignKey(shards.c.shard)),
     sa.CheckConstraint("moving_to <> shard"),
+)
+
+# Cancels by tag that are carried out in steps. `dueline._rules.apply.sweeps` explains them.
+sweeps = _table(
+    "sweeps",
+    _key("number", BigInteger),  # a serial, so every row that came before it has a lower one
+    _required("tag", _NAME),
+    _required("is_huge", Boolean),
+    _required("spared", ARRAY(BigInteger), "'{}'"),  # rows that were retried after it began
+    _required("swept_to", BigInteger, "0"),  # a serial
+    sa.Column("recorder", Text),  # which made the last step,
+    sa.Column("stepped_us", BigInteger),  # and when
+    sa.Column("ended_us", BigInteger),
+    _required("count", BigInteger, "0"),
+    _required("found", Boolean, "false"),
+    _required("in_flight", Boolean, "false"),
+    _index("sweeps_by_end", "ended_us, number"),
+)
+
+# Replies that wait for a sweep, and all before it, to end.
+held_replies = _table(
+    "held_replies",
+    _key("number", BigInteger, sa.Identity(always=True)),
+    _required("sweep", BigInteger),
+    _required("reply", LargeBinary),
+    _index("held_replies_by_sweep", "sweep"),
 )
 
 # The highest version of each app that declares schedules in its code, and what it declared.

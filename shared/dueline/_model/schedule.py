@@ -12,7 +12,7 @@ RowKind = Literal["one_off", "series", "series_run", "task", "edge"]
 """A one-off is its own run. A series or a task never runs itself: it is the parent of its runs."""
 
 State = Literal["scheduled", "paused", "dispatched", "succeeded", "failed", "cancelled", "missed"]
-Stop = Literal["cancel", "replace", "success"]
+Stop = Literal["cancel", "tag", "replace", "success"]
 LIVE_STATES: tuple[State, ...] = ("scheduled", "paused", "dispatched")
 ENDED_STATES: tuple[State, ...] = ("succeeded", "failed", "cancelled", "missed")
 

@@ -1,10 +1,15 @@
 """The answers to commands, as they go on the wire."""
 
+from collections.abc import Mapping
 from typing import Any
+
+import msgspec
 
 from dueline._model.schedule import Schedule
 
 Answer = dict[str, Any]
+
+_AWAITING = b'{"sweep":'
 
 
 def answer(outcome: str, schedule: Schedule, in_flight: bool) -> Answer:
@@ -17,3 +22,28 @@ def not_found(schedule_id: str) -> Answer:
 
 def rejected(schedule_id: str | None, code: str, message: str) -> Answer:
     return {"id": schedule_id, "outcome": "rejected", "code": code, "message": message}
+
+
+def awaiting_sweep(number: int) -> Answer:
+    """It holds the place of a sweep's answer, in what the ledger stores. It is never sent."""
+    return {"sweep": number, "outcome": "cancelled"}
+
+
+def sweeps_awaited(message_answer: bytes) -> list[int]:
+    if _AWAITING not in message_answer:
+        return []
+    return [number for it in _split(message_answer) if (number := _sweep_of(it))]
+
+
+def with_sweeps_answered(message_answer: bytes, answers: Mapping[int, Answer]) -> bytes:
+    whole = [answers.get(_sweep_of(it), it) for it in _split(message_answer)]
+    return msgspec.json.encode(whole if message_answer.startswith(b"[") else whole[0])
+
+
+def _split(message_answer: bytes) -> list[msgspec.Raw]:
+    array = message_answer if message_answer.startswith(b"[") else b"[%b]" % message_answer
+    return msgspec.json.decode(array, type=list[msgspec.Raw])
+
+
+def _sweep_of(answer: msgspec.Raw) -> int:
+    return msgspec.json.decode(answer)["sweep"] if bytes(answer).startswith(_AWAITING) else 0

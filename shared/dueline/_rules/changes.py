@@ -42,6 +42,7 @@ class Changes:
         self.rows: defaultdict[str, Rows] = defaultdict(Rows)  # by id
         for row in sorted(loaded, key=attrgetter("serial")):
             self.rows[row.id].add(row)
+        self.tagged: dict[str, list[Schedule]] = {}  # the rows of each tag that is to be cancelled
         # All that follows is by serial.
         self.created: dict[int, tuple[Schedule, Create]] = {}
         self.triggered: dict[int, list[Schedule]] = {}  # the new runs of each series
@@ -75,7 +76,7 @@ class Changes:
     def stop(self, row: Schedule, by: Stop = "cancel") -> None:
         """End the row or, if its run was dispatched, make that attempt the last."""
         if row.is_dispatched:
-            row.stopped_by = "success" if row.stopped_by == "success" else by
+            row.stopped_by = row.stopped_by if row.stopped_by in ("success", "tag") else by
         elif row.live:
             row.end("cancelled")
         else:

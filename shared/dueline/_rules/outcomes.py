@@ -100,8 +100,8 @@ def _unfinished(schedule: Schedule, outcome: Outcome, now_us: int, chance: float
 def _defer(schedule: Schedule, outcome: Outcome, now_us: int, chance: float) -> None:
     schedule.deferrals += 1
     schedule.error = storable(outcome.error or "Nobody could take the run.")
-    # A cancel that answered `too_late` promised a first attempt. A second cancel ends the wait.
-    if schedule.stopped_by and schedule.has_failed_attempt:
+    # A cancel by id that answered `too_late` promised a first attempt. A cancel by tag did not.
+    if schedule.stopped_by == "tag" or (schedule.stopped_by and schedule.has_failed_attempt):
         _end_stopped(schedule)
     else:
         _wait(schedule, now_us + backoff.after_deferral_us(schedule.deferrals, chance))
@@ -119,7 +119,7 @@ def _interrupt(schedule: Schedule, outcome: Outcome, weight: int, again_us: int)
 
 def _end_stopped(schedule: Schedule) -> None:
     # Whoever replaced the schedule did not ask to forget its failure.
-    schedule.end("cancelled" if schedule.stopped_by == "cancel" else "failed")
+    schedule.end("cancelled" if schedule.stopped_by in ("cancel", "tag") else "failed")
 
 
 def _wait(schedule: Schedule, until_us: int) -> None:

@@ -1,7 +1,7 @@
 """What applying a batch asks of its store: the ledger, or the memory of a sandbox."""
 
-from collections.abc import Collection
-from typing import Protocol
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from dueline._commands import ControlQueue, Declare
 from dueline._model.graph import Graph
@@ -9,13 +9,36 @@ from dueline._model.schedule import Schedule
 from dueline._model.task import Workflows
 from dueline._protocol.messages import Outcome
 from dueline._rules.changes import Changes
+from dueline._rules.commands.cancel import Cancelled
 from dueline._rules.commands.declare import Declared
 from dueline._rules.outcomes import Failure
 from dueline._views.schedules import Detail
 
 
+class Covered(NamedTuple):
+    """A live row that a sweep covers."""
+
+    sweep: int
+    serial: int
+    id: str
+
+
+class Sweeps(Protocol):
+    async def too_large(self, tags: Sequence[str], most_rows: int) -> set[str]: ...
+
+    async def begin(self, tag: str) -> int: ...
+
+    async def covering(self, ids: Collection[str]) -> list[Covered]: ...
+
+    def count(self, number: int, done: Cancelled) -> None: ...
+
+
 class Store(Protocol):
     """One transaction. Rows come as locked copies, and a read sees every earlier write."""
+
+    @property
+    def sweeps(self) -> Sweeps | None:
+        """None if the store does every command at once, however large."""
 
     async def live_by_id(self, ids: Collection[str]) -> list[Schedule]: ...
 
@@ -24,16 +47,19 @@ class Store(Protocol):
     async def live_with_holders(self, serials: Collection[int]) -> list[Schedule]:
         """These runs, the series and tasks that hold their ids, and all runs of those tasks."""
 
-    async def serials_with_tag(self, tag: str) -> list[int]: ...
+    async def with_tags(self, tags: Collection[str]) -> list[tuple[str, int, str]]:
+        """The tag, serial and id of each live row that has one of these tags. It locks nothing."""
 
     async def latest_ended(self, ids: Collection[str]) -> list[Schedule]:
         """The last use of each id that has ended. A row with a parent is not a use."""
 
-    async def ended_run(self, schedule_id: str, run_id: str) -> Schedule | None: ...
+    async def ended_runs(self, run_ids: Mapping[str, Collection[str]]) -> list[Schedule]:
+        """Given the ids of some runs, by the id of their schedule."""
 
-    async def last_failed_run(self, series: Schedule) -> Schedule | None: ...
+    async def last_failed_runs(self, series: Collection[Schedule]) -> list[Schedule]: ...
 
-    async def describe(self, schedule_id: str) -> Detail | None: ...
+    async def describe(self, ids: Sequence[str], most_bytes: int) -> list[Detail | None]:
+        """Those that follow more than `most_bytes` of payloads may be given as None."""
 
     async def reserve_serials(self, count: int) -> list[int]: ...
 
@@ -57,7 +83,7 @@ class Store(Protocol):
 
     def save_declared(self, command: Declare, gone: list[str]) -> None: ...
 
-    async def control_queue(self, command: ControlQueue) -> None: ...
+    async def control_queues(self, commands: Collection[ControlQueue]) -> None: ...
 
     async def workflows(self, serials: Collection[int], names: Collection[str]) -> Workflows:
         """These tasks with their graphs, and the current graph of each workflow concerned."""

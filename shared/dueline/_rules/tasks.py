@@ -102,7 +102,9 @@ class TaskMoves:
 
     def trigger(self) -> bool:
         """Cut short the wait for a time, or for a retry. As with a schedule, this ends a pause."""
-        if not (self._is_decided() or self.reschedule(self._now_us)):
+        deadline_us = self._task.deadline_us
+        is_overdue = deadline_us is not None and deadline_us <= self._now_us  # it keeps its place
+        if not (self._is_decided() or is_overdue or self.reschedule(self._now_us)):
             return False
         self.resume()
         for run, edge in self._armed():

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import asdict, replace
 
@@ -21,6 +21,8 @@ from dueline.testing.tables import Row, Tables
 
 
 class MemoryStore:
+    sweeps = None
+
     def __init__(self, tables: Tables, now_us: Callable[[], int]) -> None:
         self._tables = tables
         self._now_us = now_us
@@ -45,24 +47,33 @@ class MemoryStore:
         ]
         return runs + [row for row in holders if row.serial not in serials]
 
-    async def serials_with_tag(self, tag: str) -> list[int]:
+    async def with_tags(self, tags: Collection[str]) -> list[tuple[str, int, str]]:
         return [
-            row.serial for row in _copies(r for r in self._tables.live() if tag in r.command.tags)
+            (tag, row.schedule.serial, row.schedule.id)
+            for row in self._tables.live()
+            for tag in set(row.command.tags).intersection(tags)
         ]
 
     async def latest_ended(self, ids: Collection[str]) -> list[Schedule]:
         found = (self._last_ended(id, lambda row: not row.parent) for id in sorted(ids))
         return [row for row in found if row]
 
-    async def ended_run(self, schedule_id: str, run_id: str) -> Schedule | None:
-        return self._last_ended(schedule_id, lambda row: row.run_id == run_id)
+    async def ended_runs(self, run_ids: Mapping[str, Collection[str]]) -> list[Schedule]:
+        rows = (row for id in run_ids for row in self._tables.by_id[id].values())
+        return [it for it in _copies(rows) if not it.live and it.run_id in run_ids[it.id]]
 
-    async def last_failed_run(self, series: Schedule) -> Schedule | None:
-        return self._last_ended(
-            series.id, lambda row: row.parent == series.serial and row.state == "failed"
+    async def last_failed_runs(self, series: Collection[Schedule]) -> list[Schedule]:
+        parents = {it.serial for it in series}
+        found = (
+            self._last_ended(it.id, lambda row: row.parent in parents and row.state == "failed")
+            for it in series
         )
+        return [row for row in found if row]
 
-    async def describe(self, schedule_id: str) -> schedules.Detail | None:
+    async def describe(self, ids: Sequence[str], most_bytes: int) -> list[schedules.Detail | None]:
+        return [self._describe(schedule_id) for schedule_id in ids]
+
+    def _describe(self, schedule_id: str) -> schedules.Detail | None:
         rows = [row for _, row in sorted(self._tables.by_id[schedule_id].items(), reverse=True)]
         latest = next((row for row in rows if not row.schedule.parent), None)
         if latest is None:
@@ -160,11 +171,9 @@ class MemoryStore:
         if command.version is not None:
             self._versions[command.app] = command.version
 
-    async def control_queue(self, command: ControlQueue) -> None:
-        if command.paused:
-            self._tables.paused_queues.add(command.queue)
-        elif command.paused is not None:
-            self._tables.paused_queues.discard(command.queue)
+    async def control_queues(self, commands: Collection[ControlQueue]) -> None:
+        self._tables.paused_queues |= {it.queue for it in commands if it.paused}
+        self._tables.paused_queues -= {it.queue for it in commands if it.paused is False}
 
     def stored(self, row: Row) -> schedules.Stored:
         return schedules.Stored(

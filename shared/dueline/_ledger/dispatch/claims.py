@@ -13,7 +13,7 @@ import msgspec
 
 from dueline._base.durations import MILLISECOND
 from dueline._ledger.connection import Conflict, Ledger
-from dueline._ledger.dispatch.eligibility import TICK_COMES_FIRST, WAITS_FOR
+from dueline._ledger.dispatch.eligibility import IS_CANCELLED, TICK_COMES_FIRST, WAITS_FOR
 from dueline._ledger.dispatch.ownership import held
 from dueline._ledger.prepared import Prepared
 from dueline._ledger.statements import array
@@ -40,6 +40,7 @@ _CLAIM_PLAIN = Prepared(
     where serial = any(%(serials)s::bigint[]) and mine.slot = s.slot and s.xmax = 0
       and state = 'scheduled' and wake_us + 0 <= (select {{now}}) + %(ahead_us)s
       and num_nonnulls(s.epoch, parked, key, repeat) = 0 and ({WAITS_FOR}) is null
+      and ({IS_CANCELLED}) is not true
       and octet_length(payload) + octet_length(options) <= %(each_bytes)s
     returning (select {{now}}), {", ".join(Claim.__struct_fields__)}
     """
@@ -73,11 +74,12 @@ async def clock(ledger: Ledger) -> int:
 async def page(
     ledger: Ledger, slots: Collection[int], after: tuple[int, int], limit: int
 ) -> list[Timer]:
-    """The next timers of these slots, in order."""
+    """The next timers of these slots, in order. Those of cancelled rows have the version 0."""
     rows: list[Timer] = await ledger.fetch(
-        """
+        f"""
         set local enable_sort = off;
-        select wake_us, serial, version from {ns}.schedules
+        select wake_us, serial, case when {IS_CANCELLED} then 0 else version end
+        from {{ns}}.schedules s
         where wake_us is not null and parked is null
           and (wake_us, serial) > (%(wake_us)s, %(serial)s)
           and slot = any(%(slots)s::smallint[])
@@ -135,6 +137,9 @@ async def _claim_any(
             from {ns}.schedules s join mine using (slot)
             where serial = any(%(serials)s::bigint[])
               and wake_us + 0 is not null and parked is null and coalesce(s.epoch, 0) < mine.epoch
+        """
+            + f"and ({IS_CANCELLED}) is not true"
+            + """
         ), held as materialized (
             select serial, version from {ns}.schedules
             where serial = any(array(select serial from seen

@@ -36,3 +36,19 @@ TICK_COMES_FIRST = """case
         where series.key = s.key and kind = 'series' and series.due_us + 0 <= s.due_us
           and series.wake_us + 0 <= (select {now}) + %(ahead_us)s limit 1) ticking)
     else false end"""
+
+# Whether `sweep` is an unfinished cancel that covers the row `s`.
+COVERS = """(
+    sweep.ended_us is null and sweep.tag = any(s.tags)
+    and coalesce(s.parent, s.serial) < sweep.number
+    and not array[s.serial, s.parent] && sweep.spared)"""
+
+# Whether the row `s` is cancelled, though its sweep has yet to end it. The middle cases are short
+# cuts, since a node may have to pass over a million such rows.
+_UNFINISHED = "from {ns}.sweeps where ended_us is null"
+IS_CANCELLED = f"""case
+    when s.tags is null or s.state = 'dispatched' then false
+    when not s.tags && array(select tag {_UNFINISHED}) then false
+    when s.serial < (select case when bool_and(spared = '{{}}') then min(number) end {_UNFINISHED})
+         then true
+    else (select bool_or({COVERS}) from {{ns}}.sweeps sweep where ended_us is null) end"""

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from dueline._ledger.connection import Ledger
+from dueline._ledger.connection import Ledger, Row
+from dueline._ledger.prepared import Prepared
 from dueline._ledger.read import records
 from dueline._ledger.statements import array
 from dueline._ledger.tables import history, schedules
@@ -26,21 +27,21 @@ _LAST_FAILURES = f"""array(
     where serial = it.serial order by attempt desc limit {_FAILURES_OF_A_RUN})"""
 _LIVE, _ENDED = (records.select(Stored, it, "options", "payload") for it in (schedules, history))
 # One statement, so that a schedule cannot move between reads.
-_BY_ID = f"""
+_ONE = f"""
     with found as (
-        ({_LIVE} where id = %(id)s
+        ({_LIVE} where id = wanted.id
          order by parent is null desc, state = 'dispatched' desc, serial limit {_RUNS})
         union all
-        ({_ENDED} where id = %(id)s and coalesce(parent, 0) = 0
+        ({_ENDED} where id = wanted.id and coalesce(parent, 0) = 0
          order by serial desc limit {_EARLIER_USES + 1})
         union all
-        ({_ENDED} where id = %(id)s and coalesce(parent, 0) > 0
+        ({_ENDED} where id = wanted.id and coalesce(parent, 0) > 0
          order by coalesce(parent, 0) desc, serial desc limit {_RUNS})
     ), marked as (
         select *, serial = (select max(serial) from found where parent is null) as latest from found
     )
     select {", ".join(Stored.__struct_fields__)},
-           case when latest then options end, case when latest then payload end,
+           case when latest then options end, case when latest then payload end as payload,
            case when latest then {_LAST_FAILURES} end,
            case when latest then array(
                select json_build_array(first_us, last_us, ticks, reason) from {{ns}}.skips
@@ -48,9 +49,18 @@ _BY_ID = f"""
            case when latest and kind = 'task' then array[
                {records.DERIVED["task"]}, {records.DERIVED["graph"]}, array_to_json(array(
                    select steps from {{ns}}.steps where serial = it.serial
-                   order by number desc limit {_STEPS}))::text] end
-    from marked it order by latest desc, serial desc
+                   order by number desc limit {_STEPS}))::text] end,
+           latest
+    from marked it
 """
+_BY_IDS = Prepared(f"""
+    select * from (
+        select one.*, position, sum(octet_length(payload)) over (
+            order by position groups between unbounded preceding and 1 preceding) as bytes_before
+        from unnest(%(ids)s::text[]) with ordinality wanted (id, position), lateral ({_ONE}) one
+    ) sized where coalesce(bytes_before, 0) <= %(most_bytes)s
+    order by position, latest desc, serial desc
+""")
 _BY_SERIAL = " union all ".join(
     f"{records.select(Stored, table)} where serial = any(%(serials)s::bigint[])"
     for table in (schedules, history)
@@ -64,7 +74,22 @@ async def describe(ledger: Ledger, schedule_id: str) -> Detail | None:
 
 
 async def describe_with_rows(ledger: Ledger, id: str) -> tuple[Detail | None, list[Stored]]:
-    found = await ledger.fetch(_BY_ID, id=id)
+    return _detail((await _rows_by_id(ledger, [id], 0))[0])
+
+
+async def describe_many(ledger: Ledger, ids: Sequence[str], most_bytes: int) -> list[Detail | None]:
+    """Those that follow more than `most_bytes` of payloads are given as None."""
+    return [_detail(found)[0] for found in await _rows_by_id(ledger, ids, most_bytes)]
+
+
+async def _rows_by_id(ledger: Ledger, ids: Sequence[str], most_bytes: int) -> list[list[Row]]:
+    found: list[list[Row]] = [[] for _ in ids]
+    for row in await ledger.fetch(_BY_IDS, ids=array(ids), most_bytes=most_bytes):
+        found[row[-2] - 1].append(row[:-3])
+    return found
+
+
+def _detail(found: list[Row]) -> tuple[Detail | None, list[Stored]]:
     if not found:
         return None, []
     rows = [Stored(*row[:-5]) for row in found]

@@ -1,6 +1,6 @@
 """Reads the rows that a recorder is about to change, and locks them, against pruning too."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -8,11 +8,11 @@ import sqlalchemy as sa
 from dueline._ledger import rows
 from dueline._ledger.connection import Ledger
 from dueline._ledger.prepared import Prepared
-from dueline._ledger.statements import Statement, among, array, sql, unindexed
+from dueline._ledger.statements import among, array, sql, unindexed
 from dueline._ledger.tables import history, schedules
 from dueline._model.schedule import Schedule
 
-_live, _ended = schedules.c, history.c
+_live = schedules.c
 
 
 def _select(table: sa.Table) -> sa.Select[Any]:
@@ -28,8 +28,10 @@ def _lock(condition: Any) -> Prepared:
     return Prepared(sql(found.order_by(unindexed(_live.serial)).with_for_update()))
 
 
-def _lock_ended(*conditions: Any) -> sa.Select[Any]:
-    return _select(history).where(*conditions).with_for_update(read=True)
+def _lock_ended(serials: str) -> str:
+    chosen = sa.text(f"serial = any(array({serials}))")
+    found = _select(history).where(chosen).order_by(unindexed(history.c.serial))
+    return sql(found.with_for_update(read=True))
 
 
 _BY_SERIAL, _BY_ID = _lock(among(_live.serial, "serials")), _lock(among(_live.id, "ids"))
@@ -40,14 +42,17 @@ _WITH_HOLDERS = _lock(
             select id from {ns}.schedules
             where serial = any(%(serials)s::bigint[]) and not holds_id))))""")
 )
-_LATEST_ENDED = sql(
-    _lock_ended(
-        sa.literal_column("""serial = any(array(
-            select (select max(serial) from {ns}.history
-                    where id = wanted and coalesce(parent, 0) = 0)
-            from unnest(%(ids)s::text[]) wanted))""")
-    )
-)
+_LATEST_ENDED = _lock_ended("""
+    select (select max(serial) from {ns}.history where id = wanted and coalesce(parent, 0) = 0)
+    from unnest(%(ids)s::text[]) wanted""")
+_ENDED_RUNS = _lock_ended("""
+    select serial from {ns}.history
+    where id = any(%(ids)s::text[]) and run_id in (select unnest(%(run_ids)s::text[]))""")
+_LAST_FAILED = _lock_ended("""
+    select (select serial from {ns}.history
+            where id = series.id and coalesce(parent, 0) = series.serial and state || '' = 'failed'
+            order by serial desc limit 1)
+    from unnest(%(ids)s::text[], %(serials)s::bigint[]) series (id, serial)""")
 
 
 async def lock_by_serial(ledger: Ledger, serials: Iterable[int]) -> list[Schedule]:
@@ -76,15 +81,19 @@ async def lock_with_holders(ledger: Ledger, serials: Iterable[int]) -> list[Sche
     return found
 
 
-async def serials_with_tag(ledger: Ledger, tag: str) -> list[int]:
-    serials: list[int] = await ledger.fetch_value(
-        """
-        select array(select serial from {ns}.schedules
-                     where tags is not null and tags @> array[%(tag)s] order by serial)
+def has_tag(tag: str) -> str:
+    return f'tags is not null and tags @> array[{tag} collate "C"]'
+
+
+async def with_tags(ledger: Ledger, tags: Collection[str]) -> list[tuple[str, int, str]]:
+    return await ledger.fetch(
+        f"""
+        select tag, serial, id from unnest(%(tags)s::text[]) tag, lateral (
+            select serial, id from {{ns}}.schedules where {has_tag("tag")} offset 0) tagged
+        order by serial
         """,
-        tag=tag,
+        tags=array(tags),
     )
-    return serials
 
 
 async def latest_ended(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
@@ -92,22 +101,17 @@ async def latest_ended(ledger: Ledger, ids: Collection[str]) -> list[Schedule]:
     return await _fetch(ledger, _LATEST_ENDED, ids=array(ids)) if ids else []
 
 
-async def ended_run(ledger: Ledger, schedule_id: str, run_id: str) -> Schedule | None:
-    found = _lock_ended(_ended.id == schedule_id, _ended.run_id == run_id)
-    return await _last(ledger, found, unindexed(_ended.serial))
+async def ended_runs(ledger: Ledger, run_ids: Mapping[str, Collection[str]]) -> list[Schedule]:
+    if not run_ids:
+        return []
+    wanted = array(run_id for its in run_ids.values() for run_id in its)
+    return await _fetch(ledger, _ENDED_RUNS, ids=array(run_ids), run_ids=wanted)
 
 
-async def last_failed_run(ledger: Ledger, series: Schedule) -> Schedule | None:
-    is_its_run = (_ended.id == series.id) & (series.serial == rows.PARENT_OR_0)
-    found = _lock_ended(is_its_run, unindexed(_ended.state) == "failed")
-    return await _last(ledger, found, _ended.serial)
+async def last_failed_runs(ledger: Ledger, series: Collection[Schedule]) -> list[Schedule]:
+    ids, serials = array(it.id for it in series), array(it.serial for it in series)
+    return await _fetch(ledger, _LAST_FAILED, ids=ids, serials=serials) if series else []
 
 
-async def _last(
-    ledger: Ledger, found: sa.Select[Any], order: sa.ColumnElement[int]
-) -> Schedule | None:
-    return next(iter(await _fetch(ledger, found.order_by(order.desc()).limit(1))), None)
-
-
-async def _fetch(ledger: Ledger, statement: Statement, **parameters: str) -> list[Schedule]:
+async def _fetch(ledger: Ledger, statement: str, **parameters: str) -> list[Schedule]:
     return [Schedule(*row) for row in await ledger.fetch(statement, **parameters)]

@@ -54,12 +54,13 @@ async def history(ledger: Ledger, state: str, keep_us: int, after: Place) -> tup
 
 
 async def the_rest(ledger: Ledger, keep_us: int) -> bool:
-    """Rejections, skipped ticks, tallies and receipts. Return whether any has more to delete."""
+    """Rejections, skips, tallies, receipts and sweeps. Return whether any has more to delete."""
     tables = {
         "rejections": ("rejected_us", keep_us),
         "skips": ("last_us", keep_us),
         "tallies": ("minute_us", keep_us + 60_000_000),
         "receipts": ("recorded_us", RECEIPTS_US),
+        "sweeps": ("ended_us", 2 * RECEIPTS_US),  # a receipt may refer to one
     }
     deletes = ", ".join(
         f"""{table} as (

@@ -19,6 +19,7 @@ class Recording:
     owner_of_slot: tuple[str | None, ...] = ()
     shard_of_slot: tuple[int, ...] = ()
     controlled_queues: frozenset[str] = frozenset()
+    has_sweeps: bool = False  # unfinished ones
     _revision: int = 0
 
     @contextlib.asynccontextmanager
@@ -33,10 +34,11 @@ class Recording:
             yield
 
     async def _read_layout(self) -> None:
-        [(shards, owners, controlled)] = await self.ledger.fetch(
+        [(shards, owners, controlled, self.has_sweeps)] = await self.ledger.fetch(
             """
             select array_agg(shard order by slot), array_agg(owner order by slot),
-                   array(select queue from {ns}.queues where paused or gap_us > 0)
+                   array(select queue from {ns}.queues where paused or gap_us > 0),
+                   exists (select from {ns}.sweeps where ended_us is null)
             from {ns}.slots join {ns}.shards using (shard)
             """
         )

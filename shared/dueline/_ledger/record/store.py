@@ -6,9 +6,10 @@ from functools import partial
 
 from dueline._commands import ControlQueue
 from dueline._ledger.dispatch import parking, queues
-from dueline._ledger.read.schedules import describe
+from dueline._ledger.read.schedules import describe_many
 from dueline._ledger.record import declarations, locking, schedules, tasks
 from dueline._ledger.record.recording import Recording
+from dueline._ledger.record.sweeps import LedgerSweeps
 from dueline._model.schedule import Schedule
 from dueline._protocol.messages import Timer, timer_of
 from dueline._rules.changes import Changes
@@ -31,17 +32,18 @@ class LedgerStore:
         """By serial: a row's slot, and its timer as it now stands."""
         self.parked: dict[str, int] = {}
         """By queue: the earliest of the runs that were parked for it."""
-        self.reload_revision = 0
+        self._reload_revision = 0
+        self.sweeps = LedgerSweeps(ledger, any_unfinished=recording.has_sweeps)
 
         # These statements tell the nodes nothing.
         self.live_by_id = partial(locking.lock_by_id, ledger)
         self.live_by_serial = partial(locking.lock_by_serial, ledger)
         self.live_with_holders = partial(locking.lock_with_holders, ledger)
-        self.serials_with_tag = partial(locking.serials_with_tag, ledger)
+        self.with_tags = partial(locking.with_tags, ledger)
         self.latest_ended = partial(locking.latest_ended, ledger)
-        self.ended_run = partial(locking.ended_run, ledger)
-        self.last_failed_run = partial(locking.last_failed_run, ledger)
-        self.describe = partial(describe, ledger)
+        self.ended_runs = partial(locking.ended_runs, ledger)
+        self.last_failed_runs = partial(locking.last_failed_runs, ledger)
+        self.describe = partial(describe_many, ledger)
         self.add_failures = partial(schedules.add_failures, ledger, now_us=self._now_us)
         self.correct_missed = partial(schedules.correct_missed, ledger)
         self.highest_version = partial(declarations.highest_version, ledger)
@@ -50,6 +52,11 @@ class LedgerStore:
         self.workflows = partial(tasks.load, ledger)
         self.register = partial(tasks.register, ledger)
         self.awaiting_graph = partial(tasks.awaiting_graph, ledger)
+
+    @property
+    def reload_revision(self) -> int:
+        """If it is not 0, the nodes must be told to load their timers again."""
+        return max(self._reload_revision, self.sweeps.reload_revision)
 
     async def finish(self) -> None:
         """Call this last: it settles who is next for each key."""
@@ -79,7 +86,9 @@ class LedgerStore:
         new_rows, parked = [row for row, _ in created.values()], self._parked_at_once(changes)
         triggered = [run for runs in changes.triggered.values() for run in runs]
         of_new = [run for run in triggered if run.parent in created]
-        schedules.restore(ledger, changes.restored)
+        if changes.restored:
+            self.sweeps.spare(row.serial for row in changes.restored)
+            schedules.restore(ledger, changes.restored)
         tasks.write_payloads(ledger, changes.payloads)
         schedules.insert_triggered(
             ledger, [r for r in triggered if r.parent not in created], now_us
@@ -113,9 +122,10 @@ class LedgerStore:
         schedules.save(self._ledger, changed, self._now_us)
         self._note_changed(changed)
 
-    async def control_queue(self, command: ControlQueue) -> None:
-        self.reload_revision = await queues.control(self._ledger, command)
-        self._controlled.add(command.queue)  # if it is open, nodes admit its runs at once
+    async def control_queues(self, commands: Collection[ControlQueue]) -> None:
+        self._reload_revision = await queues.control(self._ledger, commands)
+        # If one of them is open now, nodes admit its runs at once.
+        self._controlled.update(command.queue for command in commands)
 
     def _note_changed(self, rows: Collection[Schedule]) -> None:
         self._keys_to_pass_on.update(row.key for row in rows if row.key and not row.has_turn)

@@ -1,179 +1,214 @@
-"""Applies commands in order."""
+"""Applies commands as if one by one, in order, but with a few reads and writes for them all."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import msgspec
 
 from dueline._base import limits
 from dueline._base.log import log
-from dueline._commands import (
-    ById,
-    Cancel,
-    CancelTag,
-    Command,
-    ControlQueue,
-    Create,
-    Declare,
-    Get,
-    RetryRun,
-)
+from dueline._commands import model
+from dueline._commands.model import ById, CancelTag, Command, ControlQueue, Create, Get, RetryRun
 from dueline._model.graph import Graph
-from dueline._model.schedule import Schedule
-from dueline._rules.answers import Answer, answer, not_found
+from dueline._model.revision import revision
+from dueline._rules.answers import Answer, awaiting_sweep, not_found
 from dueline._rules.apply.loading import load
-from dueline._rules.changes import Changes
+from dueline._rules.apply.retry_batch import apply_retries
+from dueline._rules.apply.sweeps import apply_sweeps
 from dueline._rules.commands.by_id import apply_command
 from dueline._rules.commands.cancel import cancel_tagged
 from dueline._rules.commands.declare import differences, is_outdated
-from dueline._rules.commands.retry import retry_run, retry_task
 from dueline._rules.store import Store
 from dueline._rules.tasks import TaskMoves
 from dueline.errors import Rejected
 
 Result = Answer | Rejected
 
-_GATHERED = Create | ById
 _ROWS_AT_ONCE = 5_000
+_GETS_AT_ONCE = 100
 _BETWEEN_SIGNS_OF_LIFE = 20  # commands; cron can be slow to search
 _ANSWER_BYTES = 8 * limits.MIB
+_WRITES = Create | ById
+
+
+class IfUnchanged(NamedTuple):
+    """A command that applies only if its schedule still has this revision."""
+
+    revision: str
+    command: ById | RetryRun
+
+
+Slot = tuple[Any, list[Result], int]
+"""A command, and the place for its result."""
+
+
+@dataclass
+class _Gathered:
+    """Commands that wait to be applied. Each list is applied as a set, in this order."""
+
+    controls: list[Slot] = field(default_factory=list)
+    writes: list[Slot] = field(default_factory=list)
+    retries: list[Slot] = field(default_factory=list)
+    gets: list[Slot] = field(default_factory=list)
+    retried: dict[str, bool] = field(default_factory=dict)  # by id: whether each names its run
+    asked: set[str] = field(default_factory=set)
+
+    def add(self, command: Command, slot: Slot) -> bool:
+        """Refuse a command that would then be applied before an earlier one that it can affect."""
+        if isinstance(command, _WRITES):
+            if command.id in self.asked or command.id in self.retried:
+                return False
+            self.writes.append(slot)
+        elif isinstance(command, Get):
+            self.asked.add(command.id)
+            self.gets.append(slot)
+        elif isinstance(command, RetryRun):
+            all_name_a_run = bool(command.run_id) and self.retried.get(command.id, True)
+            if command.id in self.asked or (command.id in self.retried and not all_name_a_run):
+                return False
+            self.retried[command.id] = all_name_a_run
+            self.retries.append(slot)
+        elif self.gets or self.retries:
+            return False
+        else:
+            (self.writes if isinstance(command, CancelTag) else self.controls).append(slot)
+        return True
 
 
 class CommandApplier:
-    """Commands that name an id are gathered and applied together, with one read and one write.
-
-    Any other command first flushes those, so that it sees all that came before it.
-    `tokens` yields random text that never repeats.
-    """
+    """`tokens` yields random text that never repeats."""
 
     def __init__(self, store: Store, now_us: int, tokens: Iterator[str]) -> None:
         self._store = store
         self._now_us = now_us
         self._tokens = tokens
-        self._gathered: list[tuple[Create | ById, list[Result], int]] = []
+        self._gathered = _Gathered()
         self._shown_bytes = 0
 
-    async def apply(self, messages: Sequence[Sequence[Command]]) -> list[list[Result]]:
+    async def apply(
+        self, messages: Sequence[Sequence[Command | IfUnchanged]]
+    ) -> list[list[Result]]:
         """For each message, the result of each of its commands."""
-        all_results: list[list[Result]] = []
-        for commands in messages:
-            results: list[Result] = []
-            all_results.append(results)
+        sweeps = self._store.sweeps
+        tags = [it.tag for commands in messages for it in commands if isinstance(it, CancelTag)]
+        large = await sweeps.too_large(tags, _ROWS_AT_ONCE) if sweeps and tags else set()
+        all_results: list[list[Result]] = [[{}] * len(commands) for commands in messages]
+        for commands, results in zip(messages, all_results, strict=True):
             self._shown_bytes = 0
-            for position, command in enumerate(commands):
-                if isinstance(command, _GATHERED):
-                    self._gathered.append((command, results, position))
-                    results.append({})
-                else:
+            for position, given in enumerate(commands):
+                command = await self._if_unchanged(given) if type(given) is IfUnchanged else given
+                if isinstance(command, Rejected):
+                    results[position] = command
+                elif isinstance(command, model.Declare):
+                    results[position] = await self._declare(command)
+                elif isinstance(command, CancelTag) and sweeps and command.tag in large:
                     await self._flush()
-                    results.append(await self._apply_alone(command))
+                    results[position] = awaiting_sweep(await sweeps.begin(command.tag))
+                else:
+                    assert not isinstance(command, IfUnchanged)
+                    while not self._gathered.add(command, (command, results, position)):
+                        await self._flush()
+            if self._gathered.gets:  # each message's answer has a limit of its own
+                await self._flush()
         await self._flush()
         return all_results
 
     async def _flush(self) -> None:
-        if not self._gathered:
-            return
-        gathered, self._gathered = self._gathered, []
-        commands = [command for command, _, _ in gathered]
-        live = await self._store.live_by_id({c.id for c in commands if c.id})
-        ended = await self._store.latest_ended(
-            {c.id for c in commands if c.id and (not isinstance(c, Create) or c.workflow)}
-            - {schedule.id for schedule in live if schedule.holds_id},
+        gathered, self._gathered = self._gathered, _Gathered()
+        for slots, apply in (
+            (gathered.controls, self._control),
+            (gathered.writes, self._write),
+            (gathered.retries, self._retry),
+            (gathered.gets, self._get),
+        ):
+            answers = await apply([command for command, _, _ in slots]) if slots else []
+            for (_, results, position), result in zip(slots, answers, strict=True):
+                results[position] = result
+
+    async def _catch_up(self, ids: Collection[str]) -> None:
+        """An earlier command that is still being swept reaches these ids first."""
+        if sweeps := self._store.sweeps:
+            covered = await sweeps.covering(ids)
+            await apply_sweeps(self._store, sweeps, covered, self._now_us, self._tokens)
+
+    async def _control(self, commands: list[ControlQueue]) -> Sequence[Result]:
+        last = {(it.queue, it.paused is None): it for it in commands}
+        await self._store.control_queues(last.values())
+        return [{"id": None, "queue": it.queue, "outcome": it.outcome} for it in commands]
+
+    async def _write(self, commands: list[Create | ById | CancelTag]) -> Sequence[Result]:
+        store, by_id = self._store, [it for it in commands if not isinstance(it, CancelTag)]
+        tags = {it.tag for it in commands if isinstance(it, CancelTag)}
+        carriers = await store.with_tags(tags) if tags else []
+        ids = {it.id for it in by_id if it.id} | {schedule_id for _, _, schedule_id in carriers}
+        await self._catch_up(ids)
+        live = await store.live_by_id(ids)
+        ended = await store.latest_ended(
+            {it.id for it in by_id if it.id and (not isinstance(it, Create) or it.workflow)}
+            - {row.id for row in live if row.holds_id},
         )
-        changes = await self._load(live + ended, commands)
-        for count, (command, results, position) in enumerate(gathered, 1):
+        changes = await load(store, live + ended, self._now_us, self._tokens, by_id)
+        by_serial = {row.serial: row for row in live}
+        changes.tagged = {tag: [] for tag in tags}
+        for tag, serial, _ in carriers:
+            changes.tagged[tag] += [by_serial[serial]] if serial in by_serial else []
+
+        results: list[Result] = []
+        for count, command in enumerate(commands, 1):
             if not count % _BETWEEN_SIGNS_OF_LIFE:
-                await self._store.keep_alive()
+                await store.keep_alive()
             try:
-                results[position] = apply_command(changes, command)
+                if isinstance(command, CancelTag):
+                    tagged = changes.tagged[command.tag]
+                    results.append(cancel_tagged(changes, tagged).answer(command.tag))
+                    tagged[:] = [row for row in tagged if row.live]
+                else:
+                    results.append(apply_command(changes, command))
             except Rejected as error:
-                results[position] = error
-        self._store.write(changes)
+                results.append(error)
+        store.write(changes)
+        return results
 
-    async def _load(
-        self, rows: list[Schedule], commands: Sequence[Create | ById] = (), moves: int = 0
-    ) -> Changes:
-        return await load(self._store, rows, self._now_us, self._tokens, commands, moves=moves)
+    async def _retry(self, commands: list[RetryRun]) -> Sequence[Result]:
+        await self._catch_up({it.id for it in commands})
+        return await apply_retries(self._store, commands, self._now_us, self._tokens)
 
-    async def _apply_alone(
-        self, command: CancelTag | RetryRun | Get | Declare | ControlQueue
-    ) -> Result:
-        match command:
-            case CancelTag():
-                return await self._cancel_tag(command.tag)
-            case RetryRun():
-                return await self._retry(command)
-            case Declare():
-                return await self._declare(command)
-            case Get():
-                return await self._get(command.id)
-            case ControlQueue():
-                await self._store.control_queue(command)
-                return {"id": None, "queue": command.queue, "outcome": command.outcome}
+    async def _get(self, commands: list[Get]) -> Sequence[Result]:
+        ids, results = [it.id for it in commands], list[Result]()
+        await self._catch_up(ids)
+        while len(results) < len(ids) and self._shown_bytes <= _ANSWER_BYTES:
+            some = ids[len(results) :][:_GETS_AT_ONCE]
+            views = await self._store.describe(some, _ANSWER_BYTES - self._shown_bytes)
+            for schedule_id, view in zip(some, views, strict=True):
+                if self._shown_bytes > _ANSWER_BYTES:
+                    break
+                if view is None:
+                    results.append(not_found(schedule_id))
+                    continue
+                shown = msgspec.json.encode(view)
+                self._shown_bytes += len(shown)
+                found = {"id": schedule_id, "outcome": "found", "state": view["state"]}
+                results.append(
+                    found | {"in_flight": view["in_flight"], "schedule": msgspec.Raw(shown)}
+                )
+        full = Rejected("too_large", "The answer to this message is full. Ask in another.")
+        return results + [full] * (len(ids) - len(results))
 
-    async def _cancel_tag(self, tag: str) -> Answer:
-        serials = await self._store.serials_with_tag(tag)
-        count, found, in_flight = 0, False, False
-        for start in range(0, len(serials), _ROWS_AT_ONCE):
-            tagged = await self._store.live_by_serial(serials[start : start + _ROWS_AT_ONCE])
-            tagged_serials = {schedule.serial for schedule in tagged}
-            kin = await self._store.live_by_id(
-                {each.id for each in tagged if each.has_runs or not each.holds_id}
-            )
-            kin = [schedule for schedule in kin if schedule.serial not in tagged_serials]
-            changes = await self._load(tagged + kin)
-            for schedule in tagged:
-                cancel_tagged(changes, schedule)
-                count += not (schedule.may_have_run or schedule.parent)
-                found, in_flight = True, in_flight or schedule.is_dispatched
-            self._store.write(changes)
-            in_flight |= any(each.is_dispatched and each.stopped_by is not None for each in kin)
-        outcome = "cancelled" if count else "too_late" if found else "not_found"
-        return {"id": None, "tag": tag, "outcome": outcome, "count": count, "in_flight": in_flight}
-
-    async def _retry(self, command: RetryRun) -> Answer:
-        rows = await self._store.live_by_id([command.id])
-        in_flight = any(row.in_flight for row in rows)
-        rows += await self._store.latest_ended([command.id])
+    async def _if_unchanged(self, given: IfUnchanged) -> Command | Rejected:
+        ids = [given.command.id]
+        await self._flush()
+        await self._catch_up(ids)
+        rows = [*await self._store.live_by_id(ids), *await self._store.latest_ended(ids)]
         latest = max((row for row in rows if not row.parent), key=lambda r: r.serial, default=None)
-        if latest is None:
-            return not_found(command.id)
-        changes = await self._load([latest])
-        run = await self._run_to_retry(changes, latest, command.run_id)
-        if run is None:
-            return answer("not_found", latest, in_flight)
-        if latest.kind == "task":
-            retry_task(changes, latest, run)
-        else:
-            retry_run(changes, run, is_latest_use=run is latest)
-        self._store.write(changes)
-        return answer("retried", latest if latest.kind == "task" else run, in_flight)
+        if latest and revision(latest) != given.revision:
+            return Rejected(
+                "out_of_date", "The schedule has changed since it was read. Look again."
+            )
+        return given.command
 
-    async def _run_to_retry(
-        self, changes: Changes, latest: Schedule, run_id: str | None
-    ) -> Schedule | None:
-        run: Schedule | None = latest
-        if latest.kind == "task":
-            # Only the run at which the task failed: any other would do its work out of turn.
-            failed_run = changes.workflows.tasks[latest.serial].failed_run
-            if not (latest.is_failed_task and failed_run and run_id in (None, failed_run)):
-                return None
-            return await self._store.ended_run(latest.id, failed_run)
-        if run_id and run_id != latest.run_id:
-            run = await self._store.ended_run(latest.id, run_id)
-        elif latest.kind == "series":
-            run = await self._store.last_failed_run(latest)
-        return run if run and run.state == "failed" and run.kind not in ("task", "edge") else None
-
-    async def _register(self, graph: Graph) -> None:
-        await self._store.register(graph, as_current=True)
-        while serials := await self._store.awaiting_graph(graph.name, _ROWS_AT_ONCE):
-            waiting = await self._store.live_by_serial(serials)
-            changes = await self._load(waiting, moves=len(waiting))
-            for task in waiting:
-                TaskMoves(changes, task).begin()
-            self._store.write(changes)
-
-    async def _declare(self, command: Declare) -> Answer:
+    async def _declare(self, command: model.Declare) -> Answer:
+        await self._flush()
         if is_outdated(command, await self._store.highest_version(command.app)):
             log.warning(
                 "ignoring the schedules of app %r at version %r: a higher one has declared",
@@ -184,25 +219,17 @@ class CommandApplier:
         for graph in command.workflows:
             await self._register(graph)
         install, gone = differences(command, await self._store.declared(command))
-        commands: list[Create | ById] = [*install, *map(Cancel, gone)]
-        unread: list[Result] = [{}]
-        self._gathered += ((each, unread, 0) for each in commands)
-        await self._flush()
+        results = await self._write([*install, *map(model.Cancel, gone)])
         self._store.save_declared(command, gone)
-        return {"id": None, "outcome": "declared", "count": len(commands)}
+        return {"id": None, "outcome": "declared", "count": len(results)}
 
-    async def _get(self, schedule_id: str) -> Result:
-        if self._shown_bytes > _ANSWER_BYTES:
-            return Rejected("too_large", "The answer to this message is full. Ask in another.")
-        view = await self._store.describe(schedule_id)
-        if view is None:
-            return not_found(schedule_id)
-        shown = msgspec.json.encode(view)
-        self._shown_bytes += len(shown)
-        return {
-            "id": schedule_id,
-            "outcome": "found",
-            "state": view["state"],
-            "in_flight": view["in_flight"],
-            "schedule": msgspec.Raw(shown),
-        }
+    async def _register(self, graph: Graph) -> None:
+        await self._store.register(graph, as_current=True)
+        while serials := await self._store.awaiting_graph(graph.name, _ROWS_AT_ONCE):
+            waiting = await self._store.live_by_serial(serials)
+            changes = await load(
+                self._store, waiting, self._now_us, self._tokens, moves=len(waiting)
+            )
+            for task in waiting:
+                TaskMoves(changes, task).begin()
+            self._store.write(changes)

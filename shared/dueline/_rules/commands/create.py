@@ -32,6 +32,8 @@ def create(changes: Changes, schedule_id: str, command: Create) -> str:
         new.pause()
     rows.add(new)
     changes.created[new.serial] = new, command
+    for tag in changes.tagged.keys() & command.tags if changes.tagged else ():
+        changes.tagged[tag].append(new)
     if command.workflow:
         _start_task(changes, new, command.workflow, command)
     return "replaced" if holder else "scheduled"

@@ -48,9 +48,17 @@ def trigger(changes: Changes, schedule: Schedule) -> None:
                 f"The schedule was triggered over {_MOST_TRIGGERS} times at once. Send fewer.",
             )
         runs.append(changes.new_run(schedule, changes.now_us))
-    elif not schedule.is_dispatched:
+    elif not (schedule.is_dispatched or _is_overdue(schedule, changes.now_us)):
         if not schedule.may_have_run:
             schedule.due_us = changes.now_us
         schedule.state = "scheduled"
         schedule.wake_at(changes.now_us)
         changes.note(schedule)
+
+
+def _is_overdue(run: Schedule, now_us: int) -> bool:
+    """Such a run waits for something other than its time, and must keep its place in line."""
+    return (
+        run.state == "scheduled"
+        and ((run.wake_us or 0) if run.has_started else run.due_us) <= now_us
+    )

@@ -70,3 +70,29 @@ create table schema_support (
     works_from text not null
 );
 insert into schema_support values ('0002', '0002');
+
+create table sweeps (
+    number     bigint primary key,
+    tag        text collate "C" not null,
+    is_huge    boolean not null,
+    spared     bigint[] not null default '{}',
+    swept_to   bigint not null default 0,
+    recorder   text,
+    stepped_us bigint,
+    ended_us   bigint,
+    count      bigint not null default 0,
+    found      boolean not null default false,
+    in_flight  boolean not null default false
+);
+create index sweeps_by_end on sweeps (ended_us, number);
+
+create table held_replies (
+    number bigint generated always as identity primary key,
+    sweep  bigint not null,
+    reply  bytea not null
+);
+create index held_replies_by_sweep on held_replies (sweep);
+
+-- Each search by tag would else read the whole list of entries that wait to be indexed.
+alter index schedules_by_tag set (fastupdate = off);
+select gin_clean_pending_list('schedules_by_tag');
