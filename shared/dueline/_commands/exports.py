@@ -52,7 +52,8 @@ def to_commands(row: Live) -> list[dict[str, Any]]:
             fields["payload"] = msgspec.Raw(row.payload)
     shown = option_fields(options)
     fields |= {"key": row.key, "tags": row.tags or None, **shown}
-    fields |= {"headers": options.headers or None, "retry": _given(shown["retry"] or {}) or None}
+    retry = shown["retry"] and _given(shown["retry"])
+    fields |= {"headers": options.headers or None, "retry": retry}
     if row.has_started:  # it started in time, and the copy would now be missed
         del fields["expires"]
     pause = {"v": wire.VERSION, "op": "pause", "id": schedule_id}
