@@ -20,3 +20,4 @@ class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
     schedule: dict[str, Any] | None = None  # for `get`
     code: str | None = None  # with `message`, why the outcome is `rejected`
     message: str | None = None
+    warning: str | None = None  # the command is valid, but may not mean what was intended

@@ -265,6 +265,18 @@ def test_preview_needs_no_server(running):
     assert (refused.returncode, "day of month" in refused.stderr) == (2, True)
 
 
+def test_a_misleading_step_is_warned_of_on_the_command_line(running, tmp_path):
+    cron, file = "0 0 1 */18 *", tmp_path / "commands.csv"
+    file.write_text(f"id,activity,cron\nodd-step,quick,{cron}\n")
+    scheduled = running.cli("schedule", "quick", "--id", "odd-step", "--cron", cron, "--json")
+    warning = json.loads(scheduled.stdout)["warning"]
+
+    assert "`every` with '18mo'" in warning
+    others = running.cli("preview", "--cron", cron), running.cli("import", str(file))
+    for result in (scheduled, *others):
+        assert (result.returncode, result.stderr.count(warning)) == (0, 1)
+
+
 def test_a_series_in_a_zone_that_this_machine_lacks_harms_only_itself(cluster):
     cluster.up(None).raw.ask({"id": "odd", "activity": "quick", "repeat": {"cron": "@yearly"}})
     unknown_zone = '"timezone":"X/Y","cron"'

@@ -1,13 +1,23 @@
+import re
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dueline import Rejected
-from dueline._base.times import LATEST, format_time, parse_time, parse_zone, to_datetime, to_micros
+from dueline._base.times import (
+    LATEST,
+    format_time,
+    parse_time,
+    parse_zone,
+    to_datetime,
+    to_micros,
+    to_wire,
+)
 
 ZONES = ["Europe/Berlin", "Europe/Dublin", "America/St_Johns", "Australia/Lord_Howe", "UTC"]
+NOT_SECONDS = "not look like Unix seconds.*RFC 3339.*`delay`"
 
 
 @pytest.mark.parametrize(
@@ -22,6 +32,13 @@ ZONES = ["Europe/Berlin", "Europe/Dublin", "America/St_Johns", "Australia/Lord_H
         ("9999-12-31T23:59:59.999999Z", None, "9999-12-31T23:59:59.999999Z"),
         (0, None, "1970-01-01T00:00:00Z"),
         (1_800_000_000.25, None, "2027-01-15T08:00:00.250000Z"),
+        ("0", None, "1970-01-01T00:00:00Z"),
+        (1, None, "1970-01-01T00:00:01Z"),
+        ("946684800", None, "2000-01-01T00:00:00Z"),
+        (2_040_030_109, None, "2034-08-24T11:01:49Z"),
+        ("9999999999", None, "2286-11-20T17:46:39Z"),
+        (221_845_392_000, None, "9000-01-01T00:00:00Z"),
+        ("253402214400", None, "9999-12-31T00:00:00Z"),
         ("1800000000", None, "2027-01-15T08:00:00Z"),
         (253_402_300_799, None, "9999-12-31T23:59:59Z"),
         (253_402_300_799.5, None, "9999-12-31T23:59:59.500000Z"),
@@ -42,6 +59,10 @@ def test_what_is_read(value, zone, utc):
     [
         (["2027-01-05T09:00:00"], "no offset.*`timezone`"),
         ([1_800_000_000_000, "1800000000000", 253_402_300_800], "milliseconds.*divide"),
+        (["20400301", "0900", "2040", "9", "0000", "9.30", "090000", "204003"], NOT_SECONDS),
+        (["203003011200", "20400301090000", "010320400900", "20400301090000123"], NOT_SECONDS),
+        ([20400301, 900, 2040, 203003011200, 20400301090000, 3600], NOT_SECONDS),
+        ([20400301.0, 900.0, 203003011200.0, 20400301090000.0, 51196.375], NOT_SECONDS),
         ([1e18, -1, 10**5000, float("nan"), float("inf")], "out of range"),
         (["0300-01-01T00:00:00Z", "9999-12-31T23:59:59-00:01"], "1970 to 9999"),
         (["9999-12-31T23:59:60Z", "10000-01-01T00:00:00Z"], "1970 to 9999"),
@@ -66,14 +87,51 @@ def test_an_unknown_zone_is_refused_with_advice(name, advice):
         parse_zone(name)
 
 
+@pytest.mark.parametrize(
+    ("names", "suggested"),
+    [
+        (
+            ["Pacific Standard Time", "pacific daylight time", "Pacific Time"],
+            ["America/Los_Angeles"],
+        ),
+        (
+            ["W. Europe Standard Time", "Berlin", "Eurpoe/Berlin", "Europe-Berlin"],
+            ["Europe/Berlin"],
+        ),
+        (["Eastern Standard Time", "New York", "America/New_Yrok"], ["America/New_York"]),
+        (["AUS Eastern Standard Time"], ["Australia/Sydney"]),
+        (["GMT Standard Time"], ["Europe/London"]),
+        (["UTC+2", "GMT+2", "+02:00", "+0200", "utc +2"], ["Etc/GMT-2"]),
+        (["UTC-08", "-8"], ["Etc/GMT+8"]),
+        (["+05:30", "UTC+5:30", "GMT+15", "Etc/GMT+13", "Etc/UTC+2", "UTC5"], []),
+        (["PST", "PDT", "CST", "IST", "BST", "JST", "AEST", "CEST", "EDT", "pt"], []),
+        (["Asia/Mumbai", "Asia/Beijing", "America/San_Francisco", "America/Salvador"], []),
+        (["America/London", "Spain/Cordoba", "Austria/Vienna", "Pacific/Seattle", "/", "Time"], []),
+    ],
+)
+def test_a_suggested_zone_is_the_one_that_was_meant(names, suggested):
+    for name in names:
+        with pytest.raises(Rejected) as caught:
+            parse_zone(name)
+        advice = caught.value.message.partition("unknown zone.")[2]
+        assert re.findall("`(.+?)`", advice) == suggested, name
+
+
 @given(st.integers(0, LATEST))
 def test_a_formatted_time_reads_back_exactly(micros):
     assert parse_time(format_time(micros), "at") == micros
 
 
-@given(st.integers(0, 4 * 10**15))
+@given(st.integers(0, 10**8 - 1) | st.integers(10**14, 4 * 10**15))
 def test_unix_seconds_keep_their_microseconds(micros):
     assert parse_time(micros / 10**6, "at") == micros
+
+
+@given(st.integers(0, 4 * 10**15) | st.integers(10**17, LATEST))
+@example(900 * 10**6)
+@example(203003011200 * 10**6)
+def test_a_time_that_a_client_computes_is_never_refused(micros):
+    assert parse_time(to_wire(micros), "at") == micros
 
 
 @given(st.integers(0, LATEST - 10**11), st.integers(-1439, 1439), st.sampled_from("T "))

@@ -19,6 +19,7 @@ from dueline import Client
 from dueline._base.settings import Settings
 from dueline._base.text import quoted
 from dueline._base.times import parse_zone
+from dueline._commands import Create
 from dueline.errors import DuelineError, SendError, WrongCall
 from dueline_services.cli.inspection import ask
 from dueline_services.cli.options import (
@@ -30,7 +31,7 @@ from dueline_services.cli.options import (
     Wait,
     seconds,
 )
-from dueline_services.cli.output import print_json, progress_bar
+from dueline_services.cli.output import print_json, print_warning, progress_bar
 from dueline_services.files.dates import DateOrder
 
 if TYPE_CHECKING:
@@ -139,7 +140,7 @@ def schema() -> None:
 def _check(path: Path, options: "ReadOptions", plan: "Plan") -> None:
     from dueline_services.files.reading import Problem, Problems, read_commands
 
-    problems = Problems()
+    problems, warnings = Problems(), Problems()
     with _seekable(path) as file, progress_bar("Checking") as show:
         size = file.seek(0, io.SEEK_END)
         file.seek(0)
@@ -148,12 +149,15 @@ def _check(path: Path, options: "ReadOptions", plan: "Plan") -> None:
                 problems.add(*result)
             elif not problems.count:
                 plan.add(result)
+                if isinstance(result.command, Create) and result.command.warning:
+                    warnings.add(result.line, result.command.warning)
             if number % 500 == 0:
                 show(file.tell(), size)
     if problems.count:
         raise WrongCall(
             f"Nothing was sent: the file has {_counted(problems.count, 'error')}.\n{problems}"
         )
+    print_warning(str(warnings))
 
 
 @contextlib.contextmanager

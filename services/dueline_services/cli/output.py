@@ -21,6 +21,12 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.write(text + b"\n")
 
 
+def print_warning(text: str | None) -> None:
+    """To standard error, so that what a script reads stays the same."""
+    if text:
+        print(f"dueline: warning: {plain_lines(text)}", file=sys.stderr)
+
+
 def plain(value: object) -> str:
     """The value as one line of text, so that an id cannot pass for another row."""
     if value is None:

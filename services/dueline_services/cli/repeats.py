@@ -13,7 +13,7 @@ from dueline._commands import Create, parse_command, payloads
 from dueline._model.recurrence import Ticks
 from dueline.errors import WrongCall
 from dueline_services.cli.options import Flags, Json, given
-from dueline_services.cli.output import print_json, print_table
+from dueline_services.cli.output import print_json, print_table, print_warning
 
 
 def _option(help: str) -> Any:
@@ -84,6 +84,7 @@ def preview(
             (zone.key, "in UTC"),
             [(_local(tick, zone), format_time(tick)) for tick in times],
         )
+    print_warning(command.warning)
 
 
 def _local(tick: int, zone: tzinfo) -> str:

@@ -13,7 +13,7 @@ from dueline._views.schedules import Detail
 from dueline.errors import WrongCall
 from dueline_services.cli import inspection
 from dueline_services.cli.options import ClientFlags, Command, Flags, Wait, given
-from dueline_services.cli.output import plain, print_json
+from dueline_services.cli.output import plain, print_json, print_warning
 from dueline_services.cli.repeats import RepeatPolicyFlags, TickFlags
 
 _MESSAGE = "A message instead of an activity"
@@ -183,6 +183,7 @@ def _print_receipt(receipt: Receipt, json: bool) -> None:
         notes = [f"it is {receipt.state}"] if receipt.state not in (None, receipt.outcome) else []
         notes += ["a run is still out"] if receipt.in_flight else []
         print(f"{receipt.outcome}: {subject}" + (f" ({'; '.join(notes)})" if notes else ""))
+    print_warning(receipt.warning)
     if receipt.outcome in _DID_NOTHING:
         raise typer.Exit(1)
 

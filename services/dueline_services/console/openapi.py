@@ -29,7 +29,7 @@ _SCHEMAS = {
     "Answer": {
         "type": "object",
         "required": ["outcome"],
-        "properties": dict.fromkeys(("outcome", "state", "code", "message"), _TEXT)
+        "properties": dict.fromkeys(("outcome", "state", "code", "message", "warning"), _TEXT)
         | {
             "id": {"type": ["string", "null"]},
             "in_flight": {"type": "boolean"},

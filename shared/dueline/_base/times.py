@@ -7,7 +7,8 @@ import zoneinfo
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 from dueline._base.durations import SECOND
-from dueline._base.text import quoted, suggestion
+from dueline._base.text import quoted
+from dueline._base.zone_advice import zone_advice
 from dueline.errors import Rejected
 
 Time = datetime | float | str
@@ -18,6 +19,13 @@ LATEST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 _END_S = (LATEST + 1) // SECOND
 
 _UNIX_SECONDS = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
+# The years 1973 to 5138. A smaller number is far likelier to be 0900, 2040, 20400301, a count of
+# days or a delay, and a larger number may be a date with its time of day, as in 203003011200.
+_FIRST_PLAIN_S, _END_PLAIN_S = 1e8, 1e11
+_DATE_AND_TIME = re.compile(
+    r"((19|20|21)\d\d(0[1-9]|1[0-2])[0-3]\d|[0-3]\d[0-3]\d20\d\d)(\d{4}|\d{6}|\d{9})(\.\d+)?"
+)
+_LONG_AGO_S = 100  # programs send 0 or 1 for a run that is overdue
 _FAR_YEAR = re.compile(r"\+?[0-9]{5,}-[0-9]{2}-")
 _RFC_3339 = re.compile(
     r"(\d{4})-(\d\d)-(\d\d)[T ](\d\d):(\d\d)(?::(\d\d)(?:\.(\d{1,30}))?)?"
@@ -39,11 +47,17 @@ def format_time(micros: int) -> str:
     return to_datetime(micros).isoformat()[:-6] + "Z"
 
 
+def to_wire(micros: int) -> float | str:
+    """Unix seconds, which are the quickest to write and read, unless they could be refused."""
+    seconds = micros / SECOND
+    return seconds if _FIRST_PLAIN_S <= seconds < _END_PLAIN_S else format_time(micros)
+
+
 def parse_zone(name: str, field: str = "timezone") -> zoneinfo.ZoneInfo:
     # Only listed names reach ZoneInfo, which would treat any other name as a file's path.
     if listed := _zones().get(name.lower()):
         return zoneinfo.ZoneInfo(listed)
-    advice = suggestion(name, _zones().values(), 'Use an IANA name, such as "Europe/Berlin".')
+    advice = zone_advice(name, _zones().values())
     raise Rejected("unknown_timezone", f"`{field}` is {quoted(name)}, an unknown zone. {advice}")
 
 
@@ -55,14 +69,14 @@ def _zones() -> dict[str, str]:
 
 def parse_time(value: object, field: str, zone: tzinfo | None = None) -> int:
     """The instant named by RFC 3339 text or Unix seconds. `zone` stands in for a missing offset."""
-    if type(value) is float and 0 <= value < _END_S - 1:  # the usual case, from a client
+    if type(value) is float and _FIRST_PLAIN_S <= value < _END_PLAIN_S:  # usual, from a client
         return round(value * SECOND)
     if isinstance(value, str):
         text = value.strip()
         if match := _RFC_3339.fullmatch(text):
             return check_range(_from_match(match, field, zone), field, value)
         if _UNIX_SECONDS.fullmatch(text):
-            return _from_seconds(float(text), field)
+            return _from_seconds(text, field)
         if _FAR_YEAR.match(text):
             raise _out_of_range(field, value)
     elif isinstance(value, (int, float)) and not isinstance(value, bool):
@@ -97,7 +111,15 @@ def local_instant(wall: datetime, zone: tzinfo) -> int:
     return (before + index) * SECOND
 
 
-def _from_seconds(seconds: float, field: str) -> int:
+def _from_seconds(value: float | str, field: str) -> int:
+    seconds = float(value) if isinstance(value, str) else value
+    if _means_something_else(value, seconds):
+        raise Rejected(
+            "invalid_time",
+            f"`{field}` is {quoted(value)}, which does not look like Unix seconds. "
+            'Write a date and time as RFC 3339 ("2027-01-05T09:00:00+01:00"), '
+            "or as Unix seconds (1800000000). For a time from now, use `delay`.",
+        )
     if 0 <= seconds < _END_S:
         return min(round(seconds * SECOND), LATEST)
     if 0 <= seconds <= LATEST // SECOND * 1000:
@@ -107,6 +129,14 @@ def _from_seconds(seconds: float, field: str) -> int:
             "Unix time counts seconds: divide it by 1000.",
         )
     raise _out_of_range(field, seconds)
+
+
+def _means_something_else(value: float | str, seconds: float) -> bool:
+    if seconds < _FIRST_PLAIN_S:
+        # Text was typed, and someone who types 9 or 0000 means a time of day.
+        is_typed = isinstance(value, str) and value not in ("0", "0.0")
+        return seconds >= (0 if is_typed else _LONG_AGO_S)
+    return seconds <= LATEST and bool(_DATE_AND_TIME.fullmatch(str(value)))
 
 
 def _from_match(match: re.Match[str], field: str, zone: tzinfo | None) -> int:

@@ -43,6 +43,7 @@ class Create(msgspec.Struct, frozen=True, gc=False):
     key: str | None = None
     workflow: str | None = None
     position: Position | None = None
+    warning: str | None = None  # for the answer
 
 
 class Cancel(msgspec.Struct, frozen=True):

@@ -17,7 +17,7 @@ from dueline._commands.fields import check_queue, check_tags, optional_name, par
 from dueline._commands.message import parse_message
 from dueline._commands.model import Command, Create
 from dueline._commands.rate import parse_rate
-from dueline._commands.repeat import parse_repeat
+from dueline._commands.repeat import cron_warning, parse_repeat
 from dueline._commands.values import check_headers, check_payload
 from dueline._commands.workflow import parse_graph, parse_position, parse_signal
 from dueline._model.options import NO_OPTIONS, Envelope, RunOptions
@@ -171,6 +171,7 @@ def _create(command: wire.Schedule, names: Names, now_us: int) -> Create:
         payload=payload,
         repeat=repeat,
         key=optional_name(command.key, "key"),
+        warning=cron_warning(repeat.cron) if repeat and repeat.cron else None,
     )
 
 

@@ -4,12 +4,14 @@ from datetime import UTC, tzinfo
 from typing import Any
 
 from dueline._base.durations import DAY, HOUR, calendar_step, format_duration, parse_span
-from dueline._base.text import check_text, quoted, suggestion
+from dueline._base.text import check_text, quoted
 from dueline._base.times import format_time, parse_time
 from dueline._commands import wire
 from dueline._commands.fields import parse_every
 from dueline._model.recurrence import Repeat, Ticks
 from dueline._model.recurrence.cron import NICKNAMES
+from dueline._model.recurrence.dialects import dialect_advice
+from dueline._model.recurrence.steps import misleading_step
 from dueline._model.recurrence.zones import offset_us
 from dueline._model.series import Series
 from dueline.errors import Rejected
@@ -46,6 +48,11 @@ def parse_repeat(
     repeat = Repeat(**fields)
     _check_it_ticks(repeat, at_us, now_us)
     return repeat
+
+
+def cron_warning(expression: str) -> str | None:
+    problem = misleading_step(expression)
+    return problem and f"`repeat.cron` is {quoted(expression)}: {problem}"
 
 
 def repeat_to_wire(series: Series) -> dict[str, Any]:
@@ -159,9 +166,9 @@ def _check_it_ticks(repeat: Repeat, at_us: int | None, now_us: int) -> None:
 
 def _bad_cron(expression: str, cause: str) -> Rejected:
     if expression.startswith("@"):
-        advice = f"no such name. {suggestion(expression, NICKNAMES)}"
-    elif "?" in expression:
-        advice = "Unix cron has no `?`. Write `*`, and note that Sunday is 0 or 7, not 1."
+        advice = f"no such name. Use `every` for an interval, or one of: {', '.join(NICKNAMES)}."
+    elif of_dialect := dialect_advice(expression):
+        advice = of_dialect
     elif cause == "Bad day-of-month":
         advice = "bad day of month. It must be one that the months given have, from 1 to 31, or L."
     else:

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from dueline._base import limits
-from dueline._base.durations import SECOND, parse_duration
+from dueline._base.durations import parse_duration
 from dueline._base.names import Names
-from dueline._base.times import check_range
+from dueline._base.times import check_range, to_wire
 from dueline._commands import Command, Create, Get, parse_command, payloads
 from dueline._commands.values import leaves
 from dueline.activity import Activity
@@ -38,6 +38,7 @@ class Request:
     message_id: str = field(default_factory=random_id)
     texts: list[bytes] = field(default_factory=list)
     ids: list[str | None] = field(default_factory=list)
+    warnings: dict[int, str] = field(default_factory=dict)  # by position
     exchanges: set[str] = field(default_factory=set)
     changes: bool = False  # False if it only reads, which is harmless to repeat
     size: int = 0
@@ -50,6 +51,8 @@ class Request:
         return len(self.texts) < _CHUNK_COMMANDS and self.size + len(text) <= _CHUNK_BYTES
 
     def add(self, text: bytes, command: Command) -> None:
+        if isinstance(command, Create) and command.warning:
+            self.warnings[len(self.texts)] = command.warning
         self.texts.append(text)
         self.size += len(text)
         self.ids.append(getattr(command, "id", None))
@@ -64,7 +67,10 @@ class Request:
     def receipts(self, answer: bytes | None) -> list[Receipt]:
         if answer is None:
             outcome = "spooled" if self.spooled else "accepted"
-            return [Receipt(outcome, schedule_id) for schedule_id in self.ids]
+            return [
+                Receipt(outcome, schedule_id, warning=self.warnings.get(position))
+                for position, schedule_id in enumerate(self.ids)
+            ]
         decoded = _answers.decode(answer)
         return decoded if isinstance(decoded, list) else [decoded] * len(self.ids)
 
@@ -129,5 +135,5 @@ def _wire_fields(
     if "delay" in fields and "at" not in fields:
         delay = fields.pop("delay")
         due_us = check_range(now_us + max(parse_duration(delay, "delay"), 0), "delay", delay)
-        fields["at"] = due_us / SECOND
+        fields["at"] = to_wire(due_us)
     return fields

@@ -218,6 +218,9 @@ class CommandApplier:
             return {"id": None, "outcome": "outdated"}
         for graph in command.workflows:
             await self._register(graph)
+        for schedule_id, (_, schedule) in command.schedules.items():
+            if schedule.warning:
+                log.warning("the declared schedule %r: %s", schedule_id, schedule.warning)
         install, gone = differences(command, await self._store.declared(command))
         results = await self._write([*install, *map(model.Cancel, gone)])
         self._store.save_declared(command, gone)

@@ -26,7 +26,10 @@ def apply_command(changes: Changes, command: Create | ById) -> Answer:
         else:
             outcome = _change_schedule(changes, rows.latest, command)
     assert rows.latest
-    return answer(outcome, rows.latest, rows.in_flight)
+    result = answer(outcome, rows.latest, rows.in_flight)
+    if isinstance(command, Create) and command.warning:
+        result["warning"] = command.warning
+    return result
 
 
 def _change_schedule(changes: Changes, schedule: Schedule, command: ById) -> str:
