@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from dueline import Rejected
+from dueline import App, Rejected
 from dueline._base.times import (
     LATEST,
     format_time,
@@ -15,6 +15,7 @@ from dueline._base.times import (
     to_micros,
     to_wire,
 )
+from dueline.testing import Sandbox
 
 ZONES = ["Europe/Berlin", "Europe/Dublin", "America/St_Johns", "Australia/Lord_Howe", "UTC"]
 NOT_SECONDS = "not look like Unix seconds.*RFC 3339.*`delay`"
@@ -100,10 +101,11 @@ def test_an_unknown_zone_is_refused_with_advice(name, advice):
         ),
         (["Eastern Standard Time", "New York", "America/New_Yrok"], ["America/New_York"]),
         (["AUS Eastern Standard Time"], ["Australia/Sydney"]),
+        (["Russia Time Zone 3"], ["Europe/Samara"]),
         (["GMT Standard Time"], ["Europe/London"]),
         (["UTC+2", "GMT+2", "+02:00", "+0200", "utc +2"], ["Etc/GMT-2"]),
         (["UTC-08", "-8"], ["Etc/GMT+8"]),
-        (["+05:30", "UTC+5:30", "GMT+15", "Etc/GMT+13", "Etc/UTC+2", "UTC5"], []),
+        (["+05:30", "UTC+5:30", "GMT+15", "Etc/GMT+13", "Etc/UTC+2", "UTC08"], []),
         (["PST", "PDT", "CST", "IST", "BST", "JST", "AEST", "CEST", "EDT", "pt"], []),
         (["Asia/Mumbai", "Asia/Beijing", "America/San_Francisco", "America/Salvador"], []),
         (["America/London", "Spain/Cordoba", "Austria/Vienna", "Pacific/Seattle", "/", "Time"], []),
@@ -125,6 +127,15 @@ def test_a_formatted_time_reads_back_exactly(micros):
 @given(st.integers(0, 10**8 - 1) | st.integers(10**14, 4 * 10**15))
 def test_unix_seconds_keep_their_microseconds(micros):
     assert parse_time(micros / 10**6, "at") == micros
+
+
+def test_a_sandbox_may_start_in_1970_but_its_client_refuses_what_any_client_does():
+    with Sandbox(App(), now=1000) as sandbox:
+        sandbox.client.schedule("a", id="a", delay=1040)
+        assert sandbox.client.get("a").schedule["due_at"] == "1970-01-01T00:34:00Z"
+        for fields in ({"at": 2040}, {"every": "1h", "until": 20400301}):
+            with pytest.raises(Rejected, match=NOT_SECONDS):
+                sandbox.client.schedule("a", **fields)
 
 
 @given(st.integers(0, 4 * 10**15) | st.integers(10**17, LATEST))

@@ -76,11 +76,11 @@ def parse_time(value: object, field: str, zone: tzinfo | None = None) -> int:
         if match := _RFC_3339.fullmatch(text):
             return check_range(_from_match(match, field, zone), field, value)
         if _UNIX_SECONDS.fullmatch(text):
-            return _from_seconds(text, field)
+            return _from_number(text, field)
         if _FAR_YEAR.match(text):
             raise _out_of_range(field, value)
     elif isinstance(value, (int, float)) and not isinstance(value, bool):
-        return _from_seconds(value, field)
+        return _from_number(value, field)
     raise Rejected(
         "invalid_time",
         f"`{field}` is {quoted(value)}, which is not a time. "
@@ -111,7 +111,7 @@ def local_instant(wall: datetime, zone: tzinfo) -> int:
     return (before + index) * SECOND
 
 
-def _from_seconds(value: float | str, field: str) -> int:
+def _from_number(value: float | str, field: str) -> int:
     seconds = float(value) if isinstance(value, str) else value
     if _means_something_else(value, seconds):
         raise Rejected(
@@ -120,6 +120,10 @@ def _from_seconds(value: float | str, field: str) -> int:
             'Write a date and time as RFC 3339 ("2027-01-05T09:00:00+01:00"), '
             "or as Unix seconds (1800000000). For a time from now, use `delay`.",
         )
+    return from_seconds(seconds, field)
+
+
+def from_seconds(seconds: float, field: str) -> int:
     if 0 <= seconds < _END_S:
         return min(round(seconds * SECOND), LATEST)
     if 0 <= seconds <= LATEST // SECOND * 1000:

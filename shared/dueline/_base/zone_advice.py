@@ -18,8 +18,7 @@ def zone_advice(name: str, zones: Collection[str]) -> str:
     name = name.strip()[:100]
     if offset := _OFFSET.fullmatch(name):
         return _for_offset(offset, zones)
-    if _DIGIT.search(name):  # a name that looks almost the same has another offset
-        return _USE_IANA
+    # A name with a digit is an offset, and a name that looks almost the same is another offset.
     places = sorted(zone for zone in zones if not _DIGIT.search(zone))
     if meant := _respelt(name, places) or _from_windows(name) or _by_city(name, places):
         return f"Did you mean {' or '.join(f'`{zone}`' for zone in meant)}?"
@@ -44,14 +43,15 @@ def _respelt(name: str, places: list[str]) -> list[str]:
 def _from_windows(name: str) -> list[str]:
     """Also finds "Pacific Time" and "Pacific Daylight Time", which people write for that zone."""
     wanted = _plain(_SEASON.sub("", name))
-    return [zone for windows, zone in win_tz.items() if _plain(_SEASON.sub("", windows)) == wanted]
+    named = {_plain(_SEASON.sub("", key)): zone for key, zone in win_tz.items() if "Time" in key}
+    return [named[wanted]] if wanted in named else []
 
 
 def _by_city(name: str, places: list[str]) -> list[str]:
     """A city may be misspelt only if its area is given, which keeps the match in that area."""
     area, city = _area_and_city(name)
     parts = {place: _area_and_city(place) for place in places if "/" in place}
-    if area:
+    if area and not _DIGIT.search(city):
         area = _nearest(area, {its_area for its_area, _ in parts.values()})
         parts = {place: its for place, its in parts.items() if its[0] == area}
         city = _nearest(city, {its_city for _, its_city in parts.values()})

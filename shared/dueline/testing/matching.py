@@ -7,7 +7,7 @@ import msgspec
 
 from dueline._base.durations import Duration, format_duration, parse_duration
 from dueline._base.text import suggestion
-from dueline._base.times import Time, format_time, parse_time, to_micros
+from dueline._base.times import Time, format_time, from_seconds, parse_time, to_micros
 from dueline._commands import payloads
 from dueline._model.schedule import LIVE_STATES
 from dueline.activity import Activity
@@ -39,8 +39,9 @@ class Criteria(TypedDict, total=False):
 
 
 def parse_instant(value: Time, field: str) -> int:
-    """Goes through JSON, so that the time is read exactly as a command's `at` would be."""
-    return parse_time(_as_json(value), field)
+    """Read as a command's `at` is, except that a test's clock may show any number, such as 1000."""
+    given = _as_json(value)
+    return from_seconds(given, field) if type(given) in (int, float) else parse_time(given, field)
 
 
 class Matcher:
