@@ -91,7 +91,7 @@ def test_a_prepared_statement_outlives_the_rollback_of_its_first_use(cluster):
                 pass
         rows = await ledger.fetch(statement, by=5, text="100%; '")
         [(prepared,)] = await ledger.fetch("select count(*) from pg_prepared_statements")
-        return rows, prepared + await ledger.is_pooled()
+        return rows, prepared + ledger.is_pooled
 
     assert cluster.ask_ledger(divide) == ([(2, "100%; '")], 1)
 

@@ -1,6 +1,6 @@
 """One connection to the ledger. It never reconnects: its owner starts afresh.
 
-It never leaves a setting in the session, and behind a pooler it prepares no statement. So
+Behind a pooler it leaves no setting in the session, and prepares no statement. So
 everything except `listen` works through a pooler in transaction mode.
 """
 
@@ -17,6 +17,7 @@ import psycopg.conninfo
 import psycopg.errors
 
 from dueline._base.names import Names
+from dueline._ledger import inherited
 from dueline._ledger.prepared import Prepared, PreparedStatements
 from dueline._ledger.statements import Statement, with_values
 from dueline.errors import DuelineError, SetupError, Unavailable, WrongCall
@@ -31,10 +32,10 @@ _DEFAULTS = {
     "tcp_user_timeout": "15000",
     "target_session_attrs": "read-write",
 }
-# The timeouts free the locks of a frozen process. The planner is steered because these tables
+# The timeout frees the locks of a frozen process. The planner is steered because these tables
 # swing from empty to millions of rows faster than their statistics can follow.
 _SETTINGS = (
-    "set local idle_in_transaction_session_timeout = '5s'; set local tcp_user_timeout = '10s';"
+    "set local idle_in_transaction_session_timeout = '5s';"
     "set local enable_seqscan = off; set local enable_nestloop = off; set local jit = off;"
     "set local plan_cache_mode = force_generic_plan;"
 )
@@ -75,6 +76,7 @@ class Ledger:
         self._cursor = psycopg.AsyncClientCursor(connection)
         self._timeout_s = timeout_s
         self._settings = _SETTINGS
+        self.is_pooled = False
         self._unsent: list[str] = []
         self._prepared: PreparedStatements | None = None
         self._turn = asyncio.Lock()
@@ -92,11 +94,27 @@ class Ledger:
             )
         except psycopg.Error as error:
             raise connection_error(error) from None
-        return cls(connection, names, timeout_s)
+        ledger = cls(connection, names, timeout_s)
+        try:
+            await ledger._override_defaults()
+        except BaseException:
+            await ledger.close()
+            raise
+        return ledger
+
+    async def _override_defaults(self) -> None:
+        """Once for the session, or in each transaction if a pooler shares the session out."""
+        [(pid, *facts)] = await self.fetch(f"select pg_backend_pid(), * from ({inherited.READ}) it")
+        # A pooler makes up the process id with which it greets a client.
+        self.is_pooled = pid != self._connection.info.backend_pid
+        if self.is_pooled:
+            self._settings += inherited.for_transaction(inherited.overrides(*facts))
+        else:
+            await self.fetch(inherited.for_session(inherited.overrides(*facts)))
 
     async def allow_preparing(self) -> None:
         """Prepare the frequent statements, which pays on a connection that will last."""
-        if not await self.is_pooled():
+        if not self.is_pooled:
             self._prepared = PreparedStatements()
 
     def limit_lock_waits(self, seconds: float) -> None:
@@ -159,13 +177,8 @@ class Ledger:
             except psycopg.Error as error:
                 raise self._translate(error) from None
 
-    async def is_pooled(self) -> bool:
-        """A pooler makes up the process id with which it greets a client."""
-        pid = await self.fetch_value("select pg_backend_pid()")
-        return bool(pid != self._connection.info.backend_pid)
-
     async def listen(self, channel: str) -> None:
-        await self.fetch(f'listen "{channel}"')
+        await self.fetch(f'{inherited.NEVER_IDLE} listen "{channel}"')
 
     async def notified(self, timeout_s: float | None) -> bool:
         """Whether a notification has come since the last call, or comes in time. Sends nothing."""

@@ -8,7 +8,7 @@ from alembic import command
 from alembic.config import Config
 
 from dueline._base.names import Names
-from dueline._ledger import schema
+from dueline._ledger import inherited, schema
 from dueline._ledger.connection import connection_error, conninfo
 from dueline.errors import SetupError
 
@@ -22,19 +22,28 @@ def migrate(url: str, names: Names, version: str = schema.VERSION) -> str | None
         poolclass=sqlalchemy.NullPool,
     )
     try:
-        with engine.begin() as connection:
+        with engine.connect() as connection:
+            _begin(connection)
             before = _prepare(connection, names)
             config = Config(attributes={"connection": connection, "namespace": names.namespace})
             scripts = str(Path(__file__).with_name("migrations"))
             config.set_main_option("script_location", scripts.replace("%", "%%"))
             if before is None or before < version:
                 command.upgrade(config, version)
+            connection.commit()
     except sqlalchemy.exc.OperationalError as error:
         raise connection_error(error.orig or error) from None
     except sqlalchemy.exc.DBAPIError as error:
         cause = str(error.orig).partition("\n")[0]
         raise SetupError(f"Cannot migrate the schema `{names.namespace}`: {cause}.") from None
     return before
+
+
+def _begin(connection: sqlalchemy.Connection) -> None:
+    settings = inherited.overrides(*connection.exec_driver_sql(inherited.READ).one())
+    settings["idle_in_transaction_session_timeout"] = "60s"
+    connection.rollback()  # the isolation cannot change after a query
+    connection.exec_driver_sql(inherited.for_transaction(settings))
 
 
 def _prepare(connection: sqlalchemy.Connection, names: Names) -> str | None:

@@ -26,7 +26,7 @@ async def start(ledger: Ledger, other: Ledger, *, trusted: bool, reconcile_s: fl
     Behind a pooler the outbox is polled instead, unless the URL is `trusted`. A LISTEN there would
     stay on a server connection that other clients go on to use.
     """
-    if not trusted and await ledger.is_pooled():
+    if not trusted and ledger.is_pooled:
         log.warning(
             "DUELINE_DATABASE_URL leads to a pooler, where LISTEN cannot be relied on, so the "
             "outbox is polled: every %g s until it is first used, then every %g s. If you use "
