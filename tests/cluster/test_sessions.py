@@ -143,6 +143,7 @@ def test_each_library_writes_in_the_callers_transaction(ledger, way):
         WAYS[way](url, Names("absent"), True)
 
 
+@pytest.mark.filterwarnings("ignore:Using `scoped_session` with asyncio")
 def test_what_is_no_usable_session_is_refused_with_the_remedy(ledger):
     async_engine = aio.create_async_engine("postgresql+asyncpg://")
     for session, remedy in [
@@ -150,14 +151,19 @@ def test_what_is_no_usable_session_is_refused_with_the_remedy(ledger):
         (async_engine, r"engine\.begin"),
         (aio.AsyncSession(async_engine), "AsyncClient"),
         (orm.sessionmaker(), "Pass a SQLAlchemy session"),
+        (async_engine.pool, "With a cursor, a pool"),
+        (orm.Session(), "bound to one engine"),
+        (orm.scoped_session(orm.sessionmaker()), "bound to one engine"),
+        (orm.scoped_session(aio.async_sessionmaker(async_engine)), "AsyncClient"),
         ("postgresql://", "of type str"),
         (orm.Session(sqlalchemy.create_engine("sqlite://")), "connected to sqlite"),
         (django.db.connections["other"], "connected to sqlite"),
     ]:
         with pytest.raises(WrongCall, match=remedy):
             submit(session, ledger.settings.names, BODY)
-    with pytest.raises(WrongCall, match=r"engine\.begin"):
-        asyncio.run(submit_async(async_engine, ledger.settings.names, BODY))
+    for unopened in (async_engine, async_engine.connect()):
+        with pytest.raises(WrongCall, match=r"engine\.begin"):
+            asyncio.run(submit_async(unopened, ledger.settings.names, BODY))
 
 
 def test_no_database_library_is_loaded_for_it():

@@ -12,16 +12,12 @@ from typing import Any
 from dueline._base.names import Names
 from dueline.errors import SetupError, WrongCall
 
-_SQLALCHEMY = (
-    "sqlalchemy.orm.Session",
-    "sqlalchemy.orm.scoped_session",
-    "sqlalchemy.engine.Connection",
-)
+_SQLALCHEMY = ("sqlalchemy.orm.Session", "sqlalchemy.engine.Connection")
 _SQLALCHEMY_ASYNC = (
     "sqlalchemy.ext.asyncio.AsyncSession",
-    "sqlalchemy.ext.asyncio.async_scoped_session",
     "sqlalchemy.ext.asyncio.AsyncConnection",
 )
+_SCOPED = ("sqlalchemy.orm.scoped_session", "sqlalchemy.ext.asyncio.async_scoped_session")
 _PSYCOPG = ("psycopg.Connection", "psycopg2.extensions.connection")
 _PSYCOPG_ASYNC = "psycopg.AsyncConnection"
 _ASYNCPG = "asyncpg.Connection"
@@ -37,6 +33,7 @@ _NO_SCHEMA_OR_FUNCTION = ("3F000", "42883")
 
 def submit(session: Any, names: Names, body: bytes) -> None:
     """`body` is one command or an array, as on the wire. Committing is left to the caller."""
+    session = _unscoped(session)
     with _explained(names):
         if _is(session, *_SQLALCHEMY):
             session.execute(_for_sqlalchemy(session, names), {"body": body.decode()})
@@ -51,6 +48,7 @@ def submit(session: Any, names: Names, body: bytes) -> None:
 
 async def submit_async(session: Any, names: Names, body: bytes) -> None:
     """A session that is not async blocks the loop here, as it does for any other statement."""
+    session = _unscoped(session)
     with _explained(names):
         if _is(session, *_SQLALCHEMY_ASYNC):
             await session.execute(_for_sqlalchemy(session, names), {"body": body.decode()})
@@ -74,14 +72,28 @@ def _is(session: object, *class_paths: str) -> bool:
     return False
 
 
+def _unscoped(session: Any) -> Any:
+    """Either kind of scope can hold either kind of session, and only an async one is awaited."""
+    return session() if _is(session, *_SCOPED) else session
+
+
 def _submit_sql(names: Names, placeholder: str) -> str:
     return f'select "{names.namespace}".submit(cast({placeholder} as text))'
 
 
 def _for_sqlalchemy(session: Any, names: Names) -> object:
-    bind = session if hasattr(session, "dialect") else session.get_bind()
+    sqlalchemy = sys.modules["sqlalchemy"]
+    if getattr(session, "sync_connection", True) is None:
+        raise WrongCall("`session` is not open. Pass what `async with engine.begin()` gives.")
+    try:
+        bind = session if hasattr(session, "dialect") else session.get_bind()
+    except sqlalchemy.exc.UnboundExecutionError as error:
+        raise WrongCall(
+            "`session` has no connection of its own. Pass a session that is bound to one engine, "
+            "or an open connection, such as `session.connection(bind_arguments=...)` gives."
+        ) from error
     _check_postgresql(bind.dialect.name)
-    return sys.modules["sqlalchemy"].text(_submit_sql(names, ":body"))
+    return sqlalchemy.text(_submit_sql(names, ":body"))
 
 
 def _check_postgresql(vendor: str) -> None:
@@ -100,7 +112,8 @@ def _unusable(session: object) -> WrongCall:
     else:
         remedy = (
             "which Dueline cannot write to. Pass a SQLAlchemy session or connection, "
-            "a psycopg or asyncpg connection, or `django.db.connection`"
+            "a psycopg or asyncpg connection, or `django.db.connection`. With a cursor, a pool or "
+            "a session factory, pass the connection or session that your transaction is in"
         )
     return WrongCall(f"`session` is of type {type(session).__name__}, {remedy}.")
 
