@@ -254,3 +254,21 @@ def test_an_app_that_cannot_start_says_why(bare_cluster, tmp_path, name, source,
     assert result.returncode == code, result.stderr
     assert text in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_status_shows_the_workers_memory_and_a_runner_that_drains(cluster, gate):
+    (cluster.folder / "leaky.py").write_text(
+        "from tests.apps.basic import app\nleak = b'x' * 200_000_000\n"
+    )
+    path = os.pathsep.join([str(cluster.folder), os.environ.get("PYTHONPATH", "")])
+    cluster.up("leaky:app", PYTHONPATH=path)
+    hold(cluster, gate, "slow")
+    cluster.wait_for_starts(1)
+    [runner] = cluster.cli_json("status")["runners"]
+    assert (runner["memory_bytes"] > 200_000_000, runner["draining"]) == (True, False)
+
+    cluster.runner.signal(signal.SIGTERM)
+    cluster.runner.wait_for_log("draining")
+    assert " MB  draining" in cluster.cli("status").stdout
+    gate.touch()
+    assert cluster.runner.process.wait(30) == 0

@@ -53,8 +53,9 @@ def _print(view: Status) -> None:
         ("node", "pid", "state", "shards"): [
             (it.id, it.pid, it.state, " ".join(map(str, it.shards))) for it in view["nodes"]
         ],
-        ("runner", "pid", "app", "threads", "queues"): [
-            (it.id, it.pid, it.app, it.threads, ", ".join(it.queues)) for it in view["runners"]
+        ("runner", "pid", "app", "threads", "queues", "memory", "state"): [
+            (it.id, it.pid, it.app, it.threads, ", ".join(it.queues), it.memory, it.state)
+            for it in view["runners"]
         ],
         ("queue", "messages waiting", "delay", "runners", "pause or limit"): [
             (it.name, it.messages, _delay(it), it.runners, "paused" if it.paused else it.rate)

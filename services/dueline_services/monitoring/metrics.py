@@ -49,6 +49,7 @@ ACTIVITY_DURATION = Histogram(
 )
 THREADS = Gauge("dueline_threads", "Runs that the runner is set to take at once.")
 THREADS_BUSY = Gauge("dueline_threads_busy", "Runs under way.")
+WORKER_MEMORY = Gauge("dueline_worker_memory_bytes", "Resident memory of the worker processes.")
 WORKERS_LOST = Counter("dueline_workers_lost_total", "Workers that died or could not start.")
 
 ALL = [each for each in list(globals().values()) if isinstance(each, Instrument)]

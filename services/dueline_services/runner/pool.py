@@ -46,6 +46,10 @@ class Pool:
             self._replenish()
             await self._closing.wait()
 
+    @property
+    def memory_bytes(self) -> int:
+        return sum(worker.memory_bytes for worker in self._workers)
+
     def close(self) -> None:
         self._closing.set()
         for worker in self._workers:

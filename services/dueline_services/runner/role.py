@@ -37,6 +37,7 @@ class Runner:
         with (
             metrics.THREADS.reading(lambda: self._options.slots),
             metrics.THREADS_BUSY.reading(lambda: self._jobs.busy),
+            metrics.WORKER_MEMORY.reading(lambda: self._pool.memory_bytes),
         ):
             await race(
                 self._pool.run(self._jobs),
@@ -95,7 +96,7 @@ class Runner:
 
             await race(
                 consume(),
-                send_heartbeats(sending, names, self._beat),
+                send_heartbeats(sending, names, self._beat, lifecycle.stopping),
                 self._reporter.run(publisher),
                 channel.watch(),
                 publisher.watch(),
@@ -112,10 +113,13 @@ class Runner:
             await publisher.send(Message(names.commands, "", self._pool.declaration, properties))
         self._has_declared = True
 
-    def _beat(self) -> RunnerBeat:
+    def _beat(self, draining: bool) -> RunnerBeat:
         host, pid, options = socket.gethostname(), os.getpid(), self._options
         name, activities = f"{host}-{pid}-{self._message_id[:6]}", sorted(self._pool.activities)
-        return RunnerBeat(name, host, pid, options.app, self._queues(), activities, options.slots)
+        queues, memory = self._queues(), self._pool.memory_bytes
+        return RunnerBeat(
+            name, host, pid, options.app, queues, activities, options.slots, memory, draining
+        )
 
     def _queues(self) -> list[str]:
         own = {info.queue for info in self._pool.activities.values()}

@@ -9,6 +9,8 @@ import socket
 import sys
 from collections.abc import Callable, Mapping
 
+import psutil
+
 from dueline_services.runner import protocol
 from dueline_services.runner.protocol import FromWorker, ToWorker
 
@@ -29,6 +31,14 @@ class WorkerProcess:
     @property
     def free_slots(self) -> int:
         return self.slots - len(self.jobs) if self.ready and not self.retiring else 0
+
+    @property
+    def memory_bytes(self) -> int:
+        """Resident memory, or 0 if the process is not running."""
+        try:
+            return psutil.Process(self.pid).memory_info().rss if self.pid else 0
+        except psutil.Error:
+            return 0
 
     async def run(
         self, app: str, environment: Mapping[str, str], on_message: Callable[[FromWorker], None]

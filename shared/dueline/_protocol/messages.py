@@ -176,6 +176,8 @@ class RunnerBeat(Record):
     queues: list[str]
     activities: list[str]
     threads: int
+    memory_bytes: int | None = None  # resident, of all its workers
+    draining: bool = False
 
 
 class Unreadable(ValueError):

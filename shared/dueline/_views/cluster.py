@@ -35,6 +35,14 @@ class Shard(Struct):
 class Runner(RunnerBeat, array_like=False):
     """A runner's heartbeat, with its fields named in JSON."""
 
+    @property
+    def memory(self) -> str:
+        return "" if self.memory_bytes is None else f"{self.memory_bytes / 1e6:,.0f} MB"
+
+    @property
+    def state(self) -> str:
+        return "draining" if self.draining else "serving"
+
 
 class Recorder(Struct):
     id: str
