@@ -29,9 +29,12 @@ def dev(
 ) -> None:
     """Run private servers, every role and the console until Ctrl-C. The data stays in .dueline/."""
     from dueline_services.local.files import write_private
+    from dueline_services.runner.app_check import check_app
 
     names = Names(namespace or DEFAULT_NAMESPACE)
     console = ConsoleOptions(port=port, token=console_token())
+    if app:
+        check_app(app, names)
     DEV_FOLDER.mkdir(exist_ok=True)
     (DEV_FOLDER / ".gitignore").write_text("*\n")
     # Ctrl-C is the normal way to stop, even while the servers are still starting.
@@ -45,7 +48,7 @@ def dev(
         write_private(DEV_FILE, json.dumps(running, indent=2))
         try:
             print(
-                "Clients and commands started in this folder will find these servers.\n"
+                "Clients and commands started in or below this folder will find these servers.\n"
                 f"For anything else, their URLs are in {DEV_FILE}.",
                 flush=True,
             )

@@ -4,6 +4,7 @@ Each command imports its role only when it runs, so that the other commands star
 """
 
 import asyncio
+import os
 import signal
 import sys
 import time
@@ -20,6 +21,7 @@ from dueline_services import lifecycle, logs
 from dueline_services.cli.options import AmqpUrl, Namespace, ServerFlags, UnusedDatabaseUrl, seconds
 from dueline_services.cli.role_options import AlertFlags, MonitorFlags, NodeFlags, RecorderFlags
 from dueline_services.monitoring.options import MonitorOptions
+from dueline_services.runner.init_process import fork_and_reap
 from dueline_services.runner.options import RunnerOptions
 
 T = TypeVar("T")
@@ -117,6 +119,8 @@ def runner(
     """Run an app's activities."""
     settings = Settings.find(amqp_url, namespace=namespace)
     prepare_process(settings)
+    if os.getpid() == 1:
+        fork_and_reap()
     from dueline_services.runner.role import Runner
 
     queues = tuple(check_queue(name) for name in queue or ())

@@ -7,7 +7,6 @@ and an export that fails leaves no partial file.
 import contextlib
 import csv
 import io
-import os
 import shutil
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from typing import IO
 
 import msgspec
 
+from dueline._base import disk
 from dueline_services.files.columns import COLUMNS, to_cells
 from dueline_services.files.json_files import write_line
 from dueline_services.files.raw_command import Fields
@@ -72,7 +72,7 @@ def destination(path: Path | None) -> Iterator[IO[bytes]]:
             with partial.open("wb") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                disk.sync(file.fileno())
             if path.exists():
                 shutil.copymode(path, partial)
             partial.replace(path)

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
+from dueline._base import disk
 from dueline.errors import SetupError
 
 
@@ -50,7 +51,7 @@ def write_private(path: Path, text: str) -> None:
         with os.fdopen(descriptor, "w", encoding="utf-8") as file:
             file.write(text)
             file.flush()
-            os.fsync(descriptor)
+            disk.sync(descriptor)
         draft.replace(path)
     except OSError as error:
         raise unwritable(path.parent, error) from error

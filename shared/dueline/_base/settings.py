@@ -34,9 +34,15 @@ class Settings:
         amqp_url = amqp_url or os.environ.get("DUELINE_AMQP_URL")
         database_url = database_url or os.environ.get("DUELINE_DATABASE_URL")
         namespace = namespace or os.environ.get("DUELINE_NAMESPACE")
-        # Only if neither URL is set: never pair a real server with one of `dueline dev`'s.
-        if not amqp_url and not database_url and (dev := _running_dev()):
-            amqp_url, database_url = dev["amqp_url"], dev["database_url"]
+        dev = None if amqp_url and database_url else _running_dev()
+        # Never pair a real server with one of `dueline dev`'s.
+        if (
+            dev
+            and _agrees(amqp_url, dev["amqp_url"])
+            and _agrees(database_url, dev["database_url"])
+        ):
+            amqp_url = amqp_url or dev["amqp_url"]
+            database_url = database_url or dev["database_url"]
             namespace = namespace or dev["namespace"]
         return cls(Names(namespace or DEFAULT_NAMESPACE), amqp_url, database_url)
 
@@ -78,14 +84,35 @@ def for_libpq(url: str, variable: str) -> str:
 def _unset(server: str, variable: str, example: str) -> WrongCall:
     return WrongCall(
         f"No {server} is set. Set {variable} (such as {example}), "
-        "or run `dueline dev` in this folder."
+        "or run `dueline dev` in this folder or a folder above it."
     )
 
 
+def _agrees(given: str | None, devs: str) -> bool:
+    """Whether the URL is unset, or is `dueline dev`'s own with any driver's name and options."""
+    return not given or _address(given) == _address(devs)
+
+
+def _address(url: str) -> str:
+    return url.strip().partition("://")[2].partition("?")[0]
+
+
 def _running_dev() -> dict[str, str] | None:
+    """The nearest, in this folder or above it."""
     try:
-        dev: dict[str, str] = json.loads(DEV_FILE.read_text())
+        here = Path.cwd()
+    except OSError:
+        return None
+    return next(filter(None, (_read_dev(it / DEV_FILE) for it in (here, *here.parents))), None)
+
+
+def _read_dev(path: Path) -> dict[str, str] | None:
+    try:
+        dev: dict[str, str] = json.loads(path.read_text())
         if os.name == "posix":
+            # Anybody can write to a folder such as /tmp, and so could name servers of their own.
+            if path.stat().st_uid not in (os.geteuid(), Path.cwd().stat().st_uid):
+                return None
             os.kill(int(dev["pid"]), 0)  # the file outlives a `dueline dev` that was killed
     except (OSError, ValueError, KeyError):
         return None

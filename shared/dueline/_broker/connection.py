@@ -32,6 +32,7 @@ _CLIENT_CERTIFICATE = "Set `certfile` and `keyfile` in DUELINE_AMQP_URL to a pai
 _REMEDIES = {
     "ACCESS_REFUSED": _LOGIN,
     "NOT_ALLOWED": _LOGIN,
+    **dict.fromkeys(tls.STRICT_REFUSALS, tls.STRICT_REMEDY),
     "mismatch": "Use a host name that its certificate has, or set `server_name_indication`.",
     "CERTIFICATE_VERIFY_FAILED": "Check its certificate. For a private CA, add "
     "`?cacertfile=PATH` to DUELINE_AMQP_URL.",

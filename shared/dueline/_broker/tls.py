@@ -9,6 +9,25 @@ from dueline.errors import SetupError, WrongCall
 
 _NAMES = ("cacertfile", "certfile", "keyfile", "password", "server_name_indication")
 
+# Words from the reasons that OpenSSL gives under VERIFY_X509_STRICT.
+STRICT_REFUSALS = (
+    "Key Identifier",
+    "key usage extension",
+    "keyCertSign",
+    "not marked critical",
+    "extension not critical",
+    "invalid CA certificate",
+    "Path length invalid",
+    "name empty",
+    "Empty Subject Alternative Name",
+    "X509v3",
+)
+STRICT_REMEDY = (
+    "A certificate in its chain breaks RFC 5280, which Python 3.13 and later enforce though other "
+    "clients may not. Issue it again: a CA needs a critical `basicConstraints`, a `keyUsage` and a "
+    "`subjectKeyIdentifier`, and what it signs needs an `authorityKeyIdentifier`."
+)
+
 
 def split_query(query: str) -> tuple[dict[str, str], str]:
     """The TLS parameters, and the rest of the query, which is pika's."""

@@ -16,6 +16,7 @@ from typing import BinaryIO, Self
 
 import msgspec
 
+from dueline._base import disk
 from dueline.client.request import Request
 from dueline.errors import SetupError
 
@@ -71,7 +72,7 @@ class SpoolFile:
             data = (b"" if end else self._header) + msgspec.json.encode(line) + b"\n"
             try:
                 _write(file, end, data)
-                os.fsync(file.fileno())
+                disk.sync(file.fileno())
                 if end <= len(self._header):
                     _sync_folder(self.path.resolve().parent)
             except OSError:
@@ -91,7 +92,7 @@ class SpoolFile:
                 return entry
             if file.seek(0, io.SEEK_END) > len(self._header):
                 os.ftruncate(file.fileno(), len(self._header))
-                os.fsync(file.fileno())
+                disk.sync(file.fileno())
             return None
 
     def _first(self, file: BinaryIO, offset: int) -> SpoolEntry | None:
@@ -110,7 +111,7 @@ class SpoolFile:
         with open(path, "ab", opener=_private) as kept:
             kept.write(line)
             kept.flush()
-            os.fsync(kept.fileno())
+            disk.sync(kept.fileno())
         log.warning("A line of the spool cannot be read, and was not sent. It is in %s.", path)
 
     @contextlib.contextmanager
@@ -179,6 +180,6 @@ def _private(path: str, flags: int) -> int:
 def _sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        disk.sync(descriptor)
     finally:
         os.close(descriptor)
