@@ -27,7 +27,7 @@ class LiveMembers:
         return self.listened_s >= _RUNNERS_S
 
     def serving(self, queue: str) -> list[RunnerBeat]:
-        return [it for it in self.runners if queue in it.queues]
+        return [it for it in self.runners if queue in it.queues and not it.draining]
 
     def count_runners(self, queue: str, consumers: int) -> int | None:
         """None if it is too soon to say that there are none.
