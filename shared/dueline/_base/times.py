@@ -64,7 +64,7 @@ def parse_zone(name: str, field: str = "timezone") -> zoneinfo.ZoneInfo:
 @functools.cache
 def _zones() -> dict[str, str]:
     # "localtime" would mean something else on each machine.
-    return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
+    return {it.lower(): it for it in zoneinfo.available_timezones() if "localtime" not in it}
 
 
 def parse_time(value: object, field: str, zone: tzinfo | None = None) -> int:

@@ -1,6 +1,7 @@
 """Turn the decoder's errors into rejections that name the field, the cause and the remedy."""
 
 import re
+from itertools import accumulate
 
 import msgspec
 
@@ -16,6 +17,10 @@ _BYTE = re.compile(r"\(byte (\d+)\)")
 _ESCAPE = re.compile(
     rb"\\ud[89ab]..\\ud[c-f]..|(?P<lone>\\ud[89a-f]..)|\\.", re.IGNORECASE | re.DOTALL
 )
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
+_STEPS = dict.fromkeys(b"[{", 1) | dict.fromkeys(b"]}", -1)
+_NOT_BRACKETS = bytes(set(range(256)) - _STEPS.keys())
+_READABLE_DEPTH = 1000  # where Python 3.11 stops. Later versions go on while the stack lasts.
 _REMEDIES = {
     "if_exists": 'Use "keep" or "replace".',
     "repeat.misfire": 'Use "once", "skip" or "all".',
@@ -30,7 +35,7 @@ _REMEDIES = {
 
 
 def explain(error: Exception, text: bytes, shape: type[msgspec.Struct]) -> Rejected:
-    if isinstance(error, RecursionError):
+    if isinstance(error, RecursionError) or _is_too_deep(text):
         return too_deep("The command", limits.PAYLOAD_DEPTH)
     if not text.strip():
         return Rejected(
@@ -64,6 +69,11 @@ def not_finite(what: str) -> Rejected:
     return Rejected(
         "invalid_json", f"{what} holds NaN or Infinity, which JSON cannot. Use null or a string."
     )
+
+
+def _is_too_deep(text: bytes) -> bool:
+    brackets = _STRING.sub(b"", text[: limits.PAYLOAD_BYTES]).translate(None, _NOT_BRACKETS)
+    return max(accumulate(map(_STEPS.__getitem__, brackets)), default=0) > _READABLE_DEPTH
 
 
 def _wrong_shape(complaint: str, shape: type[msgspec.Struct]) -> Rejected:
