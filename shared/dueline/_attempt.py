@@ -12,7 +12,7 @@ import threading
 import time
 import traceback
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,14 +52,45 @@ class ExecutionContext:
     hook_failed: Callable[[BaseException], None] = lambda _: None
 
     def await_result(self, result: object) -> object:
-        """If `result` is awaitable, run it on `loop` and wait. Never call this on that loop."""
+        """As `finish`, which runs on `loop` while this thread waits. Never call it on that loop."""
         if not inspect.isawaitable(result):
-            return result
+            return check_ran(result)
         future = asyncio.run_coroutine_threadsafe(_result_or_error(result), self.loop)
         value, error = future.result()
         if error:
             raise error
         return value
+
+
+async def finish(result: object) -> object:
+    """Await what an activity or a hook returned, until none of its code is left to run."""
+    if inspect.isawaitable(result):
+        result = await result
+    while inspect.iscoroutine(result):  # from an async decorator that does not await
+        result = await result
+    return check_ran(result)
+
+
+def check_ran(result: object) -> object:
+    """Fail on an unfinished generator. A decorator can hide one from the checks at registration."""
+    body = result
+    if isinstance(result, contextlib.ContextDecorator | contextlib.AsyncContextDecorator):
+        body = getattr(result, "gen", None)
+    if (inspect.isgenerator(body) and body.gi_frame) or (
+        inspect.isasyncgen(body) and body.ag_frame
+    ):
+        raise Fail(
+            f"The call returned the generator `{body.__qualname__}`, whose body never ran to its "
+            "end. Dueline does not iterate over a result: remove the `yield`, or loop over it."
+        )
+    return result
+
+
+def ungrouped(error: BaseException) -> list[BaseException]:
+    """The errors inside an exception group, however it is nested, or else the error itself."""
+    if isinstance(error, BaseExceptionGroup):
+        return [each for member in error.exceptions for each in ungrouped(member)]
+    return [error]
 
 
 def timed_out(timeout_us: int) -> TimeoutError:
@@ -111,7 +142,11 @@ class Execution:
         return time.monotonic() - self._began
 
     def run(self) -> Outcome:
-        token = current_run.set(self._run)
+        # In a copy, so that context variables do not leak to the thread's next run.
+        return copy_context().run(self._run_plain)
+
+    def _run_plain(self) -> Outcome:
+        current_run.set(self._run)
         try:
             self._read_payload()
             if self._context.hooks.around:
@@ -124,8 +159,6 @@ class Execution:
             return self._failure(error)
         else:
             return self._success()
-        finally:
-            current_run.reset(token)
 
     async def run_async(self) -> Outcome:
         token = current_run.set(self._run)
@@ -180,7 +213,7 @@ class Execution:
         limit = asyncio.timeout(self._timeout_us / SECOND if self._timeout_us else None)
         try:
             async with limit:
-                return await self._activity.function(self._run)
+                return await finish(self._activity.function(self._run))
         except TimeoutError as error:
             if limit.expired():
                 raise timed_out(self._timeout_us or 0) from error.__context__
@@ -216,9 +249,7 @@ class Execution:
         for hook in self._error_hooks_once():
             try:
                 # Await here, not in the executor: an async hook may need an executor thread too.
-                result = await asyncio.to_thread(hook, self._run, error)
-                if inspect.isawaitable(result):
-                    await result
+                await finish(await asyncio.to_thread(hook, self._run, error))
             except BaseException as hook_error:
                 self._hook_failed(hook_error)
 
@@ -237,14 +268,18 @@ class Execution:
             self._run.id,
             summary,
         )
+        # In a group, any `Fail` ends the run, and otherwise the longest `RetryAfter` counts.
+        errors = ungrouped(error)
+        is_final = any(isinstance(each, Fail | BadMove) for each in errors)
+        waits_us = [each.wait_us for each in errors if isinstance(each, RetryAfter)]
         return Outcome(
             self._work.ticket,
-            Kind.GAVE_UP if isinstance(error, Fail | BadMove) else Kind.FAILED,
+            Kind.GAVE_UP if is_final else Kind.FAILED,
             self._started_us,
             text,
-            min(error.wait_us, LONGEST) if isinstance(error, RetryAfter) else None,
+            min(max(waits_us), LONGEST) if waits_us else None,
             self._policy,
-            misdirected=isinstance(error, BadMove),
+            misdirected=any(isinstance(each, BadMove) for each in errors),
         )
 
 
@@ -256,7 +291,11 @@ def _describe(error: BaseException) -> tuple[str, str]:
         frames = frames.tb_next
     try:
         lines = traceback.format_exception(type(error), error, frames)
-        summary = "".join(traceback.format_exception_only(error)).strip()
+        summary = "; ".join(
+            "".join(traceback.format_exception_only(each)).strip() for each in ungrouped(error)
+        )
+        if isinstance(error, BaseExceptionGroup):  # lists show the last line, here a row of dashes
+            lines.append(summary)
     except Exception:  # such as from a `__getattr__` that raises KeyError for `__notes__`
         summary = f"{type(error).__name__}: <it cannot be printed>"
         lines = ["Traceback (most recent call last):\n", *traceback.format_tb(frames), summary]
@@ -265,6 +304,6 @@ def _describe(error: BaseException) -> tuple[str, str]:
 
 async def _result_or_error(awaitable: Awaitable[object]) -> tuple[object, BaseException | None]:
     try:
-        return await awaitable, None
+        return await finish(awaitable), None
     except BaseException as error:
         return None, error

@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import re
 import typing
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -19,6 +21,10 @@ from dueline.run import Run
 P = TypeVar("P")
 R = TypeVar("R")
 RetryOption = int | Mapping[str, Any]
+
+_NAMES_FOR_A_RUN = re.compile(r"_.*|.|(.*_)?(run|ctx|context|job|task|attempt|unused|ignored)")
+# Not `id`, which the user or order that was expected in the run's place would have too.
+_RUN_ATTRIBUTES = frozenset(name for name in dir(Run) if not name.startswith("_")) - {"id"}
 
 
 class _Options(msgspec.Struct):
@@ -54,6 +60,7 @@ class Activity(Generic[P, R]):
             raise SetupError(
                 f"The activity `{name}` must take one argument, the run: `def {name}(run: Run)`."
             ) from None
+        _warn_if_payload_is_expected(function, name)
 
     def __call__(self, run: Run[P]) -> R:
         return self.function(run)
@@ -85,6 +92,31 @@ class Activity(Generic[P, R]):
         if typing.get_origin(hint) is not Run:
             raise TypeError(f"its argument is annotated as {hint}, but it is given a Run")
         return typing.get_args(hint)[0]
+
+
+def _warn_if_payload_is_expected(function: Callable[..., Any], name: str) -> None:
+    """Warn if neither the name, the annotation nor the use of the first parameter suggests a run.
+
+    `Activity.decoder` refuses a wrong annotation.
+    """
+    first = next(iter(inspect.signature(function).parameters.values()))
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if (
+        code is None
+        or first.kind is first.VAR_POSITIONAL
+        or first.annotation not in (first.empty, Any, object, "Any", "object")
+        or _NAMES_FOR_A_RUN.fullmatch(first.name)
+        or _RUN_ATTRIBUTES.intersection(code.co_names)
+    ):
+        return
+    warnings.warn_explicit(
+        f"The activity `{name}` is given the `Run` as its first parameter, `{first.name}`. "
+        "Dueline does not pass the payload as arguments. "
+        "Write the parameter as `run: Run`, and read `run.payload`.",
+        UserWarning,
+        code.co_filename,
+        code.co_firstlineno,
+    )
 
 
 def _globals(function: Callable[..., Any]) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import contextlib
-import inspect
 import logging
 import os
 import queue
@@ -17,7 +16,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import NoReturn
 
 from dueline import App, Client
-from dueline._attempt import Execution, ExecutionContext, missed, unknown_activity
+from dueline._attempt import Execution, ExecutionContext, finish, missed, unknown_activity
 from dueline._base.durations import SECOND
 from dueline._base.log import log
 from dueline._protocol.messages import Kind, Outcome, Pace, Pack, Work
@@ -117,8 +116,7 @@ class Worker:
 
     def _call_hook(self, hook: Callable[[], object]) -> None:
         """Call a plain hook outside the loop, as `asyncio.run` and Django's ORM require."""
-        if inspect.isawaitable(result := hook()):
-            self._complete(result)
+        self._complete(finish(hook()))
 
     def _complete(self, awaitable: Awaitable[object]) -> None:
         task = asyncio.ensure_future(awaitable, loop=self._loop)

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 
 import msgspec
 
-from dueline._attempt import Execution, ExecutionContext, unknown_activity
+from dueline._attempt import Execution, ExecutionContext, ungrouped, unknown_activity
 from dueline._base.durations import Duration, parse_duration
 from dueline._base.text import suggestion
 from dueline._base.times import Time, check_range, format_time, to_datetime
@@ -171,7 +171,7 @@ class BaseSandbox:
             elif claimed:
                 errors = [self._defer(name, claimed)]
             for error in errors:
-                if claimed and not isinstance(error, tolerate):
+                if claimed and not _is_only(error, tolerate):
                     _raise(error, name, claimed, self._cluster.now_us)
             steps[name] += 1
             if steps.total() > self._max_steps:
@@ -195,7 +195,7 @@ class BaseSandbox:
         )
         made.append(record)
         self.attempts.append(record)
-        return [e for e in pending.errors if not isinstance(e, RetryAfter)] + pending.hook_errors
+        return [e for e in pending.errors if not _is_only(e, RetryAfter)] + pending.hook_errors
 
     def _defer(self, name: str, work: Work) -> SetupError:
         self._cluster.settle(unknown_activity(work, name))
@@ -209,6 +209,11 @@ class BaseSandbox:
             f"{format_time(self._cluster.now_us)}; {count:,} were for `{name}`. Does it schedule "
             "itself without end? If so much is meant to run, raise `max_steps`."
         )
+
+
+def _is_only(error: BaseException, kinds: Tolerated) -> bool:
+    """Whether the error is of these kinds, or is a group of errors that all are."""
+    return isinstance(error, kinds) or all(isinstance(each, kinds) for each in ungrouped(error))
 
 
 def _raise(error: BaseException, name: str, work: Work, now_us: int) -> None:

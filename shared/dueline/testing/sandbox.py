@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-import inspect
 import threading
 from collections.abc import Callable, Iterator
 from typing import Self
 
+from dueline._attempt import finish
 from dueline._base.durations import Duration
 from dueline._base.times import Time
 from dueline.testing.base import BaseSandbox, PendingAttempt, Tolerated
@@ -106,8 +106,7 @@ class AsyncSandbox(BaseSandbox):
         return made
 
     async def _call_hook(self, hook: Callable[[], object]) -> None:
-        if inspect.isawaitable(result := await asyncio.to_thread(hook)):
-            await result
+        await finish(await asyncio.to_thread(hook))
 
 
 async def _make(attempt: PendingAttempt) -> None:
