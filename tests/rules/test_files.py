@@ -166,6 +166,53 @@ def test_the_dates_in_the_manual():
         assert ("" if isinstance(result, Problem) else json.loads(result.text)["at"]) == expected
 
 
+def test_the_numbers_in_the_manual():
+    section = read_page("docs/files.md").partition("### Numbers")[2].partition("###")[0]
+    rows = re.findall(r"^\| `([\d., ]+)` \| (.*) \|$", section, re.MULTILINE)
+    assert len(rows) == 7
+    for cell, readings in rows:
+        for mark, expected in zip([None, "point", "comma"], readings.split(" | "), strict=True):
+            [result] = read(f"activity;payload.amount\na;{cell}\n", decimal_mark=mark)
+            if expected == "error":
+                assert f"`payload.amount` is '{cell}'" in result.message
+                assert "--decimal-mark" in result.message
+            else:
+                assert result.command.payload.decode() == f'{{"amount":{expected}}}'
+
+
+@pytest.mark.parametrize(
+    ("cell", "mark", "value"),
+    [
+        ("-0,5", "comma", -0.5),
+        ("\N{MINUS SIGN}1\N{NARROW NO-BREAK SPACE}200,5", "comma", -1200.5),
+        ("1,5E+03", "comma", 1500),
+        ("1.200.000", "comma", 1200000),
+        ("1'200.75", "point", 1200.75),
+        ("12,34,567", "point", 1234567),
+        ("1.200", None, 1.2),
+        ("TRUE", None, True),
+        ('""12,50""', None, "12,50"),
+        *(
+            (text, mark, text)
+            for text in ("007", "+4930123", "1,2,3", "1.2.3", "192.168.100.200", "555 123 456")
+            for mark in (None, "comma")
+        ),
+    ],
+)
+def test_a_cell_that_resembles_a_number(cell, mark, value):
+    [command] = commands(f'activity,payload.a\na,"{cell}"\n', decimal_mark=mark)
+    assert command["payload"] == {"a": value}
+
+
+def test_the_decimal_mark_holds_for_options_too():
+    [command] = commands("activity;delay;timeout\na;1.200;1,5\n", decimal_mark="comma")
+    assert (command["delay"], command["timeout"]) == (1200, 1.5)
+
+
+def test_a_workbook_is_not_taken_for_text():
+    assert "not text" in problems(b"PK\3\4\x14\0\0\0\x08\0" + bytes(range(256)))[1]
+
+
 def test_retry_is_a_number_or_an_object():
     found = commands('activity,retry\na,3.0\na,"{""backoff"": 2}"\n')
     assert [each["retry"] for each in found] == [3, {"backoff": 2}]

@@ -33,6 +33,7 @@ from dueline_services.cli.options import (
 )
 from dueline_services.cli.output import print_json, print_warning, progress_bar
 from dueline_services.files.dates import DateOrder
+from dueline_services.files.numbers import DecimalMark
 
 if TYPE_CHECKING:
     from dueline_services.files.plan import Plan
@@ -56,6 +57,9 @@ def import_(
     ] = None,
     date_order: Annotated[
         DateOrder | None, typer.Option(help="How to read a CSV date such as 01/02/2027.")
+    ] = None,
+    decimal_mark: Annotated[
+        DecimalMark | None, typer.Option(help="How to read a CSV number such as 1,200.")
     ] = None,
     label: Annotated[
         str, typer.Option(help="Any new text, to apply a file again within a day.")
@@ -82,7 +86,8 @@ def import_(
         return
     with tempfile.TemporaryFile() as scratch:
         plan = Plan(scratch, label)
-        _check(file, ReadOptions(settings.names, time.time_ns() // 1000, zone, date_order), plan)
+        now_us = time.time_ns() // 1000
+        _check(file, ReadOptions(settings.names, now_us, zone, date_order, decimal_mark), plan)
         if dry_run:
             _print_commands(each.text for batch in plan.batches() for each in batch)
         else:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import inspect
@@ -14,6 +14,7 @@ from dueline.errors import Rejected
 from dueline_services.files.dates import DateOrder, standard_time
 from dueline_services.files.formulas import guard, unguard
 from dueline_services.files.json_files import as_json
+from dueline_services.files.numbers import DecimalMark, standard_number
 from dueline_services.files.raw_command import Fields
 
 CellKind = Literal[
@@ -34,8 +35,17 @@ _OPEN_OBJECTS: dict[str, CellKind] = {
     "message.headers": "json_or_text",
 }
 _JSON_OPENINGS = ("{", '"')
+_BOOLEANS = {"TRUE": "true", "FALSE": "false"}  # as a spreadsheet saves them
 _WHOLE = re.compile(r"(0|[1-9][0-9]{0,17})(\.0{1,2})?")
 _FRACTION = re.compile(r"\d+\.\d+")
+
+
+class Notation(NamedTuple):
+    """What is known of how a file writes its dates and numbers."""
+
+    date_order: DateOrder | None
+    decimal_mark: DecimalMark | None
+    separator: str = ","
 
 
 @dataclass(frozen=True)
@@ -47,15 +57,17 @@ class CsvColumn:
     def name(self) -> str:
         return ".".join(self.path)
 
-    def read(self, cell: str, order: DateOrder | None) -> object:
+    def read(self, cell: str, notation: Notation) -> object:
         """The value of a cell that is not blank."""
         if (text := unguard(cell)) is None:
             text = cell if self.kind == "verbatim" else cell.strip()
+        if self.kind in ("number", "json_or_text"):
+            text = standard_number(text, self.name, notation.decimal_mark, notation.separator)
         match self.kind:
             case "word":
                 return text.lower()
             case "time":
-                return standard_time(text, self.name, order)
+                return standard_time(text, self.name, notation.date_order)
             case "number" if whole := _WHOLE.fullmatch(text):
                 return int(whole[1])
             case "number" if text.startswith("{"):  # `retry` may be a number or an object
@@ -65,7 +77,7 @@ class CsvColumn:
             case "list" if not text.startswith("["):
                 return [item.strip() for item in text.split(",") if item.strip()]
             case "json_or_text":
-                return as_json(text) or text
+                return as_json(_BOOLEANS.get(text, text)) or text
             case "text_or_object" if text.startswith(_JSON_OPENINGS):
                 return as_json(text) or text
             case "json" | "list":

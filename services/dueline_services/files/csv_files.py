@@ -9,15 +9,14 @@ from typing import TextIO
 from dueline._base import limits
 from dueline._base.text import quoted
 from dueline.errors import Rejected
-from dueline_services.files.columns import CsvColumn, find_column, unknown_column
-from dueline_services.files.dates import DateOrder
+from dueline_services.files.columns import CsvColumn, Notation, find_column, unknown_column
 from dueline_services.files.raw_command import Fields, RawCommand
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 30
 
 
-def read_csv(file: TextIO, order: DateOrder | None) -> Iterator[RawCommand]:
+def read_csv(file: TextIO, notation: Notation) -> Iterator[RawCommand]:
     csv.field_size_limit(limits.MESSAGE_BYTES)
     if (found := _find_headings(file)) is None:
         advice = (
@@ -27,12 +26,13 @@ def read_csv(file: TextIO, order: DateOrder | None) -> Iterator[RawCommand]:
         yield RawCommand(1, Rejected("missing_field", advice))
         return
     line, separator, headings = found
+    notation = notation._replace(separator=separator)
     columns = [find_column(heading) for heading in headings]
     if problems := list(_check_headings(headings, columns)):
         yield from (RawCommand(line, problem) for problem in problems)
         return
     file.seek(0)
-    yield from _above_headings(islice(file, line - 1), separator, columns, order)
+    yield from _above_headings(islice(file, line - 1), columns, notation)
     file.seek(0)
     # Strict, or a quote that is never closed would swallow the rows after it.
     rows = csv.reader(
@@ -43,7 +43,7 @@ def read_csv(file: TextIO, order: DateOrder | None) -> Iterator[RawCommand]:
         try:
             if (cells := next(rows, None)) is None:
                 return
-            if cells != headings and (fields := _fields(cells, columns, order)):
+            if cells != headings and (fields := _fields(cells, columns, notation)):
                 yield RawCommand(start, fields)
         except Rejected as error:
             yield RawCommand(start, error)
@@ -71,13 +71,13 @@ def _find_headings(file: TextIO) -> tuple[int, str, list[str]] | None:
 
 
 def _above_headings(
-    lines: Iterable[str], separator: str, columns: list[CsvColumn | None], order: DateOrder | None
+    lines: Iterable[str], columns: list[CsvColumn | None], notation: Notation
 ) -> Iterator[RawCommand]:
     """Lines above the headings that look like commands, as when a sort moved the headings down."""
     for number, line in enumerate(lines, 1):
         with contextlib.suppress(Rejected, csv.Error):
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            fields = _fields(cells, columns, order)
+            cells = next(csv.reader([line], delimiter=notation.separator, skipinitialspace=True))
+            fields = _fields(cells, columns, notation)
             if fields.keys() & {"op", "at", "delay", "repeat"}:  # any word passes for an activity
                 yield RawCommand(number, fields, above_headings=True)
 
@@ -98,7 +98,7 @@ def _check_headings(headings: list[str], columns: list[CsvColumn | None]) -> Ite
             seen[column.path] = heading
 
 
-def _fields(cells: list[str], columns: list[CsvColumn | None], order: DateOrder | None) -> Fields:
+def _fields(cells: list[str], columns: list[CsvColumn | None], notation: Notation) -> Fields:
     fields: Fields = {}
     if not "".join(cells).strip():
         return fields
@@ -118,7 +118,7 @@ def _fields(cells: list[str], columns: list[CsvColumn | None], order: DateOrder 
                 f"The cell {quoted(cell)} has no heading. Add one, or put double quotes "
                 "around a cell that holds the separator.",
             )
-        _put(fields, column, column.read(cell, order))
+        _put(fields, column, column.read(cell, notation))
     return fields
 
 

@@ -16,19 +16,18 @@ from dueline._base.text import too_large
 from dueline._commands import Command, parse_command
 from dueline.errors import Rejected
 from dueline_services.files import json_files
+from dueline_services.files.columns import Notation
 from dueline_services.files.csv_files import read_csv
 from dueline_services.files.dates import DateOrder
+from dueline_services.files.numbers import DecimalMark
 from dueline_services.files.raw_command import Fields, RawCommand
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _SAMPLE = 64 * limits.KIB
 _DOCUMENT = re.compile(r"\[\s*(?:[\[\]{]|$)|\{[^\r\n]*(?<=[,{\[])\s*[\r\n]\s*[\"}]")
 _PROBLEMS_SHOWN = 20
 _NULL = msgspec.Raw(b"null")
-# Narrower than UTF-8: in Windows-1252, a sharp s and a German closing quote are valid UTF-8 too.
-_SURELY_UTF8 = re.compile(
-    rb"[\xc2\xc3][\x80-\xbf]|[\xe2\xf0][\x80-\xbf]{2}|(?:[\xc4-\xef][\x80-\xbf]{1,2}){2}"
-)
+_NOT_TEXT = "This is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV or JSON in UTF-8."
 _MIXED = "This line is UTF-8, but others in the file are not. Save them all as UTF-8."
 _ABOVE_HEADINGS = "This command is above the row of headings. Move the headings to the top."
 
@@ -41,6 +40,7 @@ class ReadOptions:
     now_us: int
     timezone: str | None = None
     date_order: DateOrder | None = None
+    decimal_mark: DecimalMark | None = None
 
 
 class CheckedCommand(NamedTuple):
@@ -73,21 +73,19 @@ class Problems:
 
 def read_commands(file: IO[bytes], options: ReadOptions) -> Iterator[CheckedCommand | Problem]:
     """The file must be seekable. It is closed afterwards."""
-    # The first block that is not ASCII: a long file may have its only accent near the end.
-    blocks = iter(lambda: file.read(_SAMPLE), b"")
-    sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    sample += file.read(_SAMPLE)  # that accent may be cut in two
-    encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-    file.seek(0)
+    encoding = chardet.detect(_sample(file), include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        yield Problem(1, _NOT_TEXT)
+        return
     line, is_1252 = 0, codecs.lookup(encoding).name == "cp1252"
     with io.TextIOWrapper(file, encoding, "surrogateescape", newline="") as text:
         try:
-            for line, fields, above_headings in _raw_commands(text, options.date_order):
+            for line, fields, above_headings in _raw_commands(text, options):
                 result = _check(line, fields, options)
                 if above_headings:
                     if isinstance(result, CheckedCommand):
                         yield Problem(line, _ABOVE_HEADINGS)
-                elif is_1252 and isinstance(result, CheckedCommand) and _holds_utf8(result.text):
+                elif is_1252 and isinstance(result, CheckedCommand) and _is_utf8(result.text):
                     yield Problem(line, _MIXED)
                 else:
                     yield result
@@ -95,12 +93,24 @@ def read_commands(file: IO[bytes], options: ReadOptions) -> Iterator[CheckedComm
             yield Problem(line + 1, f"From about here it is not {encoding}. Save it as UTF-8.")
 
 
-def _holds_utf8(text: bytes) -> bool:
-    """Whether a command that was read as Windows-1252 was really UTF-8."""
-    return bool(_SURELY_UTF8.search(text.decode().encode("cp1252", "replace")))
+def _sample(file: IO[bytes]) -> bytes:
+    """From the first block that is not ASCII: a long file may have its only accent near the end."""
+    blocks = iter(lambda: file.read(_SAMPLE), b"")
+    sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+    sample += file.read(_SAMPLE)  # that accent may be cut in two
+    file.seek(0)
+    return sample
 
 
-def _raw_commands(text: io.TextIOWrapper, order: DateOrder | None) -> Iterator[RawCommand]:
+def _is_utf8(text: bytes) -> bool:
+    """Whether a command that was read as Windows-1252 has accents, and all are valid UTF-8."""
+    try:
+        return not text.decode().encode("cp1252").decode().isascii()
+    except UnicodeError:
+        return False
+
+
+def _raw_commands(text: io.TextIOWrapper, options: ReadOptions) -> Iterator[RawCommand]:
     blocks = iter(lambda: text.read(_SAMPLE), "")
     start = next((block.lstrip() for block in blocks if not block.isspace()), "")
     text.seek(0)
@@ -108,7 +118,7 @@ def _raw_commands(text: io.TextIOWrapper, order: DateOrder | None) -> Iterator[R
         return json_files.read_document(text)
     if start.startswith("{") or not start:
         return json_files.read_lines(text)
-    return read_csv(text, order)
+    return read_csv(text, Notation(options.date_order, options.decimal_mark))
 
 
 def _check(line: int, fields: Fields | Rejected, options: ReadOptions) -> CheckedCommand | Problem:
