@@ -14,6 +14,7 @@ from dueline._base.durations import Duration, optional_span
 from dueline._base.text import check_name
 from dueline._commands import payloads, wire
 from dueline._commands.fields import check_queue, parse_retry
+from dueline._commands.round_trip import Reader
 from dueline._model.retry_policy import Retry
 from dueline.errors import Rejected, SetupError
 from dueline.run import Run
@@ -78,6 +79,14 @@ class Activity(Generic[P, R]):
                 f"The payload type of the activity `{self.name}` cannot be used: {error}. "
                 "Annotate it as `Run[X]`, with an `X` that its module has at run time."
             ) from None
+
+    @functools.cached_property
+    def _reader(self) -> Reader:
+        """`decoder` for a producer, which may lack a payload type that the runner has."""
+        try:
+            return self.decoder
+        except SetupError:
+            return None
 
     def _payload_type(self) -> Any:
         annotation = next(iter(inspect.signature(self.function).parameters.values())).annotation

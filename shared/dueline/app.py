@@ -12,7 +12,7 @@ from dueline._base.durations import Duration
 from dueline._base.names import DEFAULT_QUEUE, Names
 from dueline._base.text import check_name
 from dueline._base.times import Time
-from dueline._commands import payloads
+from dueline._commands import payloads, round_trip
 from dueline._commands.parse import check_version, parse_declared
 from dueline.activity import Activity, RetryOption
 from dueline.client.keywords import RepeatOptions, command_fields
@@ -154,6 +154,9 @@ class App:
         try:
             fields = command_fields(arguments)
             fields |= {"id": id, "activity": name, "queue": queue or (known and known.queue)}
+            fields["payload"] = round_trip.checked(
+                payload, known._reader if known else None, sort=True
+            )
             given = {field: value for field, value in fields.items() if value is not None}
             text = payloads.encode(given, sort=True)
             parse_declared(text, Names())

@@ -8,7 +8,7 @@ import msgspec
 from dueline._base.durations import Duration, parse_duration
 from dueline._base.text import quoted, suggestion
 from dueline._base.times import Time, parse_time
-from dueline._commands import payloads
+from dueline._commands import payloads, round_trip
 from dueline._commands.values import check_payload
 from dueline._model.options import EdgeRef
 from dueline._protocol.messages import Moved
@@ -66,11 +66,11 @@ def read_move(result: object, edge: EdgeRef, activity: str) -> Moved | None:
 def _moved(stage: str, move: Move) -> Moved:
     moved = Moved(stage)
     if move.payload is not _Payload.UNCHANGED:
-        moved.payload = check_payload(payloads.encode(move.payload))
+        moved.payload = check_payload(payloads.encode(round_trip.checked(move.payload), "payload"))
     if move.at is not None and move.delay is not None:
         raise Rejected("conflicting_fields", "Both `at` and `delay` are given. Keep one.")
     if move.at is not None:
-        moved.at_us = parse_time(msgspec.json.decode(payloads.encode(move.at)), "at")
+        moved.at_us = parse_time(msgspec.json.decode(payloads.encode(move.at, "at")), "at")
     if move.delay is not None:
         moved.delay_us = max(parse_duration(move.delay, "delay"), 0)
     return moved

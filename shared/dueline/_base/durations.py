@@ -46,7 +46,7 @@ _MAX_CHARACTERS = 100
 def parse_duration(value: object, field: str) -> int:
     """Microseconds in a timedelta, a number of seconds, "1h30m", "2 days" or ISO 8601."""
     if isinstance(value, timedelta):
-        micros = value // timedelta(microseconds=1)
+        micros = timedelta.__floordiv__(value, timedelta(microseconds=1))  # not a subclass's
     elif isinstance(value, str):
         micros = _from_text(value.strip(), field)
     elif isinstance(value, int | float) and not isinstance(value, bool):

@@ -22,8 +22,9 @@ def check_payload(payload: bytes) -> bytes:
             "invalid_field",
             f"`payload` is wrong: {storable(str(error), 200)}. Send it as a string.",
         ) from None
-    if payload.count(b"[") + payload.count(b"{") > limits.PAYLOAD_DEPTH:
-        for _ in leaves(value, "payload", limits.PAYLOAD_DEPTH):
+    depth = limits.PAYLOAD_DEPTH
+    if len(payload) > 2 * depth and payload.count(b"[") + payload.count(b"{") > depth:
+        for _ in leaves(value, "payload", depth):
             pass
     return payload
 

@@ -1,7 +1,7 @@
 """Turn a call into checked AMQP messages, and their answers into receipts."""
 
 import base64
-import secrets
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +12,7 @@ from dueline._base import limits
 from dueline._base.durations import parse_duration
 from dueline._base.names import Names
 from dueline._base.times import check_range, to_wire
-from dueline._commands import Command, Create, Get, parse_command, payloads
+from dueline._commands import Command, Create, Get, parse_command, payloads, round_trip
 from dueline._commands.values import leaves
 from dueline.activity import Activity
 from dueline.errors import Rejected
@@ -27,7 +27,7 @@ _answers = msgspec.json.Decoder(list[Receipt] | Receipt)
 
 
 def random_id() -> str:
-    return secrets.token_hex(16)
+    return os.urandom(16).hex()
 
 
 @dataclass
@@ -120,13 +120,16 @@ def _wire_fields(
     if not isinstance(given, (dict, Mapping)):  # `dict` is much faster to test for
         raise Rejected("invalid_json", f"A command must be a dict, not a {type(given).__name__}.")
     fields = {name: value for name, value in given.items() if value is not None}
+    reader = None
     if isinstance(activity := fields.get("activity"), Activity):
-        fields["activity"] = activity.name
+        fields["activity"], reader = activity.name, activity._reader
         fields.setdefault("queue", activity.queue)
     elif callable(activity):
         raise Rejected(
             "invalid_field", "`activity` is a plain function. Decorate it with `@app.activity`."
         )
+    if "payload" in fields:
+        fields["payload"] = round_trip.checked(fields["payload"], reader)
     if isinstance(workflow := fields.get("workflow"), Workflow):
         fields["workflow"] = workflow.name
     if "id" not in fields and fields.get("op", "schedule") in ("schedule", "start"):

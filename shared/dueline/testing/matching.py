@@ -1,5 +1,6 @@
 """Match schedules against a test's criteria, and explain a failed assertion."""
 
+import contextlib
 import reprlib
 from typing import Any, TypedDict
 
@@ -8,7 +9,7 @@ import msgspec
 from dueline._base.durations import Duration, format_duration, parse_duration
 from dueline._base.text import suggestion
 from dueline._base.times import Time, format_time, from_seconds, parse_time, to_micros
-from dueline._commands import payloads
+from dueline._commands import payloads, round_trip
 from dueline._model.schedule import LIVE_STATES
 from dueline.activity import Activity
 from dueline.errors import Rejected
@@ -53,6 +54,9 @@ class Matcher:
                 raise TypeError("Give a function that has `@app.activity`, or an activity's name.")
             self._fields["activity"] = activity if isinstance(activity, str) else activity.name
         if payload is not ANY:
+            reader = activity._reader if isinstance(activity, Activity) else None
+            with contextlib.suppress(Rejected):  # written as a client would write it, if it can be
+                payload = round_trip.checked(payload, reader)
             self._fields["payload"] = _pattern(payload)
         if "at" in criteria and "delay" in criteria:
             raise TypeError("Give `at` or `delay`, not both.")

@@ -1,0 +1,121 @@
+"""Read a payload back where it is sent, so that a payload that would arrive changed is refused."""
+
+import functools
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any, TypeAlias
+from uuid import UUID
+
+import msgspec
+
+from dueline._base import limits
+from dueline._base.text import quoted, storable
+from dueline._commands import payloads
+from dueline._commands.explain import too_deep
+from dueline._commands.members import MISSING, difference, members, records
+from dueline._commands.models import is_model
+from dueline.errors import Rejected
+
+Reader: TypeAlias = "msgspec.json.Decoder[Any] | None"
+"""The decoder that will read a payload. None if the sender does not know it."""
+
+_COLLECTIONS = frozenset([dict, list, tuple])
+_SCALARS = frozenset(
+    [type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta]
+)
+
+
+def checked(payload: object, reader: Reader = None, *, sort: bool = False) -> object:
+    """What to encode for `payload`, or `Rejected` if a record in it would arrive changed."""
+    try:
+        if (reader and reader.type is Any) or _surely_arrives(payload, reader):
+            return payload  # with `Any`, the activity asks for JSON data
+    except Exception:  # a validator or an `__eq__` may raise anything, and `_compared` says what
+        pass
+    try:
+        try:
+            return _compared(payload, reader, sort, inputs_only=False)
+        except Rejected:
+            # A model that forbids or keeps extra keys does not take its own computed fields.
+            return _compared(payload, reader, sort, inputs_only=True)
+    except RecursionError:
+        raise too_deep("`payload`", limits.PAYLOAD_DEPTH) from None
+
+
+def _surely_arrives(value: Any, reader: Reader) -> bool:
+    """A quick test that the usual payloads pass: plain data, and records that read back equal."""
+    kind: type = type(value)
+    if kind in _SCALARS or (kind in _COLLECTIONS and _is_data(value)):
+        return True
+    if kind in _COLLECTIONS and not reader:
+        held = value.values() if kind is dict else value
+        return all(_surely_arrives(member, None) for member in held)
+    reader = reader or _own_reader(kind)
+    return reader is not None and reader.decode(payloads.unchecked(value)) == value
+
+
+def _is_data(collection: Any) -> bool:
+    for member in collection.values() if type(collection) is dict else collection:
+        if type(member) not in _SCALARS and not (type(member) in _COLLECTIONS and _is_data(member)):
+            return False
+    return True
+
+
+def _compared(payload: object, reader: Reader, sort: bool, inputs_only: bool) -> msgspec.Raw:
+    """Compare each record with what `reader` makes of it, or else with what its own class does."""
+    text = payloads.encode(payload, "payload", sort=sort, inputs_only=inputs_only)
+    sent, arrivals = list(records(payload, "payload")), {}
+    if reader and sent:
+        try:
+            arrivals = dict(records(reader.decode(text), "payload"))
+        except Exception as error:
+            raise _unreadable("payload", error) from None
+    for path, record in sent:
+        if path in arrivals and isinstance(record, type(arrivals[path])):
+            _compare(record, arrivals[path], path)
+        else:
+            _compare_with_own_class(record, path, inputs_only)
+    return msgspec.Raw(text)
+
+
+def _compare_with_own_class(record: Any, path: str, inputs_only: bool) -> None:
+    got = MISSING
+    try:
+        if reader := _own_reader(record.__class__):
+            got = reader.decode(payloads.encode(record, path, inputs_only=inputs_only))
+    except Exception as error:
+        # Nothing holds a dataclass to its annotations, so it may be meant as JSON data.
+        if is_model(record):
+            raise _unreadable(path, error) from None
+    if got is not MISSING:
+        _compare(record, got, path)
+        return
+    for member_path, member in members(record, path):
+        for inner_path, inner in records(member, member_path):
+            _compare_with_own_class(inner, inner_path, inputs_only)
+
+
+def _compare(sent: object, got: object, path: str) -> None:
+    if found := difference(sent, got, path):
+        was, becomes = ("absent" if each is MISSING else quoted(each) for each in found[1:])
+        raise Rejected(
+            "invalid_field",
+            f"`{storable(found[0], 200)}` is {was}, but on arrival it would be {becomes}. "
+            "Declare it so that it can be read back from its JSON, or send JSON data.",
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def _own_reader(kind: Any) -> Reader:
+    """None for a class that no activity can name as it is, such as a generic."""
+    if getattr(kind, "__parameters__", ()):
+        return None
+    try:
+        return payloads.decoder(kind)
+    except (NameError, TypeError):
+        return None
+
+
+def _unreadable(path: str, error: Exception) -> Rejected:
+    cause = storable(str(error).replace("`$", f"`{path}"), 1000)
+    return Rejected("invalid_field", f"`{path}` cannot be read back from its JSON: {cause}")
