@@ -28,6 +28,9 @@ from dueline_services.recorder.housekeeper import Housekeeper
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.poison import bugs_as_refusals
 
+Part = tuple[bytes, Report | Unreadable]
+"""A message, or one outcome of a message, and what it says."""
+
 _BATCH_BYTES = 256 * 1024
 # Outcomes that nothing waits for are gathered into batches, which leaves the cores to the runs.
 _BETWEEN_BATCHES_S = 0.04
@@ -52,7 +55,7 @@ class OutcomeIntake:
         self._announcer = announcer
         self._alerter = alerter
         self._housekeeper = housekeeper
-        self._read: deque[tuple[Delivery, Report | Unreadable]] = deque()
+        self._read: deque[tuple[Delivery, list[Part]]] = deque()
         self._is_awaited = False
         self._burst_seen_at = self._held_until = -math.inf
         self._pace_is_new = False  # a node may be holding a burst back until it hears more
@@ -80,14 +83,12 @@ class OutcomeIntake:
             self._burst_seen_at = time.monotonic()
 
     def _read_waiting(self) -> int:
-        reports = []
+        reports: list[Report] = []
         while self._inbox.waiting:
             delivery = self._inbox.waiting.popleft()
-            try:
-                reports.append(REPORT.decode(delivery.body))
-                self._read.append((delivery, reports[-1]))
-            except Unreadable as error:
-                self._read.append((delivery, error))
+            parts = REPORT.read(delivery.body)
+            self._read.append((delivery, parts))
+            reports += (read for _, read in parts if isinstance(read, Report))
         paces = (pace for report in reports for pace in report.paces)
         self._pace_is_new = self._announcer.pass_on_paces(paces)
         self._is_awaited |= any(any_awaited(report.outcomes) for report in reports)
@@ -98,30 +99,31 @@ class OutcomeIntake:
         while self._read and size < _BATCH_BYTES:
             batch.append(self._read.popleft())
             size += len(batch[-1][0].body)
-        await self._record(batch)
+        await self._record([part for _, parts in batch for part in parts])
         if any(delivery.redelivered for delivery, _ in batch):
             # Another recorder may have died between its commit and the announcement.
             await self._announcer.ask_for_reload(self._ledger)
         self._inbox.channel.ack(batch[-1][0].tag, multiple=True)
 
-    async def _record(self, batch: list[tuple[Delivery, Report | Unreadable]]) -> None:
-        outcomes = [it for _, read in batch if isinstance(read, Report) for it in read.outcomes]
-        refused = [_refusal(each, read) for each, read in batch if isinstance(read, Unreadable)]
+    async def _record(self, parts: list[Part]) -> None:
+        outcomes = [it for _, read in parts if isinstance(read, Report) for it in read.outcomes]
+        refused = [_refusal(body, read) for body, read in parts if isinstance(read, Unreadable)]
         succeeded, left = await successes.end_plain(self._ledger, outcomes)
         batch_metrics.outcomes([Kind.SUCCEEDED] * len(succeeded))
         self._account_for(succeeded)
         try:
             if left or refused:
                 await self._commit(left, refused)
+        except Refused:
+            await self._commit([], refused)
+            for outcome in left:
+                await self._commit_alone(outcome)
+
+    async def _commit_alone(self, outcome: Outcome) -> None:
+        try:
+            await self._commit([outcome], [])
         except Refused as error:
-            if len(batch) == 1:
-                await self._commit([], [_refusal(batch[0][0], error)])
-            else:
-                ended = {run.serial for run in succeeded}
-                for delivery, read in batch:
-                    if isinstance(read, Report):  # so that those are not counted again
-                        read.outcomes = [o for o in read.outcomes if o.ticket.serial not in ended]
-                    await self._record([(delivery, read)])
+            await self._commit([], [_refusal(REPORT.encode(Report([outcome])), error)])
 
     async def _commit(self, outcomes: list[Outcome], refused: list[Rejection]) -> None:
         while True:
@@ -156,10 +158,10 @@ class OutcomeIntake:
                 self._alerter.alert(Topic.LATE, f"{row.id!r} by {row.late_us / SECOND:,.1f} s")
 
 
-def _refusal(delivery: Delivery, error: Exception) -> Rejection:
+def _refusal(body: bytes, error: Exception) -> Rejection:
     message = storable(
         f"A message on a work queue or the outcomes queue cannot be used: {error}. "
         "Only Dueline may publish there, and recorders and runners must be upgraded before nodes."
     )
     log.warning("%s", message)
-    return Rejection("unreadable", message, delivery.body)
+    return Rejection("unreadable", message, body)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from dueline._base.log import log
 from dueline._base.names import Names
 from dueline._broker import Channel, ChannelClosed, Connection, Delivery, topology
-from dueline._protocol.messages import PACK, Unreadable
+from dueline._protocol.messages import PACK, Pack
 from dueline_services.lifecycle import wait_for
 from dueline_services.reporter import Reporter
 from dueline_services.runner.jobs import Jobs
@@ -67,9 +67,14 @@ class Consumers:
 
     def _receive(self, delivery: Delivery) -> None:
         ack = functools.partial(self._channel.ack, delivery.tag)
-        try:
-            pack = PACK.decode(delivery.body)
-        except Unreadable:
-            self._reporter.forward_unreadable(delivery.body, ack)
+        packs = []
+        for body, pack in PACK.read(delivery.body):
+            if isinstance(pack, Pack):
+                packs.append(pack)
+            else:  # the good runs' outcomes follow this, and then the ack
+                self._reporter.forward_unreadable(body, lambda: None)
+        if packs:
+            whole = Pack(packs[0].activity, [run for each in packs for run in each.runs])
+            self._jobs.accept(whole, ack, redelivered=delivery.redelivered)
         else:
-            self._jobs.accept(pack, ack, redelivered=delivery.redelivered)
+            self._reporter.report([], then=ack)

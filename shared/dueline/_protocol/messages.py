@@ -3,8 +3,9 @@
 These messages wait in queues across upgrades. Add fields only at the end, with a default.
 """
 
+import contextlib
 import enum
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Generic, Literal, TypeVar
 
 import msgspec
@@ -200,8 +201,53 @@ class Format(Generic[T]):
             raise Unreadable(str(error)) from None
 
 
-PACK = Format(msgspec.msgpack.Decoder(Pack))
-REPORT = Format(msgspec.msgpack.Decoder(Report))
+class BatchFormat(Format[T]):
+    """Of a message that holds many items, where a malformed item must not cost the others."""
+
+    def __init__(
+        self, decoder: "msgspec.msgpack.Decoder[T]", split: Callable[[bytes], list[object]]
+    ) -> None:
+        super().__init__(decoder)
+        self._split = split
+
+    def read(self, body: bytes) -> list[tuple[bytes, T | Unreadable]]:
+        """The whole message with its bytes. If it is unreadable, each item as its own message."""
+        whole = self._try(body)
+        if isinstance(whole[1], Unreadable):
+            with contextlib.suppress(Unreadable):
+                if len(items := self._split(body)) > 1:
+                    return [self._try(_PREFIX + msgspec.msgpack.encode(item)) for item in items]
+        return [whole]
+
+    def _try(self, body: bytes) -> tuple[bytes, T | Unreadable]:
+        try:
+            return body, self.decode(body)
+        except Unreadable as error:
+            return body, error
+
+
+class _RawPack(Record):
+    activity: str
+    runs: list[msgspec.Raw]
+
+
+class _RawReport(Record):
+    outcomes: list[msgspec.Raw]
+    paces: msgspec.Raw = msgspec.Raw(b"\x90")  # an empty array
+
+
+def _split_pack(body: bytes) -> list[object]:
+    pack = Format(msgspec.msgpack.Decoder(_RawPack)).decode(body)
+    return [_RawPack(pack.activity, [run]) for run in pack.runs]
+
+
+def _split_report(body: bytes) -> list[object]:
+    report = Format(msgspec.msgpack.Decoder(_RawReport)).decode(body)
+    return [*(_RawReport([outcome]) for outcome in report.outcomes), _RawReport([], report.paces)]
+
+
+PACK = BatchFormat(msgspec.msgpack.Decoder(Pack), _split_pack)
+REPORT = BatchFormat(msgspec.msgpack.Decoder(Report), _split_report)
 CHANGE = Format(msgspec.msgpack.Decoder(Change))
 RUNNER_BEAT = Format(msgspec.msgpack.Decoder(RunnerBeat))
 Gossip = Heartbeat | RollCall | Presence
