@@ -9,13 +9,14 @@ from typing import NoReturn
 
 from dueline._base import limits
 from dueline._base.names import Names
-from dueline._broker import Message, Publisher
+from dueline._broker import Message, Nacked, Publisher
 from dueline._protocol.messages import REPORT, Outcome, Pace, Report, any_awaited
 from dueline_services.lifecycle import wait_for
 
 _STALLED_S = 60
 _MESSAGE_BYTES = limits.MIB // 4  # exceeded by at most one item
 _BETWEEN_MESSAGES_S = 0.02
+_FULL_PAUSE_S = 0.1
 
 
 @dataclass(slots=True)
@@ -78,7 +79,11 @@ class Reporter:
             await self._wait_for_batch(sent_at + _BETWEEN_MESSAGES_S)
             sent_at, self._is_awaited = time.monotonic(), False
             count, body = self._next_message()
-            await publisher.send(Message(self._names.outcomes, "", body))
+            try:
+                await publisher.send(Message(self._names.outcomes, "", body))
+            except Nacked:  # the queue is full, and a new connection would only repeat runs
+                await asyncio.sleep(_FULL_PAUSE_S)
+                continue
             self._moved_at = time.monotonic()
             for _ in range(count):
                 if then := self._pending.popleft().then:

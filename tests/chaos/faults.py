@@ -1,14 +1,18 @@
 """The faults to choose from. Each breaks one thing, and has mended it when it returns."""
 
 import contextlib
+import json
 import time
 
+from dueline._protocol.messages import REPORT, Kind, Outcome, Report, Ticket
 from tests.support.clock import FakeClock
 from tests.support.cluster import APP
 from tests.support.load import send_with_retries
 from tests.support.proxy import Proxy
+from tests.support.rabbitmq import erase_and_restore, policy, suspended
 
 ROLE_COUNTS = {"node": 3, "recorder": 2, "runner": 2}
+POLICY_LIMITS = {"max-length": 5, "message-ttl": 1000, "delivery-limit": 1}
 
 
 class FaultInjector:
@@ -62,6 +66,38 @@ class FaultInjector:
             broker.erase()
             broker.start()
 
+    def restore_definitions(self, name):
+        with self.load.recorded():
+            erase_and_restore(getattr(self._servers, name))
+
+    def limit_queues(self, limit):
+        """With the runners frozen, so that the limit is reached."""
+        with policy(self._servers.rabbitmq, {limit: POLICY_LIMITS[limit]}):
+            for runner in self.roles["runner"]:
+                runner.freeze()
+            self._a_while()
+            for runner in self.roles["runner"]:
+                runner.thaw()
+
+    def limit_connections(self, kind):
+        ctl = self._servers.rabbitmq.ctl
+        ctl("set_vhost_limits", json.dumps({"max-connections": 1}))
+        self.roles[kind].pop(self._chance.randrange(len(self.roles[kind]))).kill()
+        role = self._start(kind)
+        self._a_while()
+        ctl("clear_vhost_limits")
+        self.roles[kind].append(role.wait_ready())
+
+    def stop_confirming(self, queue):
+        with suspended(self._servers.rabbitmq, self._cluster.settings.names.work(queue)):
+            self._a_while()
+
+    def bad_message(self, exchange):
+        malformed = Report([Outcome(Ticket(n, "none", 1), Kind.SUCCEEDED) for n in (-1, 0)])
+        body = {"commands": b" " * 70 * 2**20, "outcomes": REPORT.encode(malformed)}[exchange]
+        with contextlib.closing(self._cluster.new_raw()) as raw:
+            raw.publish(body, exchange=getattr(self._cluster.settings.names, exchange))
+
     def alarm(self, name):
         broker = getattr(self._servers, name)
         broker.ctl("set_vm_memory_high_watermark", "0.000001")
@@ -107,6 +143,12 @@ FAULTS = [
     ("reshard", "add"),
     ("reshard", "retire"),
     ("erase", "rabbitmq"),
+    ("restore_definitions", "rabbitmq"),
+    *(("limit_queues", limit) for limit in POLICY_LIMITS),
+    ("limit_connections", "node"),
+    ("stop_confirming", "default"),
+    ("bad_message", "commands"),
+    ("bad_message", "outcomes"),
     ("alarm", "rabbitmq"),
     ("delete_queue", "default"),
     ("poison", "maybe_die"),

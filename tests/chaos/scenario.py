@@ -8,11 +8,16 @@ import time
 from tests.chaos.faults import FAULTS, FaultInjector
 from tests.support.cluster import Cluster
 from tests.support.load import Load
+from tests.support.rabbitmq import ADVANCED, SETTINGS
 
 
 def run_chaos(servers, folder, seed, seconds, *, faults=FAULTS, broken_guard=None, patience=90):
     """Return the tally. The seed fixes the faults and their lengths, but not the races."""
-    chance = random.Random(seed)
+    chance, broker = random.Random(seed), servers.rabbitmq
+    if broker.settings != SETTINGS:
+        broker.settings, broker.advanced = SETTINGS, ADVANCED
+        broker.stop()
+        broker.start()
     with contextlib.closing(Cluster(servers.amqp_url, servers.database_url, folder)) as cluster:
         if broken_guard:
             cluster.program = [sys.executable, "-m", "tests.chaos.broken_guards", broken_guard]

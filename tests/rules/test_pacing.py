@@ -127,10 +127,13 @@ def packs(known_size, runs):
         asyncio.get_running_loop().call_soon(pacer.learn, {"a": 256})
         return asyncio.sleep(0)
 
+    async def open_publisher():
+        return SimpleNamespace(publish=publish, is_open=True)
+
     async def send():
-        publisher, confirms = SimpleNamespace(publish=publish), asyncio.Queue()
+        connection, confirms = SimpleNamespace(publisher=open_publisher), asyncio.Queue()
         sender = run_publisher.RunPublisher(
-            None, publisher, None, None, pacer, Names("test"), BackgroundTasks()
+            connection, None, None, None, pacer, Names("test"), BackgroundTasks()
         )
         await sender.send(claims(runs), 0, confirms.put_nowait)
         before_returning.extend(sizes)
@@ -146,6 +149,7 @@ def packs(known_size, runs):
 @pytest.fixture(autouse=True)
 def _stopped_clock(monkeypatch):
     monkeypatch.setattr(run_publisher, "time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr(run_publisher, "declare_work_queue", lambda *_: asyncio.sleep(0))
 
 
 def test_a_burst_is_published_in_larger_packs_after_fresh_timings_and_holds_up_no_other():

@@ -226,6 +226,7 @@ class Cluster:
             for name in (
                 names.commands,
                 names.expired,
+                names.marker_queue,
                 names.outcomes,
                 *map(names.work, self.queues),
             ):

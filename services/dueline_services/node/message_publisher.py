@@ -3,7 +3,6 @@
 import asyncio
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from dueline._broker import ChannelClosed, Connection, Message, Nacked, Publisher, Unroutable
 from dueline._broker.connection import connect
@@ -11,6 +10,7 @@ from dueline._commands.typed_headers import encode_fields
 from dueline._model.options import Envelope, added_headers
 from dueline._protocol.claim import Claim
 from dueline.errors import Unavailable
+from dueline_services.node.channel_pool import ChannelPool
 
 _MOST_CHANNELS = 200
 _MOST_UNCONFIRMED = 20_000  # twice what the dispatcher leaves unconfirmed
@@ -19,20 +19,12 @@ _MOST_BAD_ROUTES = 10_000
 _CONFIRM_TIMEOUT_S = 30
 
 
-@dataclass
-class _SharedChannel:
-    publisher: Publisher | None = None
-    users: int = 0
-    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
 class MessagePublisher:
     def __init__(self, urls: Sequence[str]) -> None:
         self._urls = urls
         self._connection: Connection | None = None
         self._connecting = asyncio.Lock()
-        self._channels: dict[str, _SharedChannel] = {}
-        self._channel_freed = asyncio.Event()
+        self._channels = ChannelPool(self._new_publisher, _MOST_CHANNELS)
         self._alone = asyncio.Semaphore(_MOST_ALONE)
         # A route that closed a channel gets its own next time: a close repeats other messages.
         self._bad_routes: set[tuple[str, str | bytes]] = set()
@@ -64,36 +56,23 @@ class MessagePublisher:
         return _explain(problem, message) if problem else None
 
     async def _publish_shared(self, message: Message) -> Unavailable | None:
-        channel = await self._enter(message.exchange)
+        publisher = await self._channels.enter(message.exchange)
         try:
-            async with channel.opening:
-                if channel.publisher and channel.publisher.unconfirmed > _MOST_UNCONFIRMED:
-                    channel.publisher.close()  # a stuck queue must not fill our memory
-                if channel.publisher is None or not channel.publisher.is_open:
-                    channel.publisher = await (await self.open()).publisher()
-            return await self._publish(channel.publisher, message)
+            if publisher.unconfirmed > _MOST_UNCONFIRMED:
+                publisher.close()  # a stuck queue must not fill our memory
+            return await self._publish(publisher, message)
         finally:
-            channel.users -= 1
-            self._channel_freed.set()
+            self._channels.leave(message.exchange)
 
     async def _publish_alone(self, message: Message) -> Unavailable | None:
         async with self._alone:
-            publisher = await (await self.open()).publisher()
+            publisher = await self._new_publisher()
             problem = await self._publish(publisher, message)
             publisher.close()
             return problem
 
-    async def _enter(self, exchange: str) -> _SharedChannel:
-        while exchange not in self._channels and len(self._channels) >= _MOST_CHANNELS:
-            idle = next((name for name, each in self._channels.items() if not each.users), None)
-            if idle is None:
-                self._channel_freed.clear()
-                await self._channel_freed.wait()
-            elif publisher := self._channels.pop(idle).publisher:
-                publisher.close()
-        channel = self._channels.setdefault(exchange, _SharedChannel())
-        channel.users += 1
-        return channel
+    async def _new_publisher(self) -> Publisher:
+        return await (await self.open()).publisher()
 
     async def _publish(self, publisher: Publisher, message: Message) -> Unavailable | None:
         confirm = publisher.publish(message)

@@ -58,8 +58,9 @@ class OpenClaims:
         return due
 
     def confirm(self, claims: list[Claim], now_s: float) -> None:
-        self._confirmed.append((now_s, claims))
-        self.confirmed += len(claims)
+        if claims:
+            self._confirmed.append((now_s, claims))
+            self.confirmed += len(claims)
 
     def take_to_mark(self, now_s: float) -> list[Claim]:
         """The claims to mark now. Pass each to `release` when marked, or else back to `confirm`."""

@@ -5,8 +5,10 @@ import contextlib
 import heapq
 from typing import NamedTuple, NoReturn
 
+from dueline._base.log import log
 from dueline._base.names import Names
 from dueline._broker import Connection, Delivery, topology
+from dueline._broker.channel import QueueDepth
 from dueline._protocol.messages import RUNNER_BEAT, Unreadable
 from dueline_services.alerts import Alerter, Topic
 from dueline_services.lifecycle import race
@@ -54,7 +56,7 @@ async def watch_queues(
             await asyncio.sleep(max(late_s / 2, 0.5))
             for queue in sorted(used):
                 used.discard(queue)
-                depth = await topology.queue_depth(connection, names.work(queue))
+                depth = await _depth(connection, names, queue)
                 if not (depth and depth.messages):
                     backlogs.pop(queue, None)
                     continue
@@ -70,3 +72,14 @@ async def watch_queues(
         metrics.WORK_CONSUMERS.reading(lambda: {(name,): it.runners for name, it in deepest()}),
     ):
         await race(watch(), channel.watch())
+
+
+async def _depth(connection: Connection, names: Names, queue: str) -> QueueDepth | None:
+    depth = await topology.queue_depth(connection, names.work(queue))
+    if depth is None:
+        log.warning(
+            "the queue %r was deleted, by hand or by a policy's `expires`; "
+            "`dueline recover --queue` sends the runs that were in it again",
+            queue,
+        )
+    return depth

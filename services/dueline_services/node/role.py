@@ -59,12 +59,12 @@ class Node:
             await _check_generation(sending, general)
 
             listening, gossiping = await receiving.channel(), await sending.publisher()
-            working, reporting = await sending.publisher(), await sending.publisher()
+            probing, reporting = await sending.channel(), await sending.publisher()
             ledger, reporter = NodeLedger(claiming, general), Reporter(names, min_batch=16)
             bus = Bus(listening, gossiping, names)
             pacer, tasks = Pacer(), BackgroundTasks()
             stack.callback(tasks.cancel)
-            runs = RunPublisher(sending, working, messages, reporter, pacer, names, tasks)
+            runs = RunPublisher(sending, probing, messages, reporter, pacer, names, tasks)
             dispatcher = Dispatcher(ledger, runs, pacer, self._options.memory_cap)
             balancer = ShardBalancer(self._id, self._options, ledger, bus, dispatcher)
 
@@ -93,18 +93,23 @@ class Node:
                 reporter.run(reporting),
                 _watch_clocks(dispatcher),
                 watch_queues(runs.used_queues, receiving, names, self._alerter),
-                *(each.watch() for each in (listening, gossiping, working, claiming, general)),
+                *(each.watch() for each in (listening, gossiping, probing, claiming, general)),
             )
 
 
 async def _check_generation(connection: Connection, ledger: Ledger) -> None:
-    """A broker without the ledger's marker has lost its data, and with it the runs that it held."""
-    generation = await recovery.generation(ledger)
-    if await topology.exchange_exists(connection, ledger.names.marker(generation)):
-        return
-    channel = await connection.channel()
-    await channel.declare_exchange(ledger.names.marker(generation + 1), "fanout")
-    channel.close()
+    """A broker without the ledger's markers has lost its data, and with it the runs it held."""
+    generation, was_filled = await recovery.marker(ledger)
+    exchange = ledger.names.marker(generation)
+    is_restored = await topology.fill_marker(connection, ledger.names) and was_filled
+    with contextlib.closing(await connection.channel()) as channel:
+        if is_restored:  # the next node must notice too, if this node dies before the ledger knows
+            await channel.delete_exchange(exchange)
+        if not was_filled:
+            await recovery.note_marker_filled(ledger)
+        if await topology.exchange_exists(connection, exchange):
+            return
+        await channel.declare_exchange(ledger.names.marker(generation + 1), "fanout")
     count = await recovery.next_generation(ledger, generation)
     if generation:
         log.warning("RabbitMQ has lost its data; %d unfinished runs will be sent again", count)

@@ -1,36 +1,57 @@
 """Publishes claimed runs: activities to their work queues, in packs, and messages to anywhere."""
 
 import asyncio
+import contextlib
 import functools
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 
+from dueline._base.log import log
 from dueline._base.names import Names
-from dueline._broker import ChannelClosed, Connection, Message, Nacked, Publisher, Unroutable
+from dueline._broker import (
+    Channel,
+    ChannelClosed,
+    Connection,
+    Message,
+    Nacked,
+    Publisher,
+    Unroutable,
+)
 from dueline._broker.publisher import Confirm
 from dueline._broker.topology import declare_work_queue
 from dueline._model.options import Envelope
 from dueline._model.retry_policy import resolve
 from dueline._protocol.claim import Claim
 from dueline._protocol.messages import PACK, Kind, Outcome, Pack, Work
+from dueline.errors import Unavailable
 from dueline_services.lifecycle import BackgroundTasks
+from dueline_services.node.channel_pool import ChannelPool
 from dueline_services.node.message_publisher import MessagePublisher, message_for
 from dueline_services.node.pacer import Pacer
+from dueline_services.node.unconfirmed import PACK_SHARE, Unconfirmed, share_of
 from dueline_services.reporter import Reporter
 
 Done = Callable[[list[Claim]], None]
-Waiting = dict[tuple[str, str], deque[tuple[Claim, Work]]]
+Runs = deque[tuple[Claim, Work]]
+Waiting = dict[tuple[str, str], Runs]
 """Runs that are due and not yet published, by queue and activity."""
 
-_MOST_UNCONFIRMED_PACKS = 128
+_MOST_CHANNELS = 100
+_LOOK_S = 0.5
+_WARN_S = 5
+_GIVE_UP_S = 60
+
+
+class _NoConfirm(Unavailable):
+    """The queue may or may not have the message."""
 
 
 class RunPublisher:
     def __init__(
         self,
         connection: Connection,
-        publisher: Publisher,
+        probe: Channel,
         messages: MessagePublisher,
         reporter: Reporter,
         pacer: Pacer,
@@ -38,19 +59,26 @@ class RunPublisher:
         tasks: BackgroundTasks,
     ) -> None:
         self._connection = connection
-        self._publisher = publisher
+        self._probe = probe
         self._messages = messages
         self._reporter = reporter
         self._pacer = pacer
         self._names = names
         self._tasks = tasks
-        self._unconfirmed = asyncio.Semaphore(_MOST_UNCONFIRMED_PACKS)
+        self._channels = ChannelPool(connection.publisher, _MOST_CHANNELS)
+        # By the name of a work queue, or of an exchange that messages go to.
+        self._unconfirmed: defaultdict[str, Unconfirmed] = defaultdict(Unconfirmed)
+        self._held_back: Waiting = {}
         self._declaring = asyncio.Lock()
         self._declarations: Counter[str] = Counter()
         self.used_queues: set[str] = set()
 
     async def send(self, claims: list[Claim], now_us: int, done: Done) -> None:
-        """Publish, and call `done` with each claim once the broker has confirmed it."""
+        """Publish, and call `done` with each claim once the broker has confirmed it.
+
+        While only a stuck queue keeps claims waiting, `done` is called with no claims, to show
+        that this node is not stalled: another node would do no better.
+        """
         waiting: Waiting = defaultdict(deque)
         for claim in claims:
             work = claim.work()
@@ -63,63 +91,136 @@ class RunPublisher:
                 self._tasks.start(self._deliver(claim, work, envelope, now_us, done))
             else:
                 waiting[claim.queue or "", claim.activity or ""].append((claim, work))
-        for (queue, activity), runs in list(waiting.items()):
+        for (_, activity), runs in waiting.items():
             self._pacer.note_due(activity, len(runs), time.monotonic())
-            if self._pacer.pack_pause_s(activity, time.monotonic()):
-                # In a task of its own, so that the pauses hold up no other activity.
-                del waiting[queue, activity]
-                self._tasks.start(self._publish({(queue, activity): runs}, done))
-        await self._publish(waiting, done)
-
-    async def _publish(self, waiting: Waiting, done: Done) -> None:
         # By turns, so that one activity's burst does not hold up another's single run.
         while waiting:
             for (queue, activity), runs in list(waiting.items()):
-                await self._unconfirmed.acquire()
-                length = self._pacer.pack_length(activity, (claim for claim, _ in runs))
-                claims, works = zip(*[runs.popleft() for _ in range(length)], strict=True)
-                body = PACK.encode(Pack(activity, list(works)))
-                message = Message("", self._names.work(queue), body)
-                confirm = self._publisher.publish(message)
-                self._tasks.start(self._confirm(confirm, message, queue, list(claims), done))
+                if self._must_wait(queue, activity):
+                    self._hold_back(queue, activity, waiting.pop((queue, activity)), done)
+                    continue
+                await self._publish_pack(queue, activity, runs, done)
                 if not runs:
                     del waiting[queue, activity]
-                elif pause_s := self._pacer.pack_pause_s(activity, time.monotonic()):
-                    await asyncio.sleep(pause_s)
+
+    def _must_wait(self, queue: str, activity: str) -> bool:
+        return (
+            (queue, activity) in self._held_back
+            or self._unconfirmed[self._names.work(queue)].is_full
+            or self._pacer.pack_pause_s(activity, time.monotonic()) > 0
+        )
+
+    def _hold_back(self, queue: str, activity: str, runs: Runs, done: Done) -> None:
+        """Publish in a task of its own, so that its waits hold up no other queue or activity."""
+        if (queue, activity) not in self._held_back:
+            self._tasks.start(self._publish_held_back(queue, activity, done))
+        self._held_back.setdefault((queue, activity), deque()).extend(runs)
+
+    async def _publish_held_back(self, queue: str, activity: str, done: Done) -> None:
+        runs = self._held_back[queue, activity]
+        while runs:
+            if not await self._unconfirmed[self._names.work(queue)].wait_for_room():
+                why = f"The queue `{queue}` has stopped confirming runs."
+                self._defer([claim for claim, _ in runs], why, done)
+                break
+            await self._publish_pack(queue, activity, runs, done)
+            if runs and (pause_s := self._pacer.pack_pause_s(activity, time.monotonic())):
+                await asyncio.sleep(pause_s)
+        del self._held_back[queue, activity]
+
+    async def _publish_pack(self, queue: str, activity: str, runs: Runs, done: Done) -> None:
+        length = self._pacer.pack_length(activity, (claim for claim, _ in runs))
+        taken = [runs.popleft() for _ in range(length)]
+        claims, name = [claim for claim, _ in taken], self._names.work(queue)
+        message = Message("", name, PACK.encode(Pack(activity, [work for _, work in taken])))
+        release = self._count(name, max(share_of(claims), PACK_SHARE), done)
+        publisher = await self._channels.enter(name)
+        confirm = publisher.publish(message)
+
+        async def finish() -> None:
+            problem = await self._confirm(confirm, publisher, message, queue)
+            self._channels.leave(name)
+            release()
+            await self._settle(problem, queue, claims, done)
+
+        self._tasks.start(finish())
 
     async def _confirm(
-        self, confirm: Confirm, message: Message, queue: str, claims: list[Claim], done: Done
-    ) -> None:
+        self, confirm: Confirm, publisher: Publisher, message: Message, queue: str
+    ) -> Unavailable | None:
         declarations = self._declarations[queue]
-        problem = await confirm
-        self._unconfirmed.release()
-        if isinstance(problem, Unroutable):
-            try:
-                async with self._declaring:
-                    if self._declarations[queue] == declarations:  # else another message did it
-                        await declare_work_queue(self._connection, self._names, queue)
-                        self._declarations[queue] += 1
-                problem = await self._publisher.publish(message)
-            except ChannelClosed as error:
-                problem = Nacked(str(error))
+        if not isinstance(problem := await confirm, Unroutable):
+            return problem
+        try:
+            await self._declare(queue, declarations)
+        except ChannelClosed as error:
+            return Nacked(str(error))
+        return await publisher.publish(message)
+
+    async def _declare(self, queue: str, declarations: int) -> None:
+        async with self._declaring:
+            if self._declarations[queue] == declarations:  # else another message did it
+                try:
+                    await declare_work_queue(self._connection, self._names, queue)
+                finally:
+                    self._declarations[queue] += 1
+
+    async def _settle(
+        self, problem: Unavailable | None, queue: str, claims: list[Claim], done: Done
+    ) -> None:
         if problem is None:
             self.used_queues.add(queue)
             done(claims)
+            if not self._declarations[queue]:  # declaring warns of a queue that can drop runs
+                with contextlib.suppress(ChannelClosed):
+                    await self._declare(queue, 0)
         elif isinstance(problem, Nacked | Unroutable):
-            why = f"The queue `{queue}` did not take the run. {problem}"
-            self._report(
-                claims, [Outcome(c.ticket(), Kind.DEFERRED, error=why) for c in claims], done
-            )
+            self._defer(claims, f"The queue `{queue}` did not take the run. {problem}", done)
+        elif isinstance(problem, _NoConfirm):
+            self._report(claims, [Outcome(it.ticket(), Kind.RETURNED) for it in claims], done)
         else:
             raise problem
 
     async def _deliver(
         self, claim: Claim, work: Work, envelope: Envelope, now_us: int, done: Done
     ) -> None:
+        if not await self._unconfirmed[envelope.exchange].wait_for_room():
+            why = f"The exchange {envelope.exchange!r} has stopped confirming messages."
+            self._defer([claim], why, done)
+            return
+        release = self._count(envelope.exchange, share_of([claim]), done)
         error = await self._messages.deliver(message_for(claim, envelope, work.options.headers))
+        release()
         kind = Kind.FAILED if error else Kind.SUCCEEDED
         outcome = Outcome(work.ticket, kind, now_us, error, policy=resolve(work.options.retry))
         self._report([claim], [outcome], done)
+
+    def _count(self, destination: str, share: float, done: Done) -> Callable[[], None]:
+        """Count a message as unconfirmed, until the returned function is called."""
+        unconfirmed = self._unconfirmed[destination]
+        unconfirmed.add(share)
+        if not unconfirmed.is_watched:
+            unconfirmed.is_watched = True
+            self._tasks.start(self._watch(destination, unconfirmed, done))
+        return functools.partial(unconfirmed.remove, share)
+
+    async def _watch(self, destination: str, unconfirmed: Unconfirmed, done: Done) -> None:
+        while unconfirmed.messages:
+            confirms = unconfirmed.confirms
+            await asyncio.sleep(_LOOK_S)
+            if unconfirmed.confirms == confirms:
+                await self._probe.round_trip()  # in an alarm, the destination is not to blame
+            if unconfirmed.confirms == confirms:
+                unconfirmed.note_silence(_LOOK_S)
+                done([])
+            if unconfirmed.silent_s == _WARN_S:
+                log.warning("%r has confirmed nothing for %d s", destination, _WARN_S)
+            if unconfirmed.silent_s >= _GIVE_UP_S:
+                self._channels.give_up(destination, _NoConfirm("RabbitMQ did not confirm it."))
+        del self._unconfirmed[destination]
+
+    def _defer(self, claims: list[Claim], why: str, done: Done) -> None:
+        self._report(claims, [Outcome(c.ticket(), Kind.DEFERRED, error=why) for c in claims], done)
 
     def _report(self, claims: list[Claim], outcomes: list[Outcome], done: Done) -> None:
         self._reporter.report(outcomes, then=functools.partial(done, claims))

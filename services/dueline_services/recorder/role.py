@@ -16,7 +16,7 @@ from dueline_services.lifecycle import Lifecycle, race
 from dueline_services.recorder import batch_metrics
 from dueline_services.recorder.announcer import Announcer
 from dueline_services.recorder.commands import CommandIntake
-from dueline_services.recorder.expired import relay_expired
+from dueline_services.recorder.expired import relay_expired, relay_expired_again
 from dueline_services.recorder.housekeeper import Housekeeper
 from dueline_services.recorder.inbox import Inbox
 from dueline_services.recorder.node_alerts import watch_nodes
@@ -122,6 +122,7 @@ class Recorder:
                 ),
                 housekeeper.run(),
                 sweeper.run(),
+                relay_expired_again(receiving, publisher, names),
                 batch_metrics.watch_intake(receiving, names),
                 watching.watch(),
                 publisher.watch(),

@@ -42,8 +42,13 @@ class Names:
 
     @property
     def expired(self) -> str:
-        """The queue of commands whose AMQP `expiration` passed before they were recorded."""
+        """The dead-letter queue of the commands, outcomes and work queues."""
         return f"{self.namespace}.expired"
+
+    @property
+    def expired_again(self) -> str:
+        """The dead-letter queue of `expired`. It lasts as long as one recorder's connection."""
+        return self.listener("expired")
 
     @property
     def outcomes(self) -> str:
@@ -72,6 +77,11 @@ class Names:
     def marker(self, generation: int) -> str:
         """The exchange whose absence shows that the broker has lost its data."""
         return f"{self.namespace}.generation.{generation}"
+
+    @property
+    def marker_queue(self) -> str:
+        """The queue whose emptiness shows the same, even after the definitions were restored."""
+        return f"{self.namespace}.generation.message"
 
     def is_own(self, name: str) -> bool:
         """Whether `name` is one of Dueline's, as opposed to merely sharing the prefix."""

@@ -1,6 +1,7 @@
 """A channel: declarations, consumers and acks."""
 
 import asyncio
+import re
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ import pika
 import pika.exceptions
 
 from dueline.errors import Unavailable
+
+LIMIT_REACHED = re.compile(r"\blimit .*is reached")
+"""How RabbitMQ refuses one connection or queue too many. Unlike its other refusals, this passes."""
 
 _CALL_TIMEOUT_S = 20
 
@@ -120,7 +124,8 @@ class Channel:
         await self._call(self._pika.queue_declare, name, durable=True, arguments=arguments)
 
     async def declare_exclusive_queue(self, name: str) -> None:
-        arguments = {"x-queue-type": "classic"}
+        # Under a policy's length limit, refuse a message rather than drop one without a word.
+        arguments = {"x-queue-type": "classic", "x-overflow": "reject-publish"}
         await self._call(self._pika.queue_declare, name, exclusive=True, arguments=arguments)
 
     async def queue_depth(self, name: str) -> QueueDepth:

@@ -13,7 +13,7 @@ import pika
 from pika.adapters.asyncio_connection import AsyncioConnection
 
 from dueline._broker import tls
-from dueline._broker.channel import Channel
+from dueline._broker.channel import LIMIT_REACHED, Channel
 from dueline._broker.publisher import Publisher
 from dueline.errors import SetupError, Unavailable, WrongCall
 
@@ -162,12 +162,16 @@ def _parameters(url: str, name: str, heartbeat_s: int) -> pika.URLParameters:
         parameters.heartbeat = heartbeat_s
     if parameters.blocked_connection_timeout is None:
         parameters.blocked_connection_timeout = _BLOCKED_TIMEOUT_S
+    # A message that pika refuses closes the connection, and is delivered again for ever.
+    parameters.max_inbound_message_body_size = parameters.MAX_INBOUND_MESSAGE_BODY_SIZE_LIMIT
     if "stack_timeout" not in parts.query:
         parameters.stack_timeout = _CONNECT_TIMEOUT_S
     return parameters
 
 
 def _remedy(reason: str) -> str | None:
+    if LIMIT_REACHED.search(reason):
+        return None
     return next((remedy for word, remedy in _REMEDIES.items() if word in reason), None)
 
 

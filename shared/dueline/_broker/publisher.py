@@ -104,6 +104,14 @@ class Publisher(Channel):
             if problem := await confirm:
                 raise problem
 
+    def give_up(self, problem: Unavailable) -> None:
+        """Close the channel, and resolve every pending confirm to `problem` without waiting."""
+        for waiting in self._waiting.values():
+            if not waiting.confirm.done():
+                waiting.confirm.set_result(problem)
+        self._waiting.clear()
+        self.close()
+
     def _on_confirm(self, frame: Any) -> None:
         last = frame.method.delivery_tag
         up_to_last = takewhile(lambda tag: tag <= last, self._waiting)
@@ -136,10 +144,7 @@ class Publisher(Channel):
 
     def _on_close(self, channel: object, reason: Exception) -> None:
         super()._on_close(channel, reason)
-        for waiting in self._waiting.values():
-            if not waiting.confirm.done():
-                waiting.confirm.set_result(self._why_closed())
-        self._waiting.clear()
+        self.give_up(self._why_closed())
 
 
 def _as_routed(name: str | bytes) -> bytes:

@@ -15,8 +15,16 @@ _SEND_AGAIN = """
 """
 
 
-async def generation(ledger: Ledger) -> int:
-    return int(await ledger.fetch_value("select generation from {ns}.cluster"))
+async def marker(ledger: Ledger) -> tuple[int, bool]:
+    """The generation, and whether a node has ever filled the marker queue."""
+    [(generation, is_filled)] = await ledger.fetch(
+        "select generation, marker_filled from {ns}.cluster"
+    )
+    return generation, is_filled
+
+
+async def note_marker_filled(ledger: Ledger) -> None:
+    await ledger.fetch("update {ns}.cluster set marker_filled = true returning 1")
 
 
 async def next_generation(ledger: Ledger, current: int) -> int:
@@ -25,7 +33,7 @@ async def next_generation(ledger: Ledger, current: int) -> int:
     No marker 0 is ever made, so the first node of all comes here too, with nothing to look for.
     """
     statement = f"""
-        {_BEGIN}
+        {_BEGIN} {NEXT_RELOAD}
         with switched as (
             update {{ns}}.cluster set generation = generation + 1
             where generation = %(current)s returning generation

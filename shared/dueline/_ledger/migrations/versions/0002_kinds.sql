@@ -96,3 +96,5 @@ create index held_replies_by_sweep on held_replies (sweep);
 -- Each search by tag would else read the whole list of entries that wait to be indexed.
 alter index schedules_by_tag set (fastupdate = off);
 select gin_clean_pending_list('schedules_by_tag');
+
+alter table cluster add marker_filled boolean not null default false;
