@@ -7,6 +7,7 @@ from unittest import mock
 import psycopg
 import pytest
 
+from benchmarks.pages import fill
 from dueline._base.settings import Settings
 from dueline._ledger.read import stats
 from dueline._ledger.record import tallies
@@ -137,6 +138,14 @@ def test_the_due_charts_count_every_tick(running, reader):
     running.client.pause("often")
     hour, day = (a - b for a, b in zip(with_series, due(), strict=True))
     assert (hour, day) == (58, 700)
+
+
+def test_the_end_of_a_lease_is_not_a_run_that_falls_due(cluster):
+    fill(cluster, 4)
+    cluster.sql(
+        "update {ns}.schedules set state = 'dispatched', leased = true, due_us = 1 where serial = 2"
+    )
+    assert cluster.ask_ledger(lambda it: stats.falling_due(it, [0, 10**16], 9)) == [2]
 
 
 def test_tallies_of_one_minute_add_up(cluster):

@@ -9,11 +9,13 @@ from dueline._base.durations import DAY, HOUR, MINUTE, SECOND
 from dueline._model.graph import Edge, Graph
 from dueline._model.recurrence import Repeat, Ticks
 from dueline._model.series import Series
-from dueline._views.cluster import MOST
+from dueline._views.cluster import MOST, Minute
 from dueline._views.mermaid import flowchart
 from dueline._views.tallies import Tally
 from dueline._views.workflows import Catalog, TaskCount, Version
+from dueline_services.console import charts
 from dueline_services.status import forecast
+from dueline_services.status.overview import NO_FIGURES
 
 
 def micros(text):
@@ -31,6 +33,13 @@ def test_lateness_is_shown_as_it_was(late_us, shown_ms):
     tally = Tally()
     tally.add([], [late_us])
     assert (tally.late_ms(0.5), tally.late_ms(0.99)) == (shown_ms, shown_ms)
+
+
+def test_the_lateness_chart_draws_and_writes_the_lateness():
+    minutes = [Minute("2040-06-01T10:17:00Z", 1, 0, 0, 76_000, 76_000)]
+    chart = charts.of_overview(NO_FIGURES | {"minutes": minutes})["lateness"]
+    assert chart.columns[0].hint == "half within 76 s, 99% within 76 s"
+    assert [text for _, text in chart.marks] == ["80 s", "40 s", "0"]
 
 
 def test_percentiles_are_right_to_two_digits_in_a_small_tally():

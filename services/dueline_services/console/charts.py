@@ -59,7 +59,8 @@ def _due(bucket: Bucket) -> Column:
 
 
 def _milliseconds(value: float) -> str:
-    return formatting.span(value / 1000)
+    """Seconds for longer than elsewhere, so that an axis of round values reads as round."""
+    return f"{value / 1000:g} s" if 1000 <= value <= 1_000_000 else formatting.span(value / 1000)
 
 
 def chart(columns: Sequence[Column], write: Callable[[float], str] = "{:,.0f}".format) -> Chart:

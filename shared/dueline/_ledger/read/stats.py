@@ -48,9 +48,16 @@ async def falling_due(ledger: Ledger, edges_us: Sequence[int], most: int) -> lis
     rows = await ledger.fetch(
         f"""
         set local enable_bitmapscan = off;
+        -- The end of a lease is a timer too. Reading `leased` of each timer would be slow.
+        with running as materialized (
+            select serial from (
+                select serial, leased from {{ns}}.schedules
+                where {PUT_OFF} and due_us <= (select {{now}}) order by due_us desc limit %(most)s
+            ) latest where leased)
         select (select count(*) from (
             select from {{ns}}.schedules
             where {TIMERS} and wake_us >= from_us and wake_us < until_us
+              and serial not in (table running)
             union all
             select from {{ns}}.schedules
             where parked = 'queue' and wake_us >= from_us and wake_us < until_us
