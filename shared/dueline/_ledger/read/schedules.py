@@ -12,7 +12,7 @@ from dueline._ledger.statements import array
 from dueline._ledger.tables import history, schedules
 from dueline._model.graph import decode_graph
 from dueline._model.task import Step, decode_task
-from dueline._views.schedules import Detail, Failure, Match, Stored, detail, failure, match
+from dueline._views.schedules import Detail, Failure, Stored, detail, failure
 from dueline._views.tasks import task_detail
 
 _EARLIER_USES = 10
@@ -123,7 +123,7 @@ async def ended_run(ledger: Ledger, schedule_id: str, run_id: str) -> Stored | N
     return Stored(*rows[0]) if rows else None
 
 
-async def matches(ledger: Ledger, serials: Sequence[int]) -> list[Match]:
+async def by_serial(ledger: Ledger, serials: Sequence[int]) -> list[Stored]:
     """In the order given."""
     found = {row[0]: Stored(*row) for row in await ledger.fetch(_BY_SERIAL, serials=array(serials))}
-    return [match(found[serial]) for serial in serials if serial in found]
+    return [found[serial] for serial in serials if serial in found]

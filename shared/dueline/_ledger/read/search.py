@@ -12,7 +12,7 @@ from dueline._ledger.read import ONE_INSTANT, schedules, sections
 from dueline._ledger.read.sections import Section
 from dueline._views.cluster import Count
 from dueline._views.filters import Filter
-from dueline._views.schedules import Match, SearchPage
+from dueline._views.schedules import Match, SearchPage, match
 from dueline.errors import WrongCall
 
 Key = list[int | str]
@@ -37,7 +37,7 @@ async def page(
     is_full = len(serials) == most
     if is_full and not (await find(ledger, wanted, 1, 0, rest)).rest:
         rest = None
-    matches = await schedules.matches(ledger, serials)
+    matches = [match(row) for row in await schedules.by_serial(ledger, serials)]
     return SearchPage(schedules=matches, next=to_cursor(rest), partial=bool(rest) and not is_full)
 
 
@@ -45,7 +45,10 @@ async def first(ledger: Ledger, wanted: Filter, most: int) -> list[Match]:
     """However long it takes: live rows, the soonest first, and then the latest ended ones."""
     async with ledger.transaction(ONE_INSTANT):
         found = await find(ledger, wanted, most, math.inf)
-        return await schedules.matches(ledger, found.serials)
+        rows = await schedules.by_serial(ledger, found.serials)
+    # Rows that ended together go by due time, which no index gives.
+    rows.sort(key=lambda row: (-(row.ended_us or math.inf), row.due_us, row.serial))
+    return [match(row) for row in rows]
 
 
 async def find(
