@@ -286,6 +286,18 @@ def test_what_the_activitys_type_would_drop_is_refused():
         carry([Kitten(age=1)], kind=list[Cat])
 
 
+def test_a_dataclass_that_changes_itself_on_arrival_is_refused():
+    @dataclasses.dataclass
+    class Price:
+        cents: int
+
+        def __post_init__(self):
+            self.cents *= 100
+
+    with pytest.raises(Rejected, match=r"`payload\.cents` is 500, but .* 50000"):
+        carry(Price(5))
+
+
 def test_a_private_attribute_that_was_set_is_refused():
     payload = Hidden()
     payload._token = "abc"

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from uuid import UUID
 
 import msgspec
+from msgspec import inspect
 
 from dueline._base import limits
 from dueline._base.text import quoted, storable
@@ -23,6 +24,7 @@ _COLLECTIONS = frozenset([dict, list, tuple])
 _SCALARS = frozenset(
     [type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta]
 )
+_EXACT = inspect.multi_type_info([None, bool, int, float, str, bytes, Decimal, UUID, date])
 
 
 def checked(payload: object, reader: Reader = None, *, sort: bool = False) -> object:
@@ -47,6 +49,8 @@ def _surely_arrives(value: Any, reader: Reader) -> bool:
     kind: type = type(value)
     if kind in _SCALARS or (kind in _COLLECTIONS and _is_data(value)):
         return True
+    if (reader is None or reader.type is kind) and _is_flat(kind):
+        return True
     if kind in _COLLECTIONS and not reader:
         held = value.values() if kind is dict else value
         return all(_surely_arrives(member, None) for member in held)
@@ -59,6 +63,21 @@ def _is_data(collection: Any) -> bool:
         if type(member) not in _SCALARS and not (type(member) in _COLLECTIONS and _is_data(member)):
             return False
     return True
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_flat(kind: type) -> bool:
+    """Whether a dataclass declares only what JSON carries exactly, and so needs no check."""
+    if not _own_reader(kind) or hasattr(kind, "__post_init__"):
+        return False
+    info = inspect.type_info(kind)
+    return isinstance(info, inspect.DataclassType) and all(_is_exact(it.type) for it in info.fields)
+
+
+def _is_exact(info: inspect.Type) -> bool:
+    if isinstance(info, inspect.UnionType):
+        return all(map(_is_exact, info.types))
+    return _is_exact(info.item_type) if isinstance(info, inspect.ListType) else info in _EXACT
 
 
 def _compared(payload: object, reader: Reader, sort: bool, inputs_only: bool) -> msgspec.Raw:
