@@ -1,6 +1,9 @@
 import contextlib
+import os
+import shutil
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from tests.console.driving import Console, open_shop
 from tests.support.cluster import Cluster
@@ -20,3 +23,17 @@ def console(shop):
         yield console
         console.role.stop()
     assert "Traceback" not in console.role.log
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium")
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no `chromium` on PATH.")
+    expect.set_options(timeout=30_000)
+    flags = ["--disable-background-networking", "--no-proxy-server"]
+    with (
+        sync_playwright() as playwright,
+        contextlib.closing(playwright.chromium.launch(executable_path=program, args=flags)) as it,
+    ):
+        yield it

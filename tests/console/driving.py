@@ -30,6 +30,9 @@ class Console(httpx.Client):
         """The words on a page."""
         return words(self.get(path, params=query))
 
+    def submit(self, address, **form):
+        return words(self.post(address, data=form, follow_redirects=True))
+
     def press(self, path, form=None, **query):
         return words(self.post(path, params=query, data=form, follow_redirects=True))
 
@@ -37,6 +40,11 @@ class Console(httpx.Client):
 def words(response):
     assert response.status_code == 200, response.text
     return " ".join(html.unescape(re.sub(r"<[^>]*>", "", response.text)).split())
+
+
+def action(response, path):
+    """Where the first form or button that posts to `path` posts."""
+    return link(response, rf'action="({path}\?[^"]*)"')
 
 
 def link(response, pattern):
@@ -67,6 +75,9 @@ PAGES = {
     url("/schedule", id=HOSTILE): "is not due until",
     url("/cancel", id=HOSTILE): "cannot be undone",
     url("/bulk", op="pause", tag=HOSTILE): "Pause 1 schedule?",
+    url("/move", id=HOSTILE, delay="2d"): "in 2 d",
+    url("/bulk", op="reschedule", tag=HOSTILE, delay="2d"): "in 2 d",
+    "/zone": "show and read times in UTC",
     "/schedule?id=renew-1": "Attempt 2 failed",
     "/schedule?id=report": "Next times",
     "/schedule?id=message": "/w==",

@@ -1,7 +1,9 @@
 """The JSON API."""
 
+import html
 import json
 import os
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -56,6 +58,31 @@ def test_an_idempotency_key_applies_a_body_once(console):
     assert console.get("/api/schedules/count?tag=once").json()["count"] == 2
 
 
+@pytest.mark.parametrize(
+    ("query", "headers", "hint"),
+    [
+        ("idempotency-key=k", {}, "the header `Idempotency-Key`"),
+        ("idempotencyKey=k", {}, "the header `Idempotency-Key`"),
+        ("", {"x-idempotency-key": "k"}, "the header `Idempotency-Key`"),
+        ("dry_run=true", {}, "no parameter 'dry_run'"),
+        ("wait=true&wait=false", {}, "twice"),
+    ],
+)
+def test_a_command_is_not_sent_with_an_option_ignored(shop, console, query, headers, hint):
+    command = {"id": "misled", "activity": "a", "delay": "1d"}
+    response = console.post(f"/api/commands?{query}", json=command, headers=headers)
+    assert response.status_code == 422
+    assert hint in response.json()["message"]
+    assert shop.client.get("misled").outcome == "not_found"
+
+
+def test_the_examples_on_the_api_page_work(console):
+    examples = re.findall(r"<pre>(.*?)</pre>", console.get("/docs").text, re.DOTALL)
+    sent, listed = (shell(html.unescape(re.sub("<[^>]*>", "", it))) for it in examples)
+    assert sent["outcome"] == "scheduled"
+    assert "renew-1" in [it["id"] for it in listed["schedules"]]
+
+
 def test_paging(shop, console):
     ids = [f"page-{n}" for n in range(7)]
     shop.client.schedule_many([{"id": id, "activity": "a", "delay": "1d"} for id in ids], wait=True)
@@ -81,6 +108,11 @@ def test_paging(shop, console):
         ("/api/schedules?after=junk", 422, ""),
         ("/api/rejections/" + "9" * 30, 422, "`number`"),
         ("/api/workflow?name=none", 404, "no such workflow"),
+        ("/api/overview?queue=mail", 422, "takes none"),
+        ("/api/rejections?after=3", 422, "'after'"),
+        ("/api/schedules/count?limit=3", 422, "'limit'"),
+        ("/api/schedule?id=report&id=message", 422, "twice"),
+        ("/api/workflow?name=order&verison=1", 422, "`version`"),
         ("/api/commands", 405, "Method"),
     ],
 )
@@ -118,12 +150,9 @@ def test_the_openapi_document_is_true(console):
 def test_the_manual(console):
     for block in blocks("docs/console.md", "console"):
         call, _, printed = block.strip().removeprefix("$ ").rpartition("\n")
-        result = subprocess.run(
-            call.replace("localhost:8470", console.address),
-            shell=True,
-            env=os.environ | {"no_proxy": "*"},
-            capture_output=True,
-            timeout=60,
-            check=True,
-        )
-        assert json.loads(result.stdout) == json.loads(printed)
+        assert shell(call.replace("localhost:8470", console.address)) == json.loads(printed)
+
+
+def shell(call):
+    environment = os.environ | {"no_proxy": "*"}
+    return json.loads(subprocess.check_output(call, shell=True, env=environment, timeout=60))

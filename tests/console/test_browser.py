@@ -1,29 +1,11 @@
 """The console in a real Chromium."""
 
-import contextlib
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.console.driving import HOSTILE, PAGES, TOKEN, Console
 
 pytestmark = pytest.mark.javascript
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium")
-    if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no `chromium` on PATH.")
-    flags = ["--disable-background-networking", "--no-proxy-server"]
-    with (
-        sync_playwright() as playwright,
-        contextlib.closing(playwright.chromium.launch(executable_path=program, args=flags)) as it,
-    ):
-        yield it
 
 
 def test_every_page_fits_a_phone_in_the_dark_and_asks_only_the_console(browser, console):

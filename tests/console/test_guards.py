@@ -122,6 +122,21 @@ def test_logging_in_and_out(locked):
     assert locked.get("/").status_code == 303
 
 
+def test_a_logout_ends_that_session_on_every_console(shop, locked):
+    def log_in():
+        cookie = locked.post("/login", data={"token": TOKEN}).headers["set-cookie"]
+        locked.cookies.clear()
+        return {"cookie": cookie.partition(";")[0]}
+
+    ended, other = log_in(), log_in()
+    locked.post("/logout", headers=ended)
+    with Console(shop, DUELINE_CONSOLE_TOKEN=TOKEN) as started_later:
+        for console in (locked, started_later):
+            assert console.get("/api/cluster", headers=ended).status_code == 401
+            assert console.get("/api/cluster", headers=other).status_code == 200
+        started_later.role.stop()
+
+
 @pytest.mark.parametrize("back", ["//other.example", "/\\other.example", "https://other.example"])
 def test_a_login_behind_a_proxy_stays_on_the_console(locked, back):
     proxied = {"origin": "https://ops.example"}

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from dueline_services.console.formatting import url, without_passwords
-from tests.console.driving import HOSTILE, PAGES, Console, link, words
+from tests.console.driving import HOSTILE, PAGES, Console, action, link, words
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -136,14 +136,14 @@ def test_signalling_a_task_marks_its_path(shop, console):
 def test_a_bulk_action_does_what_it_counted(shop, console):
     later = {"activity": "a", "delay": "9d", "tags": ["bulk"]}
     shop.client.schedule_many([later] * 1100, wait=True)
-    moving = link(console.get("/bulk?op=reschedule&tag=bulk"), r'action="(/bulk[^"]*)"')
-    assert "Nothing was changed" in words(console.post(moving, data={"delay": "soon"}))
-    assert "1,100 rescheduled" in words(console.post(moving, data={"delay": "10d"}))
+    for delay, said in (("soon", "Nothing was changed"), ("10d", "1,100 rescheduled")):
+        moving = action(console.get("/bulk?op=reschedule&tag=bulk&delay=10d"), "/bulk")
+        assert said in console.submit(moving, delay=delay)
 
     asking = console.get("/bulk?op=cancel&tag=bulk")
     assert "Cancel 1,100 schedules?" in words(asking)
     shop.client.schedule_many([later | {"id": "latecomer"}], wait=True)
-    assert "1,100 cancelled" in words(console.post(link(asking, r'action="(/bulk[^"]*)"')))
+    assert "1,100 cancelled" in console.submit(action(asking, "/bulk"))
     assert shop.show("latecomer")["state"] == "scheduled"
     assert console.post("/bulk?op=cancel&mark=999999&count=1&tags=bulk").status_code == 422
 
@@ -156,7 +156,7 @@ def test_a_bulk_action_stops_at_the_confirmed_count(shop, console):
     assert "Cancel 1 schedule?" in words(asking)
     shop.client.pause("grown-2")
     shop.client.pause("grown-3")
-    report = words(console.post(link(asking, r'action="(/bulk[^"]*)"')))
+    report = console.submit(action(asking, "/bulk"))
     assert "1 cancelled More match now than the 1 that you confirmed" in report
     assert [shop.show(id)["state"] for id in ids] == ["cancelled", "paused", "paused"]
 
@@ -179,7 +179,7 @@ def test_retrying_all_failures(shop, console):
     shop.wait_for_state("again", "failed")
     asking = console.get("/bulk?op=retry&prefix=again")
     assert "Retry 1 failed run?" in words(asking)
-    assert "1 retried" in words(console.post(link(asking, r'action="(/bulk[^"]*)"')))
+    assert "1 retried" in console.submit(action(asking, "/bulk"))
     wait_until(lambda: "Attempt 2 failed" in console.read("/schedule", id="again"))
 
 

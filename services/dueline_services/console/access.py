@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import secrets
 
 SESSION_S = 12 * 3600
 
@@ -17,15 +18,16 @@ class Access:
         return _same(given.strip(), self._token)
 
     def new_session(self, now_s: float) -> str:
-        return self._signed(str(int(now_s) + SESSION_S))
+        """Each is unique, so that a logout ends no other."""
+        return self._signed(f"{int(now_s) + SESSION_S}-{secrets.token_hex(16)}")
 
     def is_session(self, given: str, now_s: float) -> bool:
-        until = given.partition(".")[0]
-        return _same(given, self._signed(until)) and now_s < int(until)
+        claim = given.partition(".")[0]
+        return _same(given, self._signed(claim)) and now_s < int(claim.partition("-")[0])
 
-    def _signed(self, until: str) -> str:
-        signature = hmac.digest(self._token.encode(), _digest(f"session {until}"), "sha256")
-        return f"{until}.{signature.hex()}"
+    def _signed(self, claim: str) -> str:
+        signature = hmac.digest(self._token.encode(), _digest(f"session {claim}"), "sha256")
+        return f"{claim}.{signature.hex()}"
 
 
 def _same(one: str, other: str) -> bool:

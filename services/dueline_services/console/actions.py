@@ -1,130 +1,97 @@
-"""The buttons. Each sends ordinary commands, and reports the recorder's answers."""
+"""The buttons of one schedule or queue. Each sends ordinary commands, and reports the answers.
 
-import asyncio
+A form's address has `once`, made when the form was rendered, so that a second submit changes
+nothing. It has the `revision` that the page showed, so that the recorder refuses a stale form.
+"""
+
 import time
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Annotated, Any
 
+import msgspec
 from fastapi import APIRouter, Query
 from starlette.requests import Request
 from starlette.responses import Response
 
-from dueline import AsyncClient, Receipt
+from dueline import Receipt
 from dueline._base.names import Names
+from dueline._commands import payloads
 from dueline.client.request import encode_checked, random_id
-from dueline.errors import DuelineError, NoAnswer, Rejected, SendError
+from dueline.errors import DuelineError, NoAnswer, Rejected
 from dueline_services.console import commands
-from dueline_services.console.commands import Op, ScheduleOp
+from dueline_services.console.commands import Op
 from dueline_services.console.forms import Form
-from dueline_services.console.rendering import Renderer, go_to
-from dueline_services.console.search_query import SearchQuery
-from dueline_services.status.bulk import Batches
+from dueline_services.console.forwarder import Forwarder
+from dueline_services.console.moves import MoveQuery
+from dueline_services.console.notices import Notice
+from dueline_services.console.rendering import Renderer, go_to, require
 from dueline_services.status.reader import StatusReader
 
-
-@dataclass
-class Report:
-    outcomes: Counter[str] = field(default_factory=Counter)
-    first_rejection: str | None = None
-    stopped_by: str | None = None
-
-    def add(self, receipts: Sequence[Receipt]) -> None:
-        for receipt in receipts:
-            self.outcomes[receipt.outcome] += 1
-            self.first_rejection = self.first_rejection or receipt.message
-
-    def stop(self, error: DuelineError) -> None:
-        self.stopped_by = str(error)
-        if isinstance(error, SendError):
-            self.add(error.receipts)
-            self.outcomes["accepted"] += error.accepted - len(error.receipts)
-            self.outcomes["unconfirmed"] += len(error.unconfirmed)
+Revision = Annotated[str, Query(max_length=100)]
 
 
 def routes(
-    reader: StatusReader,
-    client: AsyncClient,
-    names: Names,
-    renderer: Renderer,
-    stopping: asyncio.Event,
+    reader: StatusReader, forwarder: Forwarder, names: Names, renderer: Renderer
 ) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
     @router.get("/cancel")
-    async def confirm_cancel(request: Request, id: str) -> Response:
-        return renderer.page(request, "cancel", id=id)
+    async def confirm_cancel(request: Request, id: str, revision: Revision = "") -> Response:
+        return renderer.page(request, "cancel", id=id, revision=revision)
+
+    @router.get("/move")
+    async def confirm_move(
+        request: Request, id: str, move: MoveQuery, revision: Revision = ""
+    ) -> Response:
+        it, preview = require((await reader.schedule(id)).schedule, "schedule"), move.preview()
+        values = {"it": it, "revision": revision, "move": move, "preview": preview}
+        return renderer.page(request, "move", 422 if preview.mistake else 200, **values)
 
     @router.post("/act/{op}")
     async def act(
-        op: Op, form: Form, id: str = "", run_id: str = "", queue: str = "", back: str = "/"
-    ) -> Response:
-        aim = {"queue": queue} if op.endswith("_queue") else {"id": id, "run_id": run_id or None}
-        try:
-            receipt = await client._send(True, **commands.from_form(op, form), **aim)
-        except DuelineError as error:
-            tone = "warn" if isinstance(error, NoAnswer) else "bad"
-            return go_to(back, str(error), tone)
-        tone = "warn" if receipt.outcome in commands.DID_NOTHING else "good"
-        return go_to(back, commands.notice(op, receipt, id or queue), tone)
-
-    @router.get("/bulk")
-    async def confirm_bulk(request: Request, op: ScheduleOp, search: SearchQuery) -> Response:
-        count, mark = await reader.count_targets(search.filter(), op)
-        return renderer.page(
-            request, "bulk", op=op, search=search, count=count, mark=mark, down=reader.down
-        )
-
-    @router.post("/bulk")
-    async def act_in_bulk(
-        request: Request,
-        op: ScheduleOp,
-        mark: Annotated[int, Query(ge=0, le=2**62)],
-        count: Annotated[int, Query(ge=0)],
-        search: SearchQuery,
+        op: Op,
         form: Form,
+        id: str = "",
+        run_id: str = "",
+        queue: str = "",
+        revision: Revision = "",
+        once: str = "",
+        back: str = "/",
     ) -> Response:
-        options, batches = commands.from_form(op, form), reader.targets(search.filter(), op, mark)
-        report = await _send_all(client, _at_most(count, batches), options, names, stopping)
-        return renderer.page(request, "report", op=op, search=search, report=report)
+        now_us = time.time_ns() // 1000
+        try:
+            if op.endswith("_queue"):
+                wanted = [it | {"queue": queue} for it in commands.for_queue(op, form)]
+            else:
+                aim = {"id": id, "run_id": run_id or None}
+                wanted = [commands.from_form(op, form, now_us) | aim]
+            body = _checked_body(wanted, names, now_us)
+            answer = await forwarder.send(body, wait=True, key=once or None, expect=revision)
+            return go_to(back, commands.notice(op, _receipts(answer), id or queue))
+        except NoAnswer as error:
+            return go_to(back, Notice(str(error), "warn"))
+        except DuelineError as error:
+            is_stale = isinstance(error, Rejected) and error.code == "out_of_date"
+            text = commands.OUT_OF_DATE.format(id) if is_stale else str(error)
+            draft = {f"queue {queue}" if queue else op: form} if form else {}
+            return go_to(back, Notice(text, "bad", draft=draft))
 
     return router
 
 
-async def _at_most(count: int, batches: Batches) -> Batches:
-    """Older schedules may have come to match since the count was confirmed, say by failing."""
-    left = count
-    async for batch in batches:
-        if left:
-            yield batch[:left]
-        if len(batch) > left:
-            raise DuelineError(
-                f"More match now than the {count:,} that you confirmed. The rest were left alone."
-            )
-        left -= len(batch)
+def _checked_body(wanted: Sequence[dict[str, Any]], names: Names, now_us: int) -> bytes:
+    """The same form must give the same bytes, so a `delay` is left for the recorder to resolve."""
+    given = [{name: value for name, value in it.items() if value is not None} for it in wanted]
+    for command in given:
+        encode_checked(command, names, now_us, random_id)
+    return payloads.encode(given if len(given) > 1 else given[0])
 
 
-async def _send_all(
-    client: AsyncClient,
-    batches: Batches,
-    options: dict[str, Any],
-    names: Names,
-    stopping: asyncio.Event,
-) -> Report:
-    report = Report()
-    try:
-        # A mistake in the form is the same in every command, so report it once and send nothing.
-        encode_checked(options | {"id": "any"}, names, time.time_ns() // 1000, random_id)
-        async for batch in batches:
-            if stopping.is_set():
-                raise DuelineError("The console was told to stop.")
-            try:
-                report.add(await client.schedule_many([it | options for it in batch], wait=True))
-            except Rejected as error:
-                if not error.receipts:  # the client refused the batch, and sent none of it
-                    raise
-                report.add(error.receipts)
-    except DuelineError as error:
-        report.stop(error)
-    return report
+def _receipts(answer: bytes | None) -> list[Receipt]:
+    assert answer is not None, "it was waited for"
+    read = msgspec.json.decode(answer, type=list[Receipt] | Receipt)
+    receipts: list[Receipt] = read if isinstance(read, list) else [read]
+    for receipt in receipts:
+        if receipt.outcome == "rejected":
+            raise Rejected(receipt.code or "", receipt.message or "")
+    return receipts

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from datetime import tzinfo
 from typing import NamedTuple
 
 from dueline._views.cluster import Bucket, Figures, Minute
@@ -27,35 +28,39 @@ class Chart(NamedTuple):
         return any(style == it for column in self.columns for it, _ in column.bars)
 
 
-def of_overview(view: Figures) -> dict[str, Chart]:
+def of_overview(view: Figures, zone: tzinfo) -> dict[str, Chart]:
     return {
-        "throughput": chart([_ended(it) for it in view["minutes"]]),
-        "lateness": chart([_late(it) for it in view["minutes"]], _milliseconds),
-        "next_hour": chart([_due(it) for it in view["next_hour"]]),
-        "next_day": chart([_due(it) for it in view["next_day"]]),
+        "throughput": chart([_ended(it, zone) for it in view["minutes"]]),
+        "lateness": chart([_late(it, zone) for it in view["minutes"]], _milliseconds),
+        "next_hour": chart([_due(it, zone) for it in view["next_hour"]]),
+        "next_day": chart([_due(it, zone) for it in view["next_day"]]),
     }
 
 
-def _ended(minute: Minute) -> Column:
+def _ended(minute: Minute, zone: tzinfo) -> Column:
     good, failed, missed = minute.succeeded, minute.failed, minute.missed
     return Column(
-        minute.at[11:16],
+        _hour(minute.at, zone),
         f"{good:,} succeeded, {failed:,} failed, {missed:,} missed",
         [("good", good + missed + failed), ("warn", missed and missed + failed), ("bad", failed)],
     )
 
 
-def _late(minute: Minute) -> Column:
+def _late(minute: Minute, zone: tzinfo) -> Column:
     p50, p99 = minute.late_p50_ms or 0, minute.late_p99_ms or 0
     hint = f"half within {_milliseconds(p50)}, 99% within {_milliseconds(p99)}"
     bars = [("dispatched faint", p99), ("dispatched", p50)]
-    return Column(minute.at[11:16], hint if p99 else "no runs", bars)
+    return Column(_hour(minute.at, zone), hint if p99 else "no runs", bars)
 
 
-def _due(bucket: Bucket) -> Column:
-    hint = f"{formatting.count(bucket)} due by {bucket['until'][11:16]}"
+def _due(bucket: Bucket, zone: tzinfo) -> Column:
+    hint = f"{formatting.count(bucket)} due by {_hour(bucket['until'], zone)}"
     style = "info faint" if bucket["more"] else "info"
-    return Column(bucket["from"][11:16], hint, [(style, bucket["count"])])
+    return Column(_hour(bucket["from"], zone), hint, [(style, bucket["count"])])
+
+
+def _hour(time: str, zone: tzinfo) -> str:
+    return formatting.clock(time, zone, "%H:%M")
 
 
 def _milliseconds(value: float) -> str:

@@ -1,7 +1,7 @@
 """Writes numbers, times and messages for the pages. No I/O."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from urllib.parse import urlencode
 
 import msgspec
@@ -79,12 +79,16 @@ def is_past(time: str, now: datetime) -> bool:
     return datetime.fromisoformat(time) <= now
 
 
-def clock(time: str) -> str:
-    return time[:19].replace("T", " ")
+def clock(time: str, zone: tzinfo, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    try:
+        return datetime.fromisoformat(time).astimezone(zone).strftime(pattern)
+    except OverflowError:  # that zone's clock would show the year 10000
+        return time
 
 
 def sentence(reason: Reason, now: datetime) -> Markup:
-    facts = reason.facts(lambda time: f"{clock(time)} ({relative(time, now)})")
+    zone = now.tzinfo or UTC
+    facts = reason.facts(lambda time: f"{clock(time, zone)} ({relative(time, now)})")
     masked = {name: without_passwords(it) for name, it in facts.items() if isinstance(it, str)}
     return message(reason.wording).format(**facts | masked | {"error": message(reason.error)})
 

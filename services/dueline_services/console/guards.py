@@ -13,10 +13,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from dueline._base import limits
 from dueline._base.text import quoted
 from dueline_services.console.access import Access
+from dueline_services.console.memory import Memory
 from dueline_services.console.options import ConsoleOptions
 
 _READING = ("GET", "HEAD")
 _LOGIN_PATHS = ("/login", "/logout")
+_BROWSER_PATHS = (*_LOGIN_PATHS, "/zone")  # they change nothing in the cluster
 _ANONYMOUS_BYTES = 8 * limits.KIB
 _BODY_PATIENCE_S = 60
 _HEADERS = {
@@ -45,9 +47,11 @@ class Guards:
         app: ASGIApp,
         options: ConsoleOptions,
         access: Access | None,
+        memory: Memory,
         explain: Callable[[Request, Exception], Response],
     ) -> None:
         self._app, self._options, self._access, self._explain = app, options, access, explain
+        self._memory = memory
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, has_begun = Request(scope, receive), False
@@ -64,7 +68,7 @@ class Guards:
         try:
             self._check_host(request)
             self._check_site(request)
-            self._check_token(request)
+            await self._check_token(request)
             self._check_read_only(request)
             await self._app(scope, _replaying(await _body(request), receive), send_guarded)
         except ClientDisconnect:
@@ -101,20 +105,21 @@ class Guards:
                 "If a proxy gives the console that name, start it with --allowed-host.",
             )
 
-    def _check_token(self, request: Request) -> None:
+    async def _check_token(self, request: Request) -> None:
         access, path = self._access, request.scope["path"]
         if access is None or path in _LOGIN_PATHS or path.startswith("/static/"):
             return
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and access.is_token(token):
             return
-        if not access.is_session(request.cookies.get(access.cookie, ""), time.time()):
+        session = request.cookies.get(access.cookie, "")
+        if not access.is_session(session, time.time()) or await self._memory.read(f"out {session}"):
             raise Refusal(
                 401, "unauthorized", "Send the console's token as `Authorization: Bearer TOKEN`."
             )
 
     def _check_read_only(self, request: Request) -> None:
-        is_change = request.method not in _READING and request.scope["path"] not in _LOGIN_PATHS
+        is_change = request.method not in _READING and request.scope["path"] not in _BROWSER_PATHS
         if self._options.read_only and is_change:
             raise Refusal(
                 403,

@@ -8,10 +8,17 @@ from starlette.responses import Response
 
 from dueline_services.console.access import SESSION_S, Access
 from dueline_services.console.forms import Form
+from dueline_services.console.memory import Memory
+from dueline_services.console.notices import Notice
 from dueline_services.console.rendering import Renderer, go_to
 
+_ONLY_HERE = (
+    "You are logged out, but PostgreSQL did not record it. A copy of your cookie would still work "
+    "on another console process, or after a restart. To end every session, change the token."
+)
 
-def routes(access: Access, renderer: Renderer) -> APIRouter:
+
+def routes(access: Access, memory: Memory, renderer: Renderer) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
     @router.get("/login")
@@ -34,8 +41,13 @@ def routes(access: Access, renderer: Renderer) -> APIRouter:
         return response
 
     @router.post("/logout")
-    async def log_out() -> Response:
-        response = go_to("/login")
+    async def log_out(request: Request) -> Response:
+        session, notice = request.cookies.get(access.cookie, ""), None
+        if access.is_session(session, time.time()) and not await memory.write(
+            f"out {session}", b"1"
+        ):
+            notice = Notice(_ONLY_HERE, "warn")
+        response = go_to("/login", notice)
         response.delete_cookie(access.cookie)
         return response
 

@@ -55,7 +55,8 @@ def routes(api: APIRouter, renderer: Renderer) -> APIRouter:
 
     @router.get("/docs")
     async def docs(request: Request) -> Response:
-        return renderer.page(request, "docs", api=document())
+        origin = f"http://{request.headers['host']}"
+        return renderer.page(request, "docs", api=document(), origin=origin)
 
     return router
 

@@ -2,16 +2,17 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 from starlette.requests import Request
 from starlette.responses import Response
 
 from dueline._views.cluster import Count
 from dueline._views.filters import STATES
 from dueline.errors import Rejected, Unavailable, WrongCall
-from dueline_services.console import charts
-from dueline_services.console.rendering import Renderer, require
-from dueline_services.console.search_query import SearchQuery
+from dueline_services.console import charts, parameters
+from dueline_services.console.formatting import url
+from dueline_services.console.rendering import Renderer, go_to, require, zone_of
+from dueline_services.console.search_query import Search, SearchQuery
 from dueline_services.status.ledger_pool import unless_down
 from dueline_services.status.reader import StatusReader
 
@@ -27,27 +28,25 @@ def routes(reader: StatusReader, renderer: Renderer) -> APIRouter:
     @router.get("/")
     async def overview(request: Request) -> Response:
         view = await reader.overview()
-        return page(request, "overview", charts=charts.of_overview(view), **view)
+        return page(request, "overview", charts=charts.of_overview(view, zone_of(request)), **view)
 
-    @router.get("/schedules")
+    @router.get("/schedules", dependencies=[Depends(parameters.check)])
     async def schedules(
         request: Request, search: SearchQuery, after: str | None = None
     ) -> Response:
+        found = await _search(reader, search, after)
+        # A name may have outer spaces. If no name does, they came with a copy and paste.
+        if search != search.trimmed and not (after or found.get("schedules")):
+            return go_to(url("/schedules", **search.trimmed.given))
+        status = 422 if "mistake" in found else 200
         form = {"search": search, "states": STATES, "after": after}
-        try:
-            wanted = search.filter()
-            found = await reader.search(wanted, after)
-            on_page = Count(count=len(found["schedules"]), more=False)
-            total = await reader.count(wanted) if after or found["next"] else on_page
-        except (WrongCall, Rejected) as error:
-            return page(request, "schedules", 422, mistake=str(error), **form)
-        except Unavailable:
-            return page(request, "schedules", **form)
-        return page(request, "schedules", total=total, **form, **found)
+        return page(request, "schedules", status, **form, **found)
 
     @router.get("/schedule")
     async def schedule(request: Request, id: str, run_id: str = "") -> Response:
         found = await unless_down(reader.schedule(id, run_id))
+        if found and not (found.schedule or found.rejections) and id.strip() not in (id, ""):
+            return go_to(url("/schedule", id=id.strip()))
         if not (found and found.schedule):
             return page(request, "unknown", 404 if found else 503, id=id, found=found)
         shown = {"why": found.why, "graph": found.graph, "chosen": found.run}
@@ -73,3 +72,16 @@ def routes(reader: StatusReader, renderer: Renderer) -> APIRouter:
         return page(request, "rejections", before=before, found=found)
 
     return router
+
+
+async def _search(reader: StatusReader, search: Search, after: str | None) -> dict[str, object]:
+    try:
+        wanted = search.filter()
+        found = await reader.search(wanted, after)
+        on_page = Count(count=len(found["schedules"]), more=False)
+        total = await reader.count(wanted) if after or found["next"] else on_page
+    except (WrongCall, Rejected) as error:
+        return {"mistake": str(error)}
+    except Unavailable:
+        return {}
+    return {"total": total, **found}

@@ -1,8 +1,9 @@
 """Makes responses: pages, JSON, and errors in either form."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TypeVar
-from urllib.parse import quote, unquote
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
 
 import jinja2
 import msgspec
@@ -13,16 +14,18 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from dueline._base.log import log
+from dueline._base.times import parse_zone
+from dueline.client.request import random_id
 from dueline.errors import DuelineError, NoAnswer, NotSent, Rejected, Unconfirmed, WrongCall
-from dueline_services.console import drawing, formatting
+from dueline_services.console import controls, drawing, formatting, notices
 from dueline_services.console.guards import Refusal
+from dueline_services.console.notices import Notice
 from dueline_services.console.options import ConsoleOptions
 
 T = TypeVar("T")
 
 
-_NOTICE = "dueline_notice"
-_NOTICE_CHARACTERS = 400  # a cookie holds 4 KB
+ZONE_COOKIE = "dueline_zone"
 _FAILURES: list[tuple[type[Exception], int, str]] = [
     (WrongCall, 422, "invalid_field"),
     (NotSent, 503, "not_sent"),
@@ -50,17 +53,24 @@ class Renderer:
             "url": formatting.url,
             "fmt": formatting,
             "drawing": drawing,
-            "clock": lambda: datetime.now(UTC),
+            "controls": controls,
+            "once": random_id,
         }
 
     def page(self, request: Request, name: str, status: int = 200, /, **values: object) -> Response:
-        tone, _, notice = unquote(request.cookies.get(_NOTICE, "")).partition(" ")
+        here, zone = address_of(request), zone_of(request)
+        notice = notices.read(request, here)
         text = self._templates.get_template(f"{name}.html").render(
-            {"down": {}} | values, notice=notice, notice_tone=tone, here=address_of(request)
+            {"down": {}} | values,
+            notice=notice,
+            drafts=notice.draft if notice else {},
+            here=here,
+            zone=zone,
+            clock=lambda: datetime.now(zone),
         )
         response = HTMLResponse(text.encode(errors="replace"), status)
         if notice:
-            response.delete_cookie(_NOTICE)
+            notices.forget(response, here)
         return response
 
     def explain(self, request: Request, error: Exception) -> Response:
@@ -108,14 +118,21 @@ def as_json(value: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(_masked(value)), status, media_type="application/json")
 
 
-def go_to(address: str, notice: str = "", tone: str = "good") -> Response:
-    """Redirects, within the console only. The notice is in a cookie, so no link can forge it."""
+def go_to(address: str, notice: Notice | None = None) -> Response:
+    """Redirects, within the console only."""
     is_own = address.startswith("/") and address[1:2] not in ("/", "\\") and address.isprintable()
-    response = RedirectResponse(address if is_own else "/", 303)
-    if notice:
-        text = quote(f"{tone} {formatting.without_passwords(notice)[:_NOTICE_CHARACTERS]}", safe="")
-        response.set_cookie(_NOTICE, text, max_age=60, httponly=True)
+    address = address if is_own else "/"
+    response = RedirectResponse(address, 303)
+    if notice and not notices.attach(notice, response, address):
+        raise Refusal(422, "failed", f"{notice.text} Go back to find what you typed.")
     return response
+
+
+def zone_of(request: Request) -> ZoneInfo:
+    try:
+        return parse_zone(request.cookies.get(ZONE_COOKIE, "UTC"))
+    except Rejected:
+        return ZoneInfo("UTC")
 
 
 def address_of(request: Request) -> str:

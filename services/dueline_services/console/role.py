@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter, Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
@@ -11,10 +11,21 @@ from starlette.staticfiles import StaticFiles
 from dueline import AsyncClient
 from dueline._base.log import log
 from dueline._base.settings import Settings
-from dueline_services.console import actions, api, login, openapi, pages, server
+from dueline_services.console import (
+    actions,
+    api,
+    bulk,
+    login,
+    openapi,
+    pages,
+    parameters,
+    server,
+    zones,
+)
 from dueline_services.console.access import Access
 from dueline_services.console.forwarder import Forwarder
 from dueline_services.console.guards import Guards
+from dueline_services.console.memory import Memory
 from dueline_services.console.options import ConsoleOptions
 from dueline_services.console.rendering import Renderer
 from dueline_services.lifecycle import race
@@ -33,11 +44,17 @@ class Console:
         self._reader = StatusReader(settings)
         self._client = AsyncClient(",".join(settings.amqp_urls), namespace=self._names.namespace)
         self._forwarder = Forwarder(settings)
+        self._memory = Memory(settings)
         self._listener = server.listen(options.host, options.port)
         self.address = server.address_of(self._listener)
 
     async def __call__(self, stopping: asyncio.Event) -> None:
-        async with self._reader as reader, self._client, contextlib.aclosing(self._forwarder):
+        async with (
+            self._reader as reader,
+            self._client,
+            contextlib.aclosing(self._forwarder),
+            contextlib.aclosing(self._memory),
+        ):
             app = self._app(stopping)
             await reader.cluster()  # to learn the state of both servers
             with metrics.READY.reading(
@@ -48,10 +65,10 @@ class Console:
         log.info("console stopped")
 
     def _app(self, stopping: asyncio.Event) -> FastAPI:
-        options, reader = self._options, self._reader
-        renderer = Renderer(options, self._names.namespace)
-        access = Access(options.token, self._names.namespace) if options.token else None
-        json_api = APIRouter()
+        options, names, reader, memory = self._options, self._names, self._reader, self._memory
+        renderer = Renderer(options, names.namespace)
+        access = Access(options.token, names.namespace) if options.token else None
+        json_api = APIRouter(dependencies=[Depends(parameters.check)])
         json_api.include_router(api.command_routes(self._forwarder))
         json_api.include_router(api.read_routes(reader))
         # FastAPI's own documentation pages load their scripts from the internet.
@@ -59,11 +76,13 @@ class Console:
         app.include_router(json_api)
         app.include_router(openapi.routes(json_api, renderer))
         app.include_router(pages.routes(reader, renderer))
-        app.include_router(actions.routes(reader, self._client, self._names, renderer, stopping))
+        app.include_router(actions.routes(reader, self._forwarder, names, renderer))
+        app.include_router(bulk.routes(reader, self._client, memory, names, renderer, stopping))
+        app.include_router(zones.routes(renderer))
         if access:
-            app.include_router(login.routes(access, renderer))
+            app.include_router(login.routes(access, memory, renderer))
         app.mount("/static", StaticFiles(packages=[("dueline_services.console", "static")]))
-        app.add_middleware(Guards, options, access, renderer.explain)
+        app.add_middleware(Guards, options, access, memory, renderer.explain)
         for kind in (HTTPException, RequestValidationError):
             app.add_exception_handler(kind, renderer.explain)
         return app

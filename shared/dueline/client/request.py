@@ -46,6 +46,7 @@ class Request:
     perhaps_accepted: bool = False
     accepted: bool = False
     spooled: bool = False
+    expect: str = ""  # if set, the recorder refuses the command unless its id has this revision
 
     def has_room(self, text: bytes) -> bool:
         return len(self.texts) < _CHUNK_COMMANDS and self.size + len(text) <= _CHUNK_BYTES

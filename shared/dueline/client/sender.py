@@ -18,6 +18,7 @@ from dueline._broker import (
     connect,
     topology,
 )
+from dueline._model import revision
 from dueline.client.request import Request
 from dueline.errors import (
     NoAnswer,
@@ -121,6 +122,8 @@ class Sender:
         properties: dict[str, Any] = {"content_type": "application/json"}
         if request.changes:
             properties["message_id"] = request.message_id
+        if request.expect:
+            properties["headers"] = {revision.HEADER: request.expect}
         if request.wait:
             properties |= {"reply_to": DIRECT_REPLY, "correlation_id": request.message_id}
         return Message(self._names.commands, "", request.body, properties)

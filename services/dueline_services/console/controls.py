@@ -1,0 +1,49 @@
+"""Which controls would work on a schedule as it stands. No I/O."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from dueline._views.schedules import Detail
+
+
+class Controls(NamedTuple):
+    run_now: str | None  # the button's text
+    move: str | None  # what a move would move
+    pause: bool
+    resume: bool
+    retry: bool
+    cancel: bool
+
+
+def of(it: Detail) -> Controls:
+    is_waiting = it["state"] in ("scheduled", "paused")
+    # A one-off is its own run, and can be neither paused nor moved between its attempts.
+    has_begun = it["in_flight"] and not (it["repeat"] or it["workflow"])
+    run_now: str | None = "Run now"
+    move: str | None = "its next tick" if it["repeat"] else "it"
+    if it["workflow"]:
+        run_now, move = _of_task(it)
+    return Controls(
+        run_now=run_now if is_waiting else None,
+        move=move if is_waiting and not has_begun else None,
+        pause=it["state"] == "scheduled" and not has_begun,
+        resume=it["state"] == "paused",
+        retry=it["state"] == "failed",
+        cancel=not it["ended_at"] or bool(it["workflow"] and it["state"] == "failed"),
+    )
+
+
+def _of_task(task: Detail) -> tuple[str | None, str | None]:
+    """Once an edge that leads out of the stage has begun, no other edge can run."""
+    leading_out = {edge["activity"] for edge in task["edges"] if edge["targets"]}
+    for run in task["runs"]:
+        if run["activity"] in leading_out and not run["ended_at"]:
+            if run["state"] == "dispatched":
+                return None, None
+            if run["attempts"] or run["interruptions"]:
+                return f"Run {run['activity']} now", None
+    timed = [edge for edge in task["edges"] if edge["due_at"]]
+    if not timed:
+        return None, None
+    first = min(timed, key=lambda edge: datetime.fromisoformat(edge["due_at"] or ""))["activity"]
+    return f"Run {first} now", first
