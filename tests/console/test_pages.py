@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
+from dueline._base.sockets import plain_cause
 from dueline_services.console.formatting import url, without_passwords
 from tests.console.driving import HOSTILE, PAGES, Console, action, link, words
 from tests.support.proxy import Proxy
@@ -42,6 +43,26 @@ def test_a_page_escapes_text_and_hides_passwords(console, path):
 )
 def test_what_counts_as_a_password(text, shown):
     assert without_passwords(text) == (shown or text)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("Transport indicated EOF", "the other end closed the connection"),
+        (
+            "ConnectionResetError(104, 'Connection reset by peer')",
+            "the other end closed the connection",
+        ),
+        (
+            'connection to server at "db" (::1), port 5 failed: Connection refused',
+            "db:5 (nothing is listening there)",
+        ),
+        ("[Errno -2] Name or service not known", "its host name was not found"),
+        ("FATAL: the database system is starting up", None),
+    ],
+)
+def test_a_failed_connection_is_put_in_plain_words(text, shown):
+    assert plain_cause(text) == (shown or text)
 
 
 FAILING = {"activity": "renew_subscription", "queue": "billing", "payload": {"card": "expired"}}
@@ -218,5 +239,6 @@ def test_it_is_silent_unwatched_and_outlives_either_server(shop):
             assert "Payload" in page
             shown += everything()
             console.role.stop()
+    assert not re.search("Connection refused|Errno|EOF|reset by peer", shown)
     for address in urls.values():
         assert f":{urlsplit(address).password}@" not in shown + console.role.log

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import pika
 from pika.adapters.asyncio_connection import AsyncioConnection
 
+from dueline._base.sockets import plain_cause
 from dueline._broker import tls
 from dueline._broker.channel import LIMIT_REACHED, Channel
 from dueline._broker.publisher import Publisher
@@ -189,4 +190,4 @@ def _reason(error: BaseException) -> str:
     if "FrameTooLarge" in type(error).__name__:  # how an answer in another protocol reads
         return "its answer is not AMQP; a TLS port needs amqps://"
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return words[0] if (words := _TLS_WORDS.search(text)) else text
+    return words[0] if (words := _TLS_WORDS.search(text)) else plain_cause(text)

@@ -17,6 +17,7 @@ import psycopg.conninfo
 import psycopg.errors
 
 from dueline._base.names import Names
+from dueline._base.sockets import plain_cause
 from dueline._ledger import inherited
 from dueline._ledger.prepared import Prepared, PreparedStatements
 from dueline._ledger.statements import Statement, with_values
@@ -246,7 +247,7 @@ class Ledger:
             return no_schema(self.names)
         if isinstance(error, psycopg.ProgrammingError):
             return SetupError(f"PostgreSQL refused a statement: {cause}.")
-        return Unavailable(f"Lost PostgreSQL: {cause}.")
+        return Unavailable(f"Lost PostgreSQL: {plain_cause(cause)}.")
 
 
 def no_schema(names: Names) -> SetupError:
@@ -274,7 +275,7 @@ def connection_error(error: BaseException) -> DuelineError:
     cause = _first_line(error).removeprefix("connection failed: ")
     if any(refusal in cause for refusal in _REFUSALS):
         return SetupError(f"PostgreSQL refused the login: {cause}. Check DUELINE_DATABASE_URL.")
-    return Unavailable(f"Cannot reach PostgreSQL: {cause}.")
+    return Unavailable(f"Cannot reach PostgreSQL: {plain_cause(cause)}.")
 
 
 def _first_line(error: BaseException) -> str:
