@@ -8,6 +8,7 @@ from dueline._base.limits import MESSAGE_BYTES
 from dueline_services.console.access import SESSION_S, Access
 from dueline_services.console.options import ConsoleOptions
 from tests.console.driving import TOKEN, WITHOUT_THE_EXTRA, Console, words
+from tests.support.proxy import Proxy
 
 COMMAND = {"id": "uninvited", "activity": "build_report", "delay": "1d"}
 BEARER = {"authorization": f"Bearer {TOKEN}"}
@@ -130,10 +131,21 @@ def test_a_logout_ends_that_session_on_every_console(shop, locked):
 
     ended, other = log_in(), log_in()
     locked.post("/logout", headers=ended)
-    with Console(shop, DUELINE_CONSOLE_TOKEN=TOKEN) as started_later:
+    with (
+        Proxy(shop.settings.database_url) as ledger,
+        Console(
+            shop, DUELINE_CONSOLE_TOKEN=TOKEN, DUELINE_DATABASE_URL=ledger.url
+        ) as started_later,
+    ):
         for console in (locked, started_later):
             assert console.get("/api/cluster", headers=ended).status_code == 401
             assert console.get("/api/cluster", headers=other).status_code == 200
+
+        ledger.__exit__()
+        assert started_later.get("/cluster", headers=other).status_code == 200
+        left = started_later.post("/logout", headers=other, follow_redirects=True)
+        assert "PostgreSQL did not record it" in words(left)
+        assert started_later.get("/api/cluster", headers=other).status_code == 401
         started_later.role.stop()
 
 
