@@ -36,7 +36,7 @@ def routes(reader: StatusReader, renderer: Renderer) -> APIRouter:
     ) -> Response:
         found = await _search(reader, search, after)
         # A name may have outer spaces. If no name does, they came with a copy and paste.
-        if search != search.trimmed and not (after or found.get("schedules")):
+        if found and search != search.trimmed and not (after or found.get("schedules")):
             return go_to(url("/schedules", **search.trimmed.given))
         status = 422 if "mistake" in found else 200
         form = {"search": search, "states": STATES, "after": after}
