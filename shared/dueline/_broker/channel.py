@@ -10,6 +10,7 @@ from typing import Any, NoReturn, Protocol
 import pika
 import pika.exceptions
 
+from dueline._base.sockets import plain_cause
 from dueline.errors import Unavailable
 
 LIMIT_REACHED = re.compile(r"\blimit .*is reached")
@@ -231,7 +232,8 @@ class Channel:
         if isinstance(reason, pika.exceptions.ChannelClosedByBroker):
             self.closed.set_result(ChannelClosed(reason.reply_code, reason.reply_text))
         else:
-            cause = getattr(reason, "reply_text", None) or str(reason) or type(reason).__name__
+            text = plain_cause(str(reason)) or type(reason).__name__
+            cause = getattr(reason, "reply_text", None) or text
             self.closed.set_result(Unavailable(f"Lost the connection to RabbitMQ: {cause}."))
 
     def _on_cancel(self, frame: Any) -> None:
