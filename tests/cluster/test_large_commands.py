@@ -13,6 +13,7 @@ from dueline._ledger.record.recording import Recording
 from dueline._ledger.record.store import LedgerStore
 from dueline._rules.apply.command_batch import CommandApplier
 from dueline_services.recorder.batch import tokens
+from dueline_services.status import lookup
 from tests.support.waiting import wait_until
 
 MANY = 6_000
@@ -149,10 +150,45 @@ def test_a_command_for_an_older_revision_is_refused(running):
         command = {"op": "trigger", "id": "moved"}
         return running.raw.ask(command, headers={"x-dueline-expect": revision})
 
-    running.client.schedule("record", id="moved", at=time.time() + 3600)
-    read = running.client.get("moved").schedule["revision"]
+    def revision_now():
+        return running.ask_ledger(lambda ledger: lookup.read(ledger, "moved")).revision
+
+    running.client.schedule("record", id="moved", at=time.time() + 3600, wait=True)
+    read = revision_now()
     running.client.reschedule("moved", delay="2h")
 
     assert trigger(read)["code"] == "out_of_date"
     assert running.show("moved")["state"] == "scheduled"
-    assert trigger(running.show("moved")["revision"])["outcome"] == "triggered"
+    assert trigger(revision_now())["outcome"] == "triggered"
+
+
+def test_an_outcome_and_an_export_respect_an_unfinished_sweep(cluster):
+    edges = [{"source": "placed", "activity": "record", "target": "paid"}]
+    flow = {"name": "order", "start": "placed", "edges": edges}
+    release = stall_sweeps(cluster)
+    cluster.up(None).raw.ask({"op": "declare", "schedules": [], "workflows": [flow]})
+    cluster.client.start("order", id="task", tags=["doomed"])
+    cluster.wait_for_counts(scheduled=1)
+    wait_until(lambda: cluster.show("task")["in_flight"])
+    doom(cluster, MANY, delay="1d")
+    cluster.client.cancel(tag="doomed", wait=False)
+    wait_until(lambda: cluster.sql("select 1 from {ns}.sweeps"))
+
+    assert cluster.cli("export").stdout == ""
+    cluster.start("runner", "tests.apps.basic:app")
+    task = cluster.wait_for_state("task")
+    assert (task["state"], task["stage"]) == ("cancelled", "placed")
+    release()
+    cluster.wait_for_counts(cancelled=MANY + 1)
+
+
+def test_many_sweeps_begin_together_and_share_steps(cluster):
+    cluster.start("recorder")
+    tagged = ({"activity": "a", "delay": "1d", "tags": [str(n % 300)]} for n in range(9_000))
+    cluster.client.schedule_many(tagged, wait=True)
+
+    answers = cluster.raw.ask([{"op": "cancel", "tag": str(n)} for n in range(300)])
+
+    assert [(it["tag"], it["count"]) for it in answers] == [(str(n), 30) for n in range(300)]
+    [(sweeps, steps)] = cluster.sql("select count(*), count(distinct xmin::text) from {ns}.sweeps")
+    assert (sweeps > 50, steps < 10) == (True, True)

@@ -67,3 +67,13 @@ def test_a_trigger_leaves_an_overdue_run_its_place_and_its_due_time():
 
     assert json.loads(cluster.submit(b'{"op": "trigger", "id": "a"}'))["outcome"] == "triggered"
     assert cluster.scheduled() == before
+
+
+def test_a_trigger_wakes_a_run_that_was_handed_back():
+    cluster = MemoryCluster(NOW_US, seed=0)
+    cluster.submit(b'{"id": "a", "activity": "unknown"}')
+    cluster.settle(Outcome(cluster.step(NOW_US)[1].ticket, Kind.DEFERRED))
+    assert cluster.step(NOW_US) is None
+
+    cluster.submit(b'{"op": "trigger", "id": "a"}')
+    assert cluster.step(NOW_US)[0] == "unknown"

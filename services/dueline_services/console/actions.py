@@ -43,7 +43,8 @@ def routes(
     async def confirm_move(
         request: Request, id: str, move: MoveQuery, revision: Revision = ""
     ) -> Response:
-        it, preview = require((await reader.schedule(id)).schedule, "schedule"), move.preview()
+        found, preview = await reader.schedule(id), move.preview()
+        it = {**require(found.schedule, "schedule"), "revision": found.revision}
         values = {"it": it, "revision": revision, "move": move, "preview": preview}
         return renderer.page(request, "move", 422 if preview.mistake else 200, **values)
 

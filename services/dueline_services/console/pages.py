@@ -50,7 +50,7 @@ def routes(reader: StatusReader, renderer: Renderer) -> APIRouter:
         if not (found and found.schedule):
             return page(request, "unknown", 404 if found else 503, id=id, found=found)
         shown = {"why": found.why, "graph": found.graph, "chosen": found.run}
-        return page(request, "schedule", it=found.schedule, **shown)
+        return page(request, "schedule", it={**found.schedule, "revision": found.revision}, **shown)
 
     @router.get("/workflows")
     async def workflows(request: Request) -> Response:

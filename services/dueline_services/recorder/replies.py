@@ -24,10 +24,10 @@ class Replies:
             self._publisher = await self._connection.publisher()
         return self._publisher
 
-    async def send(self, messages: Sequence[Message]) -> None:
-        """Return once RabbitMQ has read them. A confirm could be held up by the asker's queue."""
+    async def send(self, messages: Sequence[Message]) -> bool:
+        """Return whether RabbitMQ read them all. A confirm could wait on the asker's queue."""
         if not messages:
-            return
+            return True
         publisher = await self.open()
         for message in messages:
             publisher.publish(message)
@@ -36,9 +36,10 @@ class Replies:
         except Unavailable as error:
             if len(messages) == 1:
                 log.warning("cannot answer to %r: %s", messages[0].routing_key, error)
-                return
-            for message in messages:  # one of them closed the channel, so send each alone
-                await self.send([message])
+                return False
+            # One of them closed the channel, so send each alone.
+            return all([await self.send([message]) for message in messages])
+        return True
 
     async def close(self) -> None:
         if self._connection:

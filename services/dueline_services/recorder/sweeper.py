@@ -53,7 +53,8 @@ class Sweeper:
 
     async def _step(self) -> bool:
         async with self._recording.batch():
-            if (step := await sweeps.next_step(self._ledger, self._me)) is None:
+            step = self._recording.has_sweeps and await sweeps.next_step(self._ledger, self._me)
+            if not step:
                 return False
             store = LedgerStore(self._recording)
             await apply_sweeps(store, store.sweeps, step.covered, self._recording.now_us, tokens())
@@ -71,5 +72,7 @@ class Sweeper:
                 results = await sweeps.results(self._ledger, sweeps_awaited(answer))
                 answers = {number: done.answer(tag) for number, (tag, done) in results.items()}
                 body = with_sweeps_answered(answer, answers)
-                await self._replies.send([Message("", reply_to, body, properties, mandatory=False)])
+                reply = [Message("", reply_to, body, properties, mandatory=False)]
+                if not await self._replies.send(reply):  # another reply may have closed the channel
+                    await self._replies.send(reply)
         return any_unfinished

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from dueline._ledger import Ledger
 from dueline._ledger.dispatch import claims
 from dueline._ledger.read import rejections, schedules, workflows
+from dueline._model.revision import revision
 from dueline._views.reasons import Reason
 from dueline._views.rejections import Rejection
 from dueline._views.schedules import Detail, Run, Stored, run_fields
@@ -23,6 +24,7 @@ class Lookup:
     graph: Workflow | None = None  # a task's own version, without counts
     rejections: list[Rejection] = field(default_factory=list)  # if the id is not found
     why: Reason | None = None
+    revision: str = ""
     run: Run | None = None  # the ended run that was asked for
 
     @property
@@ -55,7 +57,7 @@ async def read(ledger: Ledger, schedule_id: str, run_id: str | None = None) -> L
     for run in runs.values():
         run.setdefault("failures", failures.get(run["id"], []))
     live_rows = sorted((row for row in rows if row.live), key=lambda row: row.serial)
-    found = Lookup(schedule, live_rows, await claims.clock(ledger))
+    found = Lookup(schedule, live_rows, await claims.clock(ledger), revision=revision(rows[0]))
     if run_id and (row := await schedules.ended_run(ledger, schedule_id, run_id)):
         found.run = run_fields(row)
         found.run["failures"] = (await schedules.last_failures(ledger, [row])).get(run_id, [])

@@ -7,3 +7,6 @@ lock. Unlike a row lock, it serves its waiters in order.
 _LOCK = "hashtext('dueline recording'), hashtext('{ns}')"
 SHARE_RECORDING = f"select pg_advisory_xact_lock_shared({_LOCK});"
 STOP_RECORDING = f"select pg_advisory_xact_lock({_LOCK});"
+
+# While a sweep is unfinished, its steps and all other batches take turns, before any other lock.
+TAKE_TURN = "select pg_advisory_xact_lock(hashtext('dueline sweeps'), hashtext('{ns}'))"

@@ -11,7 +11,6 @@ from dueline._base.durations import format_duration
 from dueline._base.times import LATEST, format_time
 from dueline._model.options import RunOptions, decode_options
 from dueline._model.recurrence import Repeat, Ticks
-from dueline._model.revision import revision
 from dueline._model.schedule import Schedule, State
 from dueline._model.series import decode_series
 from dueline._views.tasks import TaskDetail
@@ -110,7 +109,6 @@ class Detail(Summary, OptionFields, TaskDetail):
     payload: msgspec.Raw | None  # exactly as it was sent
     message: dict[str, Any] | None
     in_flight: bool
-    revision: str
     runs: list[Run]
     earlier_runs: list[Run]
     next_ticks: list[str]
@@ -174,7 +172,6 @@ def detail(
         "message": {**asdict(message), **body_fields(payload)} if message else None,
         **option_fields(options),
         "in_flight": any(row.in_flight for row in [stored, *others]),
-        "revision": revision(stored),
         "runs": runs,
         "earlier_runs": [run_fields(row) for row in earlier[:_EARLIER_RUNS]],
         "next_ticks": _next_ticks(stored),

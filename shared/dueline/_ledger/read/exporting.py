@@ -10,16 +10,20 @@ from dueline._base import limits
 from dueline._commands.exports import Live
 from dueline._ledger import tables
 from dueline._ledger.connection import Ledger, Row
+from dueline._ledger.dispatch.eligibility import COVERS
 from dueline._ledger.read import ONE_INSTANT, records
 
 _PAGE_ROWS = 2_000
 _PAGE_BYTES = 8 * limits.MIB
+# A row that an unfinished cancel covers is as good as ended.
+_IS_SWEPT = f"""tags is not null and (
+    select count(*) > 0 from (select it.*) s, {{ns}}.sweeps sweep where {COVERS})"""
 _PAGE = f"""
     select {", ".join(Live.__struct_fields__)} from (
         select *, sum(octet_length(payload) + octet_length(options))
             over (order by serial rows between unbounded preceding and 1 preceding) as bytes_before
         from ({records.select(Live, tables.schedules)}
-              where serial > %(after)s order by serial limit %(rows)s) page
+              where serial > %(after)s and not ({_IS_SWEPT}) order by serial limit %(rows)s) page
     ) measured where coalesce(bytes_before, 0) < %(bytes)s order by serial
 """
 

@@ -71,7 +71,7 @@ async def lock_with_holders(ledger: Ledger, serials: Iterable[int]) -> list[Sche
     """These runs, the series and tasks that hold their ids, and all runs of those tasks."""
     wanted = array(serials)
     found = await _fetch(ledger, _WITH_HOLDERS, serials=wanted)
-    if any(row.stopped_by == "replace" for row in found):
+    if any(row.stopped_by and not row.holds_id for row in found):
         # We may have waited for the very transaction that replaced it, and missed the new holder.
         found = await _fetch(ledger, _WITH_HOLDERS, serials=wanted)
     if tasks := {row.id for row in found if row.kind == "task"}:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from dueline._ledger.connection import Ledger
-from dueline._ledger.locks import SHARE_RECORDING, STOP_RECORDING
+from dueline._ledger.locks import SHARE_RECORDING, STOP_RECORDING, TAKE_TURN
 from dueline._ledger.prepared import Prepared
 from dueline.errors import Unavailable
 
@@ -31,6 +31,8 @@ class Recording:
             if revision != self._revision:
                 await self._read_layout()
                 self._revision = revision
+            if self.has_sweeps:
+                self.ledger.write(TAKE_TURN)
             yield
 
     async def _read_layout(self) -> None:

@@ -1,25 +1,24 @@
 """The records of sweeps, and the replies that wait for them. See `dueline._rules.apply.sweeps`."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import sqlalchemy as sa
 
 from dueline._ledger.connection import Ledger
 from dueline._ledger.dispatch import ownership
 from dueline._ledger.dispatch.eligibility import COVERS
+from dueline._ledger.prepared import Prepared
 from dueline._ledger.record.locking import has_tag
-from dueline._ledger.statements import NOW, array
+from dueline._ledger.statements import array
 from dueline._ledger.tables import held_replies, sweeps
 from dueline._rules.commands.cancel import Cancelled
 from dueline._rules.store import Covered
 
-# Steps and batches of commands take turns on this lock, in the order in which they asked.
-TAKE_TURN = "select pg_advisory_xact_lock(hashtext('dueline sweeps'), hashtext('{ns}'))"
-
 _ROWS_A_STEP = 2_000
 _ROWS_LOOKED_AT = 20_000
 _TAGS_AT_ONCE = 100
+_SWEEPS_A_STEP = 50
 _FEW_ROWS = 5  # so many for each command are work in proportion to the message's size
 _TAKE_OVER_US = 2_000_000
 
@@ -31,6 +30,23 @@ _BEGIN = f"""
     insert into {{ns}}.sweeps (number, tag, is_huge)
     select nextval('{{ns}}.serials'), tag, size = %(most)s from ({_COUNT}) counted
     returning number"""
+_COVERING = f"""
+    select unnest(array(select number from {{ns}}.sweeps sweep where {COVERS})), serial, id
+    from {{ns}}.schedules s where tags is not null and id = any(%(ids)s::text[] || array(
+        select id from {{ns}}.schedules where serial = any(%(serials)s::bigint[])))"""
+_ADD_UP = Prepared("""
+    update {ns}.sweeps
+    set count = count + %(count)s, found = found or %(found)s,
+        in_flight = in_flight or %(in_flight)s
+    where number = %(number)s""")
+_SPARE = "update {ns}.sweeps set spared = spared || %(serials)s::bigint[] where ended_us is null"
+_MOVE_ON = Prepared("""
+    update {ns}.sweeps set swept_to = %(to)s, recorder = %(recorder)s, stepped_us = {now}
+    where number = %(number)s""")
+# A sweep ends a step after its last rows, so that a lost announcement of those is noticed.
+_END = f"""
+    update {{ns}}.sweeps set ended_us = {{now}} where ended_us is null and swept_to = number;
+    {ownership.NEXT_REVISION} select"""
 
 
 class LedgerSweeps:
@@ -54,44 +70,29 @@ class LedgerSweeps:
                     left -= count
         return large
 
-    async def begin(self, tag: str) -> int:
-        """Return the sweep's number. It covers the rows up to that serial, and their runs."""
+    async def begin(self, tags: Sequence[str]) -> list[int]:
+        """Return each sweep's number. It covers the rows below that serial, and their runs."""
         self._any_unfinished = True
-        # So that nodes drop the timers that it covers, and every recorder hears of it.
+        # So that nodes drop the timers that are covered, and every recorder hears of it.
         self.reload_revision = self.reload_revision or await ownership.ask_for_reload(self._ledger)
-        return int(await self._ledger.fetch_value(_BEGIN, tags=array([tag]), most=_ROWS_LOOKED_AT))
+        found = await self._ledger.fetch(_BEGIN, tags=array(tags), most=_ROWS_LOOKED_AT)
+        return sorted(number for (number,) in found)
 
-    async def covering(self, ids: Collection[str]) -> list[Covered]:
-        if not (self._any_unfinished and ids):
+    async def covering(
+        self, ids: Collection[str] = (), serials: Collection[int] = ()
+    ) -> list[Covered]:
+        if not (self._any_unfinished and (ids or serials)):
             return []
-        found = await self._ledger.fetch(
-            f"""
-            {TAKE_TURN};
-            select unnest(array(select number from {{ns}}.sweeps sweep where {COVERS})), serial, id
-            from {{ns}}.schedules s where id = any(%(ids)s::text[]) and tags is not null
-            """,
-            ids=array(ids),
-        )
+        found = await self._ledger.fetch(_COVERING, ids=array(ids), serials=array(serials))
         return [Covered(*row) for row in found]
 
     def count(self, number: int, done: Cancelled) -> None:
-        self._ledger.write(
-            sa.update(sweeps)
-            .filter_by(number=number)
-            .values(count=sweeps.c["count"] + done.count)
-            .values(
-                found=sweeps.c.found | done.found, in_flight=sweeps.c.in_flight | done.in_flight
-            )
-        )
+        self._ledger.write(_ADD_UP, number=number, **asdict(done))
 
     def spare(self, serials: Iterable[int]) -> None:
         """These rows were brought back from the history after every sweep so far began."""
         if self._any_unfinished:
-            self._ledger.write(
-                f"""{TAKE_TURN}; update {{ns}}.sweeps set spared = spared || %(serials)s::bigint[]
-                    where ended_us is null""",
-                serials=array(serials),
-            )
+            self._ledger.write(_SPARE, serials=array(serials))
 
 
 @dataclass
@@ -101,23 +102,41 @@ class Step:
 
 
 async def next_step(ledger: Ledger, recorder: str) -> Step | None:
-    """Move the oldest sweep on, unless another recorder is at it. Change the rows before commit."""
-    found = await ledger.fetch(
+    """Move the oldest sweeps on, unless another recorder is at it. The caller changes the rows."""
+    oldest = await ledger.fetch(
         f"""
-        {TAKE_TURN};
-        select number, tag, is_huge, swept_to, recorder, stepped_us < {{now}} - {_TAKE_OVER_US}
-        from {{ns}}.sweeps where ended_us is null order by number limit 1
+        select recorder, stepped_us < {{now}} - {_TAKE_OVER_US}, number, tag, is_huge, swept_to
+        from {{ns}}.sweeps where ended_us is null order by number limit {_SWEEPS_A_STEP}
         """
     )
-    if not found:
+    last_recorder, is_abandoned = oldest[0][:2] if oldest else (None, False)
+    step = Step([], was_anothers=last_recorder not in (None, recorder))
+    if not oldest or (step.was_anothers and not is_abandoned):
         return None
-    [(number, tag, is_huge, after, last_recorder, is_abandoned)] = found
-    if last_recorder not in (None, recorder) and not is_abandoned:
-        return None
+    if any(swept_to == number for _, _, number, _, _, swept_to in oldest):
+        ledger.write(_END)
+    for _, _, number, tag, is_huge, after in oldest:
+        if after == number:
+            continue
+        rows = await _next_rows(ledger, number, tag, after, is_huge=is_huge)
+        step.covered += [Covered(number, serial, id) for serial, id, covered in rows if covered]
+        # It may have more if its rows filled the step, or if it stopped looking at the last one.
+        has_more = len(rows) == _ROWS_A_STEP or (is_huge and bool(rows))
+        ledger.write(
+            _MOVE_ON, number=number, recorder=recorder, to=rows[-1][0] if has_more else number
+        )
+        if has_more or len(step.covered) >= _ROWS_A_STEP:
+            break
+    return step
+
+
+async def _next_rows(
+    ledger: Ledger, number: int, tag: str, after: int, *, is_huge: bool
+) -> list[tuple[int, str, bool]]:
+    """The next rows that are covered, and perhaps the last row that was looked at."""
     # The index of tags is read whole at each use, so a huge sweep walks along the serials instead.
     serial, tagged = ("serial", "true") if is_huge else ("serial + 0", has_tag("%(tag)s::text"))
-    rows = await ledger.fetch(
-        f"""
+    statement = f"""
         with sweep as materialized (select * from {{ns}}.sweeps where number = %(number)s)
         select serial, id, is_covered from (
             select serial, id, row_number() over () as position,
@@ -125,19 +144,8 @@ async def next_step(ledger: Ledger, recorder: str) -> Step | None:
             from (select serial, id, tags, parent from {{ns}}.schedules
                   where {serial} > %(after)s and {serial} < %(number)s and {tagged}
                   order by {serial} limit {_ROWS_LOOKED_AT}) s) seen
-        where is_covered or position = {_ROWS_LOOKED_AT} limit {_ROWS_A_STEP}
-        """,
-        number=number,
-        tag=tag,
-        after=after,
-    )
-    step = sa.update(sweeps).filter_by(number=number).values(recorder=recorder, stepped_us=NOW)
-    # It ends in a step that changes no row, so that its last announcement is never lost.
-    ledger.write(step.values(swept_to=rows[-1][0]) if rows else step.values(ended_us=NOW))
-    if not rows:
-        ledger.write(ownership.NEXT_REVISION + "select")
-    covered = [Covered(number, serial, id) for serial, id, is_covered in rows if is_covered]
-    return Step(covered, last_recorder not in (None, recorder))
+        where is_covered or position = {_ROWS_LOOKED_AT} limit {_ROWS_A_STEP}"""
+    return await ledger.fetch(statement, number=number, tag=tag, after=after)
 
 
 def hold_reply(ledger: Ledger, last_sweep: int, reply: bytes) -> None:

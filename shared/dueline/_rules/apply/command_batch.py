@@ -15,7 +15,7 @@ from dueline._model.revision import revision
 from dueline._rules.answers import Answer, awaiting_sweep, not_found
 from dueline._rules.apply.loading import load
 from dueline._rules.apply.retry_batch import apply_retries
-from dueline._rules.apply.sweeps import apply_sweeps
+from dueline._rules.apply.sweeps import catch_up
 from dueline._rules.commands.by_id import apply_command
 from dueline._rules.commands.cancel import cancel_tagged
 from dueline._rules.commands.declare import differences, is_outdated
@@ -47,6 +47,7 @@ Slot = tuple[Any, list[Result], int]
 class _Gathered:
     """Commands that wait to be applied. Each list is applied as a set, in this order."""
 
+    sweeps: list[Slot] = field(default_factory=list)
     controls: list[Slot] = field(default_factory=list)
     writes: list[Slot] = field(default_factory=list)
     retries: list[Slot] = field(default_factory=list)
@@ -54,7 +55,7 @@ class _Gathered:
     retried: dict[str, bool] = field(default_factory=dict)  # by id: whether each names its run
     asked: set[str] = field(default_factory=set)
 
-    def add(self, command: Command, slot: Slot) -> bool:
+    def add(self, command: Command, slot: Slot, large_tags: set[str]) -> bool:
         """Refuse a command that would then be applied before an earlier one that it can affect."""
         if isinstance(command, _WRITES):
             if command.id in self.asked or command.id in self.retried:
@@ -71,6 +72,10 @@ class _Gathered:
             self.retries.append(slot)
         elif self.gets or self.retries:
             return False
+        elif isinstance(command, CancelTag) and command.tag in large_tags:
+            if self.writes:
+                return False
+            self.sweeps.append(slot)
         else:
             (self.writes if isinstance(command, CancelTag) else self.controls).append(slot)
         return True
@@ -102,12 +107,9 @@ class CommandApplier:
                     results[position] = command
                 elif isinstance(command, model.Declare):
                     results[position] = await self._declare(command)
-                elif isinstance(command, CancelTag) and sweeps and command.tag in large:
-                    await self._flush()
-                    results[position] = awaiting_sweep(await sweeps.begin(command.tag))
                 else:
                     assert not isinstance(command, IfUnchanged)
-                    while not self._gathered.add(command, (command, results, position)):
+                    while not self._gathered.add(command, (command, results, position), large):
                         await self._flush()
             if self._gathered.gets:  # each message's answer has a limit of its own
                 await self._flush()
@@ -117,6 +119,7 @@ class CommandApplier:
     async def _flush(self) -> None:
         gathered, self._gathered = self._gathered, _Gathered()
         for slots, apply in (
+            (gathered.sweeps, self._begin_sweeps),
             (gathered.controls, self._control),
             (gathered.writes, self._write),
             (gathered.retries, self._retry),
@@ -127,10 +130,12 @@ class CommandApplier:
                 results[position] = result
 
     async def _catch_up(self, ids: Collection[str]) -> None:
-        """An earlier command that is still being swept reaches these ids first."""
-        if sweeps := self._store.sweeps:
-            covered = await sweeps.covering(ids)
-            await apply_sweeps(self._store, sweeps, covered, self._now_us, self._tokens)
+        await catch_up(self._store, self._now_us, self._tokens, ids)
+
+    async def _begin_sweeps(self, commands: list[CancelTag]) -> Sequence[Result]:
+        assert self._store.sweeps
+        numbers = await self._store.sweeps.begin([it.tag for it in commands])
+        return list(map(awaiting_sweep, numbers))
 
     async def _control(self, commands: list[ControlQueue]) -> Sequence[Result]:
         last = {(it.queue, it.paused is None): it for it in commands}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dueline._model.schedule import Schedule
 from dueline._protocol.messages import Kind, Outcome
 from dueline._rules.apply.loading import load
+from dueline._rules.apply.sweeps import catch_up
 from dueline._rules.outcomes import settle
 from dueline._rules.series import run_ended
 from dueline._rules.store import Store
@@ -19,7 +20,9 @@ async def apply_outcomes(
     tokens: Iterator[str],
 ) -> list[Schedule]:
     """Return the rows that changed. `chance` gives the jitter of each wait."""
-    locked = await store.live_with_holders({outcome.ticket.serial for outcome in outcomes})
+    serials = {outcome.ticket.serial for outcome in outcomes}
+    await catch_up(store, now_us, tokens, serials=serials)
+    locked = await store.live_with_holders(serials)
     by_serial = {schedule.serial: schedule for schedule in locked}
     series_by_id = {schedule.id: schedule for schedule in locked if schedule.kind == "series"}
     before = {schedule.serial: (schedule.version, schedule.stopped_by) for schedule in locked}

@@ -40,7 +40,8 @@ class Cancelled:
 def cancel_tagged(changes: Changes, tagged: Iterable[Schedule]) -> Cancelled:
     """Cancel these rows and their own runs. Other uses of their ids may not carry the tag."""
     done = Cancelled()
-    for row in [row for row in tagged if row.live]:
+    live = [row for row in tagged if row.live]
+    for row in live:
         rows = changes.rows[row.id]
         for each in [row, *rows.runs_of(row)]:
             changes.stop(each, "tag")
@@ -50,4 +51,6 @@ def cancel_tagged(changes: Changes, tagged: Iterable[Schedule]) -> Cancelled:
             changes.note(holder)
         done.count += not (row.may_have_run or row.parent)
         done.found = True
+    for schedule_id in {row.id for row in live}:
+        changes.rows[schedule_id].forget_stopped()
     return done

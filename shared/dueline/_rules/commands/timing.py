@@ -58,7 +58,5 @@ def trigger(changes: Changes, schedule: Schedule) -> None:
 
 def _is_overdue(run: Schedule, now_us: int) -> bool:
     """Such a run waits for something other than its time, and must keep its place in line."""
-    return (
-        run.state == "scheduled"
-        and ((run.wake_us or 0) if run.has_started else run.due_us) <= now_us
-    )
+    since_us = (run.wake_us or 0) if run.has_started or run.deferrals else run.due_us
+    return run.state == "scheduled" and since_us <= now_us
