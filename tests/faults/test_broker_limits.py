@@ -104,8 +104,17 @@ def test_the_releases_queues_are_warned_of_and_the_documented_policy_guards_them
 
 def test_a_policy_that_forces_drops_is_warned_of(broker, cluster):
     with policy(broker, {"overflow": "drop-head"}):
-        log = cluster.start("node").wait_for_log("sets `overflow` to drop-head").log
-    assert "lost its data" not in log
+        node = cluster.start("node").wait_for_log("sets `overflow` to drop-head")
+        wait_until(lambda: cluster.sql("select generation from {ns}.cluster") == [(1,)])
+    later = cluster.start("serve").wait_ready()
+    assert "lost its data" not in node.log + later.log
+
+
+def test_a_node_that_died_while_checking_the_marker_does_not_hide_a_loss(broker, cluster):
+    cluster.up(None)
+    cluster.sql("update {ns}.cluster set marker = 'checking'")
+    cluster.start("node").wait_for_log("has lost its data")
+    assert cluster.sql("select generation, marker from {ns}.cluster") == [(2, "filled")]
 
 
 def test_restored_definitions_do_not_hide_the_loss_of_the_brokers_data(broker, cluster, crew):

@@ -101,9 +101,10 @@ def test_a_run_that_was_too_late_to_cancel_outlasts_a_runner_that_does_not_know_
     assert (out.state, out.attempts) == ("cancelled", 1)
 
 
-def test_a_leased_run_is_not_sent_again_because_the_broker_redelivered_it(out):
+@pytest.mark.parametrize("kind", [Kind.REDELIVERED, Kind.DEFERRED])
+def test_a_leased_run_is_not_sent_again_because_the_broker_redelivered_it(out, kind):
     report(out, Kind.LEASED, wait_us=30 * SECOND)
-    report(out, Kind.REDELIVERED)
+    report(out, kind)
 
     assert (out.leased, out.wake_us, out.interruptions) == (True, NOW + 30 * SECOND, 0)
 

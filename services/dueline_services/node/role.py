@@ -9,11 +9,9 @@ import socket
 import time
 from typing import NoReturn
 
-from dueline._base.log import log
 from dueline._base.settings import Settings
-from dueline._broker import Connection, connect, topology
-from dueline._ledger import Ledger, schema
-from dueline._ledger.dispatch import recovery
+from dueline._broker import connect, topology
+from dueline._ledger import schema
 from dueline._protocol.messages import Change
 from dueline_services.alerts import Alerter, AlertOptions
 from dueline_services.lifecycle import BackgroundTasks, Lifecycle, race
@@ -22,6 +20,7 @@ from dueline_services.node.admission import Admission
 from dueline_services.node.bus import Bus
 from dueline_services.node.dispatcher import Dispatcher
 from dueline_services.node.ledger import NodeLedger
+from dueline_services.node.lost_data import check_for_lost_data
 from dueline_services.node.message_publisher import MessagePublisher
 from dueline_services.node.options import NodeOptions
 from dueline_services.node.pacer import Pacer
@@ -56,7 +55,7 @@ class Node:
             stack.push_async_callback(messages.close)
             await messages.open()
             await topology.declare(sending, names)
-            await _check_generation(sending, general)
+            await check_for_lost_data(sending, general, claiming)
 
             listening, gossiping = await receiving.channel(), await sending.publisher()
             probing, reporting = await sending.channel(), await sending.publisher()
@@ -95,24 +94,6 @@ class Node:
                 watch_queues(runs.used_queues, receiving, names, self._alerter),
                 *(each.watch() for each in (listening, gossiping, probing, claiming, general)),
             )
-
-
-async def _check_generation(connection: Connection, ledger: Ledger) -> None:
-    """A broker without the ledger's markers has lost its data, and with it the runs it held."""
-    generation, was_filled = await recovery.marker(ledger)
-    exchange = ledger.names.marker(generation)
-    is_restored = await topology.fill_marker(connection, ledger.names) and was_filled
-    with contextlib.closing(await connection.channel()) as channel:
-        if is_restored:  # the next node must notice too, if this node dies before the ledger knows
-            await channel.delete_exchange(exchange)
-        if not was_filled:
-            await recovery.note_marker_filled(ledger)
-        if await topology.exchange_exists(connection, exchange):
-            return
-        await channel.declare_exchange(ledger.names.marker(generation + 1), "fanout")
-    count = await recovery.next_generation(ledger, generation)
-    if generation:
-        log.warning("RabbitMQ has lost its data; %d unfinished runs will be sent again", count)
 
 
 async def _watch_clocks(dispatcher: Dispatcher) -> NoReturn:

@@ -37,7 +37,7 @@ Runs = deque[tuple[Claim, Work]]
 Waiting = dict[tuple[str, str], Runs]
 """Runs that are due and not yet published, by queue and activity."""
 
-_MOST_CHANNELS = 100
+_MOST_CHANNELS = 64
 _LOOK_S = 0.5
 _WARN_S = 5
 _GIVE_UP_S = 60
@@ -66,6 +66,7 @@ class RunPublisher:
         self._names = names
         self._tasks = tasks
         self._channels = ChannelPool(connection.publisher, _MOST_CHANNELS)
+        self._channel_names: dict[str, str] = {}
         # By the name of a work queue, or of an exchange that messages go to.
         self._unconfirmed: defaultdict[str, Unconfirmed] = defaultdict(Unconfirmed)
         self._held_back: Waiting = {}
@@ -134,16 +135,20 @@ class RunPublisher:
         claims, name = [claim for claim, _ in taken], self._names.work(queue)
         message = Message("", name, PACK.encode(Pack(activity, [work for _, work in taken])))
         release = self._count(name, max(share_of(claims), PACK_SHARE), done)
-        publisher = await self._channels.enter(name)
+        publisher = await self._channels.enter(self._channel_of(name))
         confirm = publisher.publish(message)
 
         async def finish() -> None:
             problem = await self._confirm(confirm, publisher, message, queue)
-            self._channels.leave(name)
+            self._channels.leave(self._channel_of(name))
             release()
             await self._settle(problem, queue, claims, done)
 
         self._tasks.start(finish())
+
+    def _channel_of(self, queue: str) -> str:
+        """Beyond the limit queues share channels, as opening one for each pack would be slow."""
+        return self._channel_names.setdefault(queue, str(len(self._channel_names) % _MOST_CHANNELS))
 
     async def _confirm(
         self, confirm: Confirm, publisher: Publisher, message: Message, queue: str
@@ -216,7 +221,10 @@ class RunPublisher:
             if unconfirmed.silent_s == _WARN_S:
                 log.warning("%r has confirmed nothing for %d s", destination, _WARN_S)
             if unconfirmed.silent_s >= _GIVE_UP_S:
-                self._channels.give_up(destination, _NoConfirm("RabbitMQ did not confirm it."))
+                self._channels.give_up(
+                    self._channel_names.get(destination, ""),
+                    _NoConfirm("RabbitMQ did not confirm it."),
+                )
         del self._unconfirmed[destination]
 
     def _defer(self, claims: list[Claim], why: str, done: Done) -> None:

@@ -117,6 +117,8 @@ def _command_again(delivery: Delivery, names: Names) -> Message:
             published.headers, published.unread_headers = {}, b""
             published.flaw = error.code, error.message
         properties["headers"] = {ORIGIN: msgspec.json.encode(published)}
+    elif ORIGIN in delivery.headers:  # it has been put back before
+        properties["headers"] = {ORIGIN: delivery.headers[ORIGIN]}
     return Message(names.commands, "", delivery.body, properties)
 
 

@@ -124,8 +124,8 @@ async def _declare_queue(
         )
 
 
-async def fill_marker(connection: Connection, names: Names) -> bool:
-    """Leave a message in the marker queue. Return whether the queue was empty.
+async def fill_marker(connection: Connection, names: Names) -> bool | None:
+    """Leave a message in the marker queue. Return whether it was empty; None if it holds nothing.
 
     The queue refuses a message once it has one. Counting would not do: a policy can expire the
     message, which then no longer shows in the count, but still fills the queue as a dead letter.
@@ -149,7 +149,7 @@ async def fill_marker(connection: Connection, names: Names) -> bool:
             "a RabbitMQ policy sets `overflow` to drop-head, so a full queue may drop commands "
             'and runs silently: see "Broker policies" in docs/cluster.md'
         )
-        return False
+        return None
     return was_empty
 
 

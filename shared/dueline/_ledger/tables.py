@@ -220,7 +220,7 @@ cluster = _table(
     _required("generation", Integer, "0"),  # of the marker exchange in RabbitMQ
     _required("revision", BigInteger, "1"),  # raised by every change to shards, slots or queues
     _required("reload_revision", BigInteger, "1"),  # at which nodes last had to reload timers
-    _required("marker_filled", Boolean, "false"),  # the marker queue has been given its message
+    _required("marker", Text, "'none'"),  # the state of the marker queue
     sa.CheckConstraint("only_row"),
 )
 

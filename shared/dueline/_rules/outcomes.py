@@ -81,7 +81,7 @@ def _unfinished(schedule: Schedule, outcome: Outcome, now_us: int, chance: float
             schedule.end("missed")
         case Kind.LEASED:
             schedule.wake_at(min(now_us + (outcome.wait_us or 0), LATEST), leased=True)
-        case Kind.DEFERRED:
+        case Kind.DEFERRED if not schedule.leased:  # a runner that has a lease is running it
             _defer(schedule, outcome, now_us, chance)
         case Kind.RETURNED if not awaiting_resend:
             schedule.wake_at(now_us)

@@ -1,8 +1,12 @@
 """Send again the runs that the broker had, and may have lost."""
 
+import contextlib
+from collections.abc import AsyncIterator
+
 from dueline._ledger.connection import Ledger
 from dueline._ledger.dispatch.ownership import NEXT_RELOAD
 from dueline._ledger.locks import STOP_RECORDING
+from dueline.errors import Unavailable
 
 _BEGIN = f"{STOP_RECORDING} set local enable_seqscan = on;"
 # A lease that is still running needs no help: its runner has the run, or else it will lapse.
@@ -15,16 +19,24 @@ _SEND_AGAIN = """
 """
 
 
-async def marker(ledger: Ledger) -> tuple[int, bool]:
-    """The generation, and whether a node has ever filled the marker queue."""
-    [(generation, is_filled)] = await ledger.fetch(
-        "select generation, marker_filled from {ns}.cluster"
-    )
-    return generation, is_filled
+async def marker(ledger: Ledger) -> tuple[int, str]:
+    """The generation, and the state of the marker queue: `none`, `filled` or `checking`."""
+    [(generation, state)] = await ledger.fetch("select generation, marker from {ns}.cluster")
+    return generation, state
 
 
-async def note_marker_filled(ledger: Ledger) -> None:
-    await ledger.fetch("update {ns}.cluster set marker_filled = true returning 1")
+async def set_marker(ledger: Ledger, state: str) -> None:
+    await ledger.fetch("update {ns}.cluster set marker = %(state)s", state=state)
+
+
+@contextlib.asynccontextmanager
+async def checking_marker(ledger: Ledger) -> AsyncIterator[None]:
+    """One node at a time, so that `checking` can only have been left by a node that died."""
+    lock = "select pg_try_advisory_xact_lock(hashtext('dueline marker'), hashtext('{ns}'))"
+    async with ledger.transaction(lock) as [(is_ours,)]:
+        if not is_ours:
+            raise Unavailable("Another node is checking whether RabbitMQ has lost its data.")
+        yield
 
 
 async def next_generation(ledger: Ledger, current: int) -> int:

@@ -97,4 +97,4 @@ create index held_replies_by_sweep on held_replies (sweep);
 alter index schedules_by_tag set (fastupdate = off);
 select gin_clean_pending_list('schedules_by_tag');
 
-alter table cluster add marker_filled boolean not null default false;
+alter table cluster add marker text not null default 'none';
