@@ -46,7 +46,7 @@ def by_the_rules(cluster, outcome):
 
 @pytest.mark.parametrize("past", ["", "attempts = 2, interruptions = 1, error = 'x', "])
 def test_it_writes_the_same_history_as_the_rules(cluster, out, past):
-    options = {"at": 10, "tags": ["t"], "queue": "q", "retry": 3, "marked": bool(past)}
+    options = {"at": 1000, "tags": ["t"], "queue": "q", "retry": 3, "marked": bool(past)}
     quick, slow = out("quick", **options), out("slow", **options)
     cluster.sql(f"update {{ns}}.schedules set {past} created_us = 2000000000")
 

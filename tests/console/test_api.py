@@ -59,21 +59,27 @@ def test_an_idempotency_key_applies_a_body_once(console):
 
 
 @pytest.mark.parametrize(
-    ("query", "headers", "hint"),
+    ("query", "hint"),
     [
-        ("idempotency-key=k", {}, "the header `Idempotency-Key`"),
-        ("idempotencyKey=k", {}, "the header `Idempotency-Key`"),
-        ("", {"x-idempotency-key": "k"}, "the header `Idempotency-Key`"),
-        ("dry_run=true", {}, "no parameter 'dry_run'"),
-        ("wait=true&wait=false", {}, "twice"),
+        ("idempotency-key=k", "the header `Idempotency-Key`"),
+        ("idempotencyKey=k", "the header `Idempotency-Key`"),
+        ("wiat=false", "`wait`"),
     ],
 )
-def test_a_command_is_not_sent_with_an_option_ignored(shop, console, query, headers, hint):
+def test_a_command_is_not_sent_with_an_option_ignored(shop, console, query, hint):
     command = {"id": "misled", "activity": "a", "delay": "1d"}
-    response = console.post(f"/api/commands?{query}", json=command, headers=headers)
+    response = console.post(f"/api/commands?{query}", json=command)
     assert response.status_code == 422
     assert hint in response.json()["message"]
     assert shop.client.get("misled").outcome == "not_found"
+
+
+def test_what_a_library_or_a_gateway_adds_is_ignored(console):
+    command = {"id": "added", "activity": "a", "delay": "1d"}
+    response = console.post("/api/commands?t=123", json=command, headers={"x-idempotency-key": "k"})
+    assert response.json()["outcome"] == "scheduled"
+    for path in ("overview?t=1&t=2", "schedule?id=added&_=1&uid=2", "schedules/count?limit=3"):
+        assert console.get(f"/api/{path}").status_code == 200
 
 
 def test_the_examples_on_the_api_page_work(console):
@@ -108,10 +114,8 @@ def test_paging(shop, console):
         ("/api/schedules?after=junk", 422, ""),
         ("/api/rejections/" + "9" * 30, 422, "`number`"),
         ("/api/workflow?name=none", 404, "no such workflow"),
-        ("/api/overview?queue=mail", 422, "takes none"),
-        ("/api/rejections?after=3", 422, "'after'"),
-        ("/api/schedules/count?limit=3", 422, "'limit'"),
-        ("/api/schedule?id=report&id=message", 422, "twice"),
+        ("/api/rejections?befor=3", 422, "`before`"),
+        ("/api/schedules/count?label=x", 422, "'label'"),
         ("/api/workflow?name=order&verison=1", 422, "`version`"),
         ("/api/commands", 405, "Method"),
     ],

@@ -169,13 +169,16 @@ def test_the_dates_in_the_manual():
 def test_the_numbers_in_the_manual():
     section = read_page("docs/files.md").partition("### Numbers")[2].partition("###")[0]
     rows = re.findall(r"^\| `([\d., ]+)` \| (.*) \|$", section, re.MULTILINE)
-    assert len(rows) == 7
+    assert len(rows) == 8
     for cell, readings in rows:
         for mark, expected in zip([None, "point", "comma"], readings.split(" | "), strict=True):
             [result] = read(f"activity;payload.amount\na;{cell}\n", decimal_mark=mark)
             if expected == "error":
                 assert f"`payload.amount` is '{cell}'" in result.message
-                assert "--decimal-mark" in result.message
+                assert re.search("--decimal-mark|For the number, write", result.message)
+                assert f'"""{cell}"""' in result.message
+            elif expected == "text":
+                assert json.loads(result.command.payload) == {"amount": cell}
             else:
                 assert result.command.payload.decode() == f'{{"amount":{expected}}}'
 
@@ -186,15 +189,23 @@ def test_the_numbers_in_the_manual():
         ("-0,5", "comma", -0.5),
         ("\N{MINUS SIGN}1\N{NARROW NO-BREAK SPACE}200,5", "comma", -1200.5),
         ("1,5E+03", "comma", 1500),
-        ("1.200.000", "comma", 1200000),
+        ("1.200.000,00", "comma", 1200000),
         ("1'200.75", "point", 1200.75),
-        ("12,34,567", "point", 1234567),
+        ("12,34,567.00", "point", 1234567),
+        ("(1,200.75)", "point", -1200.75),
+        ("+12,50", "comma", 12.5),
+        (",5", "comma", 0.5),
+        ('""101,102,103""', "point", "101,102,103"),
+        *(
+            (text, None, text)
+            for text in ("101,102,103", "3,4", "12 345 678", "100 200", "192.168.100.200")
+        ),
         ("1.200", None, 1.2),
-        ("TRUE", None, True),
+        ("TRUE", None, "TRUE"),
         ('""12,50""', None, "12,50"),
         *(
             (text, mark, text)
-            for text in ("007", "+4930123", "1,2,3", "1.2.3", "192.168.100.200", "555 123 456")
+            for text in ("007", "+4930123", "1,2,3", "1.2.3")
             for mark in (None, "comma")
         ),
     ],
@@ -202,6 +213,27 @@ def test_the_numbers_in_the_manual():
 def test_a_cell_that_resembles_a_number(cell, mark, value):
     [command] = commands(f'activity,payload.a\na,"{cell}"\n', decimal_mark=mark)
     assert command["payload"] == {"a": value}
+
+
+@pytest.mark.parametrize("separator", ",;")
+@pytest.mark.parametrize("cell", ["12,50", "1,200.75", "+12,50", ",50", "(1,200.75)", "1 200,5"])
+def test_an_amount_is_not_taken_for_text(cell, separator):
+    assert "--decimal-mark" in problems(f'activity{separator}payload.a\na{separator}"{cell}"\n')[2]
+
+
+@pytest.mark.parametrize("cell", ["123456789", "203001051", "51196", "0900"])
+def test_a_cell_is_not_a_time_in_the_1970s(cell):
+    assert "Unix seconds" in problems(f"activity,at\na,{cell}\n")[2]
+
+
+@pytest.mark.parametrize("name", ["JOSÉ\N{RIGHT SINGLE QUOTATION MARK}S", "NESTLÉ®", "Fuß“"])
+def test_a_row_of_windows_1252_may_be_valid_utf8(name):
+    assert commands(f"id,activity\nKöln,a\n{name},a\n".encode("cp1252"))[1]["id"] == name
+
+
+def test_encodings_that_are_mixed_in_one_row_are_refused():
+    data = "id,payload.a,activity\nKöln,".encode("cp1252") + "Müller,a\n".encode()
+    assert "UTF-8" in problems(data)[2]
 
 
 def test_the_decimal_mark_holds_for_options_too():

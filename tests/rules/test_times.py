@@ -60,10 +60,10 @@ def test_what_is_read(value, zone, utc):
     [
         (["2027-01-05T09:00:00"], "no offset.*`timezone`"),
         ([1_800_000_000_000, "1800000000000", 253_402_300_800], "milliseconds.*divide"),
-        (["20400301", "0900", "2040", "9", "0000", "9.30", "090000", "204003"], NOT_SECONDS),
-        (["203003011200", "20400301090000", "010320400900", "20400301090000123"], NOT_SECONDS),
-        ([20400301, 900, 2040, 203003011200, 20400301090000, 3600], NOT_SECONDS),
-        ([20400301.0, 900.0, 203003011200.0, 20400301090000.0, 51196.375], NOT_SECONDS),
+        (["20400301", "0900", "2040", "930", "0000", "9.30", "090000", "204003"], NOT_SECONDS),
+        (["203003011200", "20400301090000", "010320400900", "01032040"], NOT_SECONDS),
+        ([20400301, 203003011200, 20400301090000], NOT_SECONDS),
+        ([20400301.0, 203003011200.0, 20400301090000.0], NOT_SECONDS),
         ([1e18, -1, 10**5000, float("nan"), float("inf")], "out of range"),
         (["0300-01-01T00:00:00Z", "9999-12-31T23:59:59-00:01"], "1970 to 9999"),
         (["9999-12-31T23:59:60Z", "10000-01-01T00:00:00Z"], "1970 to 9999"),
@@ -124,16 +124,21 @@ def test_a_formatted_time_reads_back_exactly(micros):
     assert parse_time(format_time(micros), "at") == micros
 
 
-@given(st.integers(0, 10**8 - 1) | st.integers(10**14, 4 * 10**15))
+@given(st.integers(0, 4 * 10**15))
 def test_unix_seconds_keep_their_microseconds(micros):
     assert parse_time(micros / 10**6, "at") == micros
+
+
+@pytest.mark.parametrize("value", [100, 1000.0, 2040, 86400, 20400231, 20400301.5, "1", "86400"])
+def test_a_small_number_that_spells_no_date_is_long_ago(value):
+    assert parse_time(value, "at") == float(value) * 10**6
 
 
 def test_a_sandbox_may_start_in_1970_but_its_client_refuses_what_any_client_does():
     with Sandbox(App(), now=1000) as sandbox:
         sandbox.client.schedule("a", id="a", delay=1040)
         assert sandbox.client.get("a").schedule["due_at"] == "1970-01-01T00:34:00Z"
-        for fields in ({"at": 2040}, {"every": "1h", "until": 20400301}):
+        for fields in ({"at": 20400301}, {"every": "1h", "until": 20400301}):
             with pytest.raises(Rejected, match=NOT_SECONDS):
                 sandbox.client.schedule("a", **fields)
 

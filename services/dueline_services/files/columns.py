@@ -35,7 +35,6 @@ _OPEN_OBJECTS: dict[str, CellKind] = {
     "message.headers": "json_or_text",
 }
 _JSON_OPENINGS = ("{", '"')
-_BOOLEANS = {"TRUE": "true", "FALSE": "false"}  # as a spreadsheet saves them
 _WHOLE = re.compile(r"(0|[1-9][0-9]{0,17})(\.0{1,2})?")
 _FRACTION = re.compile(r"\d+\.\d+")
 
@@ -77,7 +76,7 @@ class CsvColumn:
             case "list" if not text.startswith("["):
                 return [item.strip() for item in text.split(",") if item.strip()]
             case "json_or_text":
-                return as_json(_BOOLEANS.get(text, text)) or text
+                return as_json(text) or text
             case "text_or_object" if text.startswith(_JSON_OPENINGS):
                 return as_json(text) or text
             case "json" | "list":

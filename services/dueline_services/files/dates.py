@@ -19,19 +19,23 @@ _WRITTEN = re.compile(
     r"(\d{1,2})(:\d\d(?::\d\d(?:\.\d+)?)?)\s*(?:([ap])m)?\s*(Z|UTC|[+-][\d:]+)?",
     re.IGNORECASE,
 )
+_NUMBER = re.compile(r"\d+(\.\d+)?")
+# Outside the years 2001 to 5138, a number is far likelier to be a day count or 202701050900.
+_UNIX_SECONDS = 1e9, 1e11
 
 
 def standard_time(text: str, field: str, order: DateOrder | None) -> str:
     """The time as RFC 3339. Text that is not a time is returned unchanged, to be checked later."""
+    seconds = float(text) if _NUMBER.fullmatch(text) else 0
+    if seconds and not _UNIX_SECONDS[0] <= seconds < _UNIX_SECONDS[1]:
+        raise _unclear(text, field, "which does not look like Unix seconds. Write")
     if not (match := _WRITTEN.fullmatch(text)):
         return text
     first, second, third, hours, rest, half, offset = match.groups()
     dates = _possible_dates(first.lower(), second.lower(), third, order)
     if len(dates) > 1:
-        raise Rejected(
-            "invalid_time",
-            f"`{field}` is {quoted(text)}, which is ambiguous. "
-            'Give --date-order dmy or --date-order mdy, or write it as "2027-01-31 09:00".',
+        raise _unclear(
+            text, field, "which is ambiguous. Give --date-order dmy or --date-order mdy, or write"
         )
     hour = int(hours)
     if not dates or (half and not 1 <= hour <= 12):
@@ -63,3 +67,9 @@ def _date(year: str, month: str, day: str) -> str | None:
     if len(year) in (2, 4) and (year + day).isdigit() and 1 <= number <= 12 and int(day) <= 31:
         return f"{year if len(year) == 4 else '20' + year}-{number:02}-{int(day):02}"
     return None
+
+
+def _unclear(text: str, field: str, advice: str) -> Rejected:
+    return Rejected(
+        "invalid_time", f'`{field}` is {quoted(text)}, {advice} it as "2027-01-31 09:00".'
+    )

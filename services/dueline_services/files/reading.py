@@ -27,6 +27,10 @@ _SAMPLE = 64 * limits.KIB
 _DOCUMENT = re.compile(r"\[\s*(?:[\[\]{]|$)|\{[^\r\n]*(?<=[,{\[])\s*[\r\n]\s*[\"}]")
 _PROBLEMS_SHOWN = 20
 _NULL = msgspec.Raw(b"null")
+# Narrower than UTF-8: in Windows-1252, a sharp s and a German closing quote are valid UTF-8 too.
+_SURELY_UTF8 = re.compile(
+    rb"[\xc2\xc3][\x80-\xbf]|[\xe2\xf0][\x80-\xbf]{2}|(?:[\xc4-\xef][\x80-\xbf]{1,2}){2}"
+)
 _NOT_TEXT = "This is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV or JSON in UTF-8."
 _MIXED = "This line is UTF-8, but others in the file are not. Save them all as UTF-8."
 _ABOVE_HEADINGS = "This command is above the row of headings. Move the headings to the top."
@@ -85,7 +89,7 @@ def read_commands(file: IO[bytes], options: ReadOptions) -> Iterator[CheckedComm
                 if above_headings:
                     if isinstance(result, CheckedCommand):
                         yield Problem(line, _ABOVE_HEADINGS)
-                elif is_1252 and isinstance(result, CheckedCommand) and _is_utf8(result.text):
+                elif is_1252 and isinstance(result, CheckedCommand) and _holds_utf8(result.text):
                     yield Problem(line, _MIXED)
                 else:
                     yield result
@@ -102,12 +106,9 @@ def _sample(file: IO[bytes]) -> bytes:
     return sample
 
 
-def _is_utf8(text: bytes) -> bool:
-    """Whether a command that was read as Windows-1252 has accents, and all are valid UTF-8."""
-    try:
-        return not text.decode().encode("cp1252").decode().isascii()
-    except UnicodeError:
-        return False
+def _holds_utf8(text: bytes) -> bool:
+    """Whether a command that was read as Windows-1252 was really UTF-8."""
+    return bool(_SURELY_UTF8.search(text.decode().encode("cp1252", "replace")))
 
 
 def _raw_commands(text: io.TextIOWrapper, options: ReadOptions) -> Iterator[RawCommand]:

@@ -1,10 +1,11 @@
 """Instants, as people write them and as whole microseconds since 1970 in UTC."""
 
 import bisect
+import contextlib
 import functools
 import re
 import zoneinfo
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 
 from dueline._base.durations import SECOND
 from dueline._base.text import quoted
@@ -19,13 +20,16 @@ LATEST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 _END_S = (LATEST + 1) // SECOND
 
 _UNIX_SECONDS = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
-# The years 1973 to 5138. A smaller number is far likelier to be 0900, 2040, 20400301, a count of
-# days or a delay, and a larger number may be a date with its time of day, as in 203003011200.
+# The years 1973 to 5138. These numbers have 9 to 11 digits, so they spell no date.
 _FIRST_PLAIN_S, _END_PLAIN_S = 1e8, 1e11
-_DATE_AND_TIME = re.compile(
-    r"((19|20|21)\d\d(0[1-9]|1[0-2])[0-3]\d|[0-3]\d[0-3]\d20\d\d)(\d{4}|\d{6}|\d{9})(\.\d+)?"
-)
-_LONG_AGO_S = 100  # programs send 0 or 1 for a run that is overdue
+_YEAR, _CLOCK = r"(?:19|20|21)\d\d", r"(?:[01]\d|2[0-3])[0-5]\d(?:[0-5]\d)?"
+_DATES = [
+    re.compile(
+        rf"{order}(?:{_CLOCK})?".format(y=f"(?P<y>{_YEAR})", m=r"(?P<m>\d\d)", d=r"(?P<d>\d\d)")
+    )
+    for order in ("{y}{m}{d}", "{d}{m}{y}", "{m}{d}{y}")
+]
+_YEAR_OR_CLOCK = re.compile(rf"{_YEAR}|{_CLOCK}|\d[0-5]\d|(?:[01]?\d|2[0-3])\.[0-5]\d")
 _FAR_YEAR = re.compile(r"\+?[0-9]{5,}-[0-9]{2}-")
 _RFC_3339 = re.compile(
     r"(\d{4})-(\d\d)-(\d\d)[T ](\d\d):(\d\d)(?::(\d\d)(?:\.(\d{1,30}))?)?"
@@ -113,7 +117,7 @@ def local_instant(wall: datetime, zone: tzinfo) -> int:
 
 def _from_number(value: float | str, field: str) -> int:
     seconds = float(value) if isinstance(value, str) else value
-    if _means_something_else(value, seconds):
+    if _means_something_else(value):
         raise Rejected(
             "invalid_time",
             f"`{field}` is {quoted(value)}, which does not look like Unix seconds. "
@@ -135,12 +139,20 @@ def from_seconds(seconds: float, field: str) -> int:
     raise _out_of_range(field, seconds)
 
 
-def _means_something_else(value: float | str, seconds: float) -> bool:
-    if seconds < _FIRST_PLAIN_S:
-        # Text was typed, and someone who types 9 or 0000 means a time of day.
-        is_typed = isinstance(value, str) and value not in ("0", "0.0")
-        return seconds >= (0 if is_typed else _LONG_AGO_S)
-    return seconds <= LATEST and bool(_DATE_AND_TIME.fullmatch(str(value)))
+def _means_something_else(value: float | str) -> bool:
+    # Text was typed. A program may send any small number to mean "long ago".
+    if isinstance(value, str):
+        return bool(_YEAR_OR_CLOCK.fullmatch(value)) or _spells_date(value.removesuffix(".0"))
+    return 0 < value < LATEST and value % 1 == 0 and _spells_date(str(int(value)))
+
+
+def _spells_date(digits: str) -> bool:
+    for pattern in _DATES:
+        if match := pattern.fullmatch(digits):
+            with contextlib.suppress(ValueError):
+                date(int(match["y"]), int(match["m"]), int(match["d"]))
+                return True
+    return False
 
 
 def _from_match(match: re.Match[str], field: str, zone: tzinfo | None) -> int:
