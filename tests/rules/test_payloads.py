@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import random
 from collections import OrderedDict
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Generic, TypeVar
@@ -88,7 +89,7 @@ DOUBTFUL = [
     (Colour, Colour.BLUE),
     (dict[int, str], {1: "a"}),
     (Any, MOMENT),
-    (Any, (1, 2)),
+    (Any, {1, 2}),
     (Any, {1: "a"}),
     (Any, Cat(name="Tom")),
     (dict[tuple[int, int], int], {(1, 2): 3}),
@@ -352,3 +353,105 @@ def test_a_subclass_of_a_standard_type_is_a_time_or_a_duration():
         sandbox.client.schedule("a", at=at, expires=hour, every=hour, until=at.add(days=1))
         sandbox.client.schedule("a", delay=hour, retry={"backoff": hour})
         assert [it.due_at for it in sandbox.scheduled()] == [at, at]
+
+
+class Order(BaseModel, use_enum_values=True):
+    skus: Sequence[str] = ()
+    colour: Colour = Colour.RED
+    amount: Decimal = 0.1
+    _client: object = pydantic.PrivateAttr(default_factory=object)
+    _loaded: datetime = pydantic.PrivateAttr(default_factory=datetime.now)
+
+
+@dataclasses.dataclass
+class Stamped:
+    cents: int
+    stamp: int = dataclasses.field(init=False)
+
+    def __post_init__(self):
+        self.stamp = random.getrandbits(60)
+
+
+class Account(BaseModel):
+    name: str
+    password: str = Field(exclude=True)
+
+
+class Doubled(BaseModel):
+    cents: Annotated[int, pydantic.AfterValidator(lambda cents: cents * 2)]
+
+
+class Entity(Hidden):
+    def __eq__(self, other):
+        return isinstance(other, Entity)
+
+    __hash__ = None
+
+
+class Bill(BaseModel):
+    paid: bool = False
+
+
+def flat(kind, value):
+    return dataclasses.make_dataclass("Flat", [("value", kind)])(value)
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+@pytest.mark.parametrize("way", WAYS)
+def test_what_the_caller_never_gave_is_not_compared(way):
+    got = carry(Order(), way)
+    assert (list(got.skus), got.colour, got.amount) == ([], "red", Decimal("0.1"))
+    assert carry(Stamped(5), way).cents == 5
+
+
+@pytest.mark.parametrize("way", ["activity", "move"])
+@pytest.mark.parametrize(
+    ("kind", "value", "expected"),
+    [
+        (Any, (1, 2), [1, 2]),
+        (list[int], (1, 2), [1, 2]),
+        (Decimal, 0.1, Decimal("0.1")),
+        (Decimal, "0.1", Decimal("0.1")),
+        (str, UUID(int=7), str(UUID(int=7))),
+    ],
+)
+def test_a_value_arrives_as_the_declared_type(way, kind, value, expected):
+    assert carry(flat(kind, value), way).value == expected
+
+
+@pytest.mark.parametrize(
+    ("sent", "kind", "expected"),
+    [
+        (Account(name="Tom", password="x"), Cat, Cat(name="Tom")),
+        (Account(name="Tom", password="x"), dict[str, Any], {"name": "Tom"}),
+        (Doubled(cents=1), dict, {"cents": 2}),
+    ],
+)
+def test_only_the_activitys_type_is_checked_if_it_is_known(sent, kind, expected):
+    assert carry(sent, kind=kind) == expected
+
+
+@pytest.mark.parametrize(
+    ("sent", "kind", "name"),
+    [
+        (flat(str, b"abcd"), None, "value"),
+        (flat(bytes, "abcd"), None, "value"),
+        (flat(float, Decimal("0.1")), None, "value"),
+        (flat(float, 2**53 + 1), None, "value"),
+        (flat(date, MOMENT), None, "value"),
+        (Entity(cents=500), None, "cents"),
+        (Box(Entity(cents=500)), Box[Entity], "item.cents"),
+        (Invoice(paid=True), Bill, "paid"),
+    ],
+)
+def test_a_change_that_annotations_or_equality_hide_is_refused(sent, kind, name):
+    with pytest.raises(Rejected, match=f"`payload.{name}`"):
+        carry(sent, kind=kind)
+
+
+def test_a_default_that_looks_like_a_schema_is_left_alone():
+    class Form(Invoice):
+        default: Invoice = Invoice(paid=True)
+        layout: dict = Field({"type": "model-fields"})
+
+    assert carry(Form(paid=True)) == Form(paid=True)

@@ -3,7 +3,6 @@
 import dataclasses
 from collections import deque
 from collections.abc import Iterator, Mapping, Set
-from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -18,7 +17,9 @@ def fields(value: Any) -> dict[str, Any] | None:
     """The fields of a record: a dataclass, a model or the like. None for any other value."""
     if is_model(value):
         extra, private = (getattr(value, f"__pydantic_{it}__", None) for it in ("extra", "private"))
-        return {**vars(value), **(extra or {}), **(private or {})}
+        declared = getattr(type(value), "model_fields", vars(value))  # not a cached property
+        own = {name: member for name, member in vars(value).items() if name in declared}
+        return {**own, **(extra or {}), **(private or {})}
     if isinstance(value, msgspec.Struct):
         names = list(value.__struct_fields__)
     elif dataclasses.is_dataclass(type(value)):
@@ -58,31 +59,3 @@ def records(value: object, path: str) -> Iterator[tuple[str, Any]]:
     else:
         for member_path, member in members(value, path):
             yield from records(member, member_path)
-
-
-def difference(sent: Any, got: Any, path: str) -> tuple[str, Any, Any] | None:
-    """The path and both values of the first member that differs, or None if none does."""
-    if _is_same(sent, got):
-        return None
-    ours, theirs = dict(members(sent, path)), dict(members(got, path))
-    if isinstance(sent, Set) or not (isinstance(sent, type(got)) and (ours or theirs)):
-        return path, sent, got
-    for each in ours | theirs:
-        if found := difference(ours.get(each, MISSING), theirs.get(each, MISSING), each):
-            return found
-    if isinstance(sent, Mapping):  # 1 and "1" have the same path
-        return None if sent.keys() == got.keys() else (path, sent, got)
-    return None if fields(sent) is None or type(sent) is type(got) else (path, sent, got)
-
-
-def _is_same(sent: Any, got: Any) -> bool:
-    """`==`, except where that is false even of a faithful copy."""
-    try:
-        if sent == got or (sent != sent and got != got):  # a Decimal may be NaN
-            return True
-    except (ValueError, ArithmeticError):  # an array's `==` has no truth value
-        return not members(sent, "") and repr(sent) == repr(got)
-    if isinstance(sent, datetime) and isinstance(got, datetime) and sent.tzinfo and got.tzinfo:
-        return not datetime.__sub__(sent, got)  # in an hour that the clocks repeat
-    has_no_eq = sent.__class__.__eq__ is object.__eq__ and hasattr(sent, "__dict__")
-    return has_no_eq and type(sent) is type(got) and not difference(vars(sent), vars(got), "")

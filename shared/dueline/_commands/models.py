@@ -7,6 +7,9 @@ from typing import Any
 MASK = b"**********"
 """What Pydantic writes in place of a secret."""
 
+_USER_DATA = "default", "metadata", "expected", "members", "custom_error_context"
+"""The keys of a core schema's node that hold the application's values, and no schema."""
+
 
 def is_model(value: object) -> bool:
     return hasattr(value, "model_dump") and not isinstance(value, type)
@@ -39,7 +42,11 @@ def _with_written_keys(schema: Any) -> Any:
         return type(schema)(map(_with_written_keys, schema))
     if type(schema) is not dict:
         return schema
-    copy = {key: _with_written_keys(value) for key, value in schema.items()}
+    is_node = isinstance(schema.get("type"), str)  # or else the keys are names, as of fields
+    copy = {
+        key: value if is_node and key in _USER_DATA else _with_written_keys(value)
+        for key, value in schema.items()
+    }
     if copy.get("type") in ("model-fields", "typed-dict"):
         for name, field in copy["fields"].items():
             _add_written_key(field, name)

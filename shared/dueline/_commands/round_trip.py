@@ -1,19 +1,20 @@
 """Read a payload back where it is sent, so that a payload that would arrive changed is refused."""
 
+import dataclasses
 import functools
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any, TypeAlias
+from types import UnionType
+from typing import Any, TypeAlias, get_args, get_type_hints
 from uuid import UUID
 
 import msgspec
-from msgspec import inspect
 
 from dueline._base import limits
 from dueline._base.text import quoted, storable
-from dueline._commands import payloads
+from dueline._commands import differences, payloads
 from dueline._commands.explain import too_deep
-from dueline._commands.members import MISSING, difference, members, records
+from dueline._commands.members import MISSING, fields, members, records, walk
 from dueline._commands.models import is_model
 from dueline.errors import Rejected
 
@@ -24,7 +25,6 @@ _COLLECTIONS = frozenset([dict, list, tuple])
 _SCALARS = frozenset(
     [type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta]
 )
-_EXACT = inspect.multi_type_info([None, bool, int, float, str, bytes, Decimal, UUID, date])
 
 
 def checked(payload: object, reader: Reader = None, *, sort: bool = False) -> object:
@@ -49,13 +49,13 @@ def _surely_arrives(value: Any, reader: Reader) -> bool:
     kind: type = type(value)
     if kind in _SCALARS or (kind in _COLLECTIONS and _is_data(value)):
         return True
-    if (reader is None or reader.type is kind) and _is_flat(kind):
+    if (reader is None or reader.type is kind) and _is_flat(value):
         return True
     if kind in _COLLECTIONS and not reader:
         held = value.values() if kind is dict else value
         return all(_surely_arrives(member, None) for member in held)
     reader = reader or _own_reader(kind)
-    return reader is not None and reader.decode(payloads.unchecked(value)) == value
+    return reader is not None and _is_copy(value, reader.decode(payloads.unchecked(value)))
 
 
 def _is_data(collection: Any) -> bool:
@@ -65,19 +65,41 @@ def _is_data(collection: Any) -> bool:
     return True
 
 
-@functools.lru_cache(maxsize=1024)
-def _is_flat(kind: type) -> bool:
-    """Whether a dataclass declares only what JSON carries exactly, and so needs no check."""
-    if not _own_reader(kind) or hasattr(kind, "__post_init__"):
+def _is_copy(sent: Any, got: Any) -> bool:
+    """`==` field by field, since a record's own `==` may skip fields."""
+    kind = type(sent)
+    if kind in _SCALARS:
+        return bool(sent == got)
+    if kind is not type(got):
         return False
-    info = inspect.type_info(kind)
-    return isinstance(info, inspect.DataclassType) and all(_is_exact(it.type) for it in info.fields)
+    if kind is dict:
+        return list(sent) == list(got) and all(map(_is_copy, sent.values(), got.values()))
+    if kind in _COLLECTIONS:
+        return len(sent) == len(got) and all(map(_is_copy, sent, got))
+    return bool(sent == got) if (own := fields(sent)) is None else _is_copy(own, fields(got))
 
 
-def _is_exact(info: inspect.Type) -> bool:
-    if isinstance(info, inspect.UnionType):
-        return all(map(_is_exact, info.types))
-    return _is_exact(info.item_type) if isinstance(info, inspect.ListType) else info in _EXACT
+def _is_flat(value: Any) -> bool:
+    """Whether a dataclass holds only single values of the declared types, and so needs no check."""
+    declared = _scalar_fields(value.__class__)
+    for name, kinds in declared:
+        if type(getattr(value, name)) not in kinds:
+            return False
+    return bool(declared)
+
+
+@functools.lru_cache(maxsize=1024)
+def _scalar_fields(kind: Any) -> list[tuple[str, frozenset[object]]]:
+    if not _own_reader(kind) or hasattr(kind, "__post_init__"):
+        return []
+    if not dataclasses.is_dataclass(kind):
+        return []
+    hints = get_type_hints(kind, include_extras=True)
+    declared = [(field.name, hints[field.name]) for field in dataclasses.fields(kind)]
+    return [
+        (name, _SCALARS.intersection(get_args(hint) if isinstance(hint, UnionType) else [hint]))
+        for name, hint in declared
+    ]
 
 
 def _compared(payload: object, reader: Reader, sort: bool, inputs_only: bool) -> msgspec.Raw:
@@ -86,12 +108,12 @@ def _compared(payload: object, reader: Reader, sort: bool, inputs_only: bool) ->
     sent, arrivals = list(records(payload, "payload")), {}
     if reader and sent:
         try:
-            arrivals = dict(records(reader.decode(text), "payload"))
+            arrivals = dict(walk(reader.decode(text), "payload"))
         except Exception as error:
             raise _unreadable("payload", error) from None
     for path, record in sent:
-        if path in arrivals and isinstance(record, type(arrivals[path])):
-            _compare(record, arrivals[path], path)
+        if reader:
+            _compare(record, arrivals.get(path), path)
         else:
             _compare_with_own_class(record, path, inputs_only)
     return msgspec.Raw(text)
@@ -115,7 +137,7 @@ def _compare_with_own_class(record: Any, path: str, inputs_only: bool) -> None:
 
 
 def _compare(sent: object, got: object, path: str) -> None:
-    if found := difference(sent, got, path):
+    if found := next(differences.of_records(sent, got, path), None):
         was, becomes = ("absent" if each is MISSING else quoted(each) for each in found[1:])
         raise Rejected(
             "invalid_field",
