@@ -1,7 +1,7 @@
 """The figures that people are shown: lateness, what falls due, and a workflow's counts."""
 
 import random
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 
@@ -37,7 +37,7 @@ def test_lateness_is_shown_as_it_was(late_us, shown_ms):
 
 def test_the_lateness_chart_draws_and_writes_the_lateness():
     minutes = [Minute("2040-06-01T10:17:00Z", 1, 0, 0, 76_000, 76_000)]
-    chart = charts.of_overview(NO_FIGURES | {"minutes": minutes})["lateness"]
+    chart = charts.of_overview(NO_FIGURES | {"minutes": minutes}, UTC)["lateness"]
     assert chart.columns[0].hint == "half within 76 s, 99% within 76 s"
     assert [text for _, text in chart.marks] == ["80 s", "40 s", "0"]
 
