@@ -151,9 +151,9 @@ def test_the_death_of_one_broker_of_three_loses_nothing(servers, crew, tmp_path)
 def test_recover_does_not_start_an_expired_run_and_a_late_success_corrects_the_record(
     cluster, crew, tmp_path
 ):
+    client, payload = crew(cluster, nodes=1).client, {"gate": str(tmp_path / "gate")}
     due = time.time() + 0.5
-    payload = {"gate": str(tmp_path / "gate")}
-    crew(cluster, nodes=1).client.schedule("gated", payload, id="a", at=due, expires="2s")
+    client.schedule("gated", payload, id="a", at=due, expires="2s")
     cluster.wait_for_starts(1)
     wait_until(lambda: time.time() > due + 2)
 
